@@ -15,6 +15,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -42,11 +43,12 @@ type Server struct {
 	TLS      *tls.Config   // trusts the server's certificate; nil without TLS
 	Admin    *redis.Client // connected directly, as the default user, in RESP2
 
-	t    testing.TB
-	port *freeport.Port
-	dir  string
-	argv []string
-	proc *testproc.Process // nil while the server is killed
+	t      testing.TB
+	port   *freeport.Port
+	dir    string
+	argv   []string
+	proc   *testproc.Process // nil while the server is killed
+	frozen bool
 }
 
 // Available reports whether there is a server binary, for callers that would
@@ -95,6 +97,7 @@ func (s *Server) start(args []string, lines ...string) {
 	s.t.Helper()
 	if i := slices.Index(args, "--requirepass"); i >= 0 && i+1 < len(args) {
 		s.Password = args[i+1]
+		lines = append(lines, "masterauth "+strconv.Quote(s.Password))
 	}
 	lines = append([]string{
 		"bind 127.0.0.1",
@@ -149,7 +152,7 @@ func (s *Server) URL() string {
 func (s *Server) Do(args ...any) *redis.Cmd {
 	s.t.Helper()
 	cmd := s.Admin.Do(context.Background(), args...)
-	if err := cmd.Err(); err != redis.Nil { //nolint:errorlint // go-redis never wraps Nil.
+	if err := cmd.Err(); !errors.Is(err, redis.Nil) {
 		require.NoError(s.t, err, "%v on %s", args, s.Addr)
 	}
 	return cmd
@@ -159,7 +162,7 @@ func (s *Server) Do(args ...any) *redis.Cmd {
 func (s *Server) Kill() {
 	if s.proc != nil {
 		s.proc.Kill()
-		s.proc = nil
+		s.proc, s.frozen = nil, false
 	}
 }
 
@@ -180,6 +183,7 @@ func (s *Server) Freeze() {
 	s.t.Helper()
 	require.NotNil(s.t, s.proc, "%s is not running", s.Addr)
 	s.proc.Freeze()
+	s.frozen = true
 }
 
 // Thaw lets a frozen server carry on, with the requests sent to it meanwhile.
@@ -187,6 +191,7 @@ func (s *Server) Thaw() {
 	s.t.Helper()
 	require.NotNil(s.t, s.proc, "%s is not running", s.Addr)
 	s.proc.Thaw()
+	s.frozen = false
 }
 
 func (s *Server) writeFile(name string, data []byte) (path string) {
