@@ -184,7 +184,7 @@ func (c *Cluster) layoutSeenBy(ctx context.Context, node *Server) ([]slotRange, 
 	if !strings.Contains(info, "cluster_state:ok") || !strings.Contains(info, fmt.Sprint("cluster_slots_assigned:", slotCount)) {
 		return nil, fmt.Errorf("not ok:\n%s", info)
 	}
-	slots, err := node.Admin.ClusterSlots(ctx).Result()
+	slots, err := node.Admin.ClusterSlots(ctx).Result() //nolint:staticcheck // Redis 6.2 has no CLUSTER SHARDS.
 	if err != nil {
 		return nil, err
 	}

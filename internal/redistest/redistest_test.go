@@ -14,11 +14,11 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// setConfirmed writes a key and requires one replica to confirm it.
-func setConfirmed(t *testing.T, s *redistest.Server, key string) {
+// setConfirmed writes the key "k" and requires one replica to confirm it.
+func setConfirmed(t *testing.T, s *redistest.Server) {
 	t.Helper()
 	pipe := s.Admin.Pipeline()
-	pipe.Set(t.Context(), key, "v", 0)
+	pipe.Set(t.Context(), "k", "v", 0)
 	confirmed := pipe.Do(t.Context(), "WAIT", 1, 4000)
 	_, err := pipe.Exec(t.Context())
 	require.NoError(t, err)
@@ -72,7 +72,7 @@ func TestReplica(t *testing.T) {
 	t.Parallel()
 	master := redistest.Start(t, "--requirepass", "secret")
 	replica := master.StartReplica()
-	setConfirmed(t, master, "k")
+	setConfirmed(t, master)
 	require.ErrorContains(t, replica.Admin.Del(t.Context(), "k").Err(), "READONLY")
 
 	replica.Promote()
@@ -92,7 +92,7 @@ func TestSentinel(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s := redistest.StartSentinel(t, 1, "--requirepass", "secret")
-			setConfirmed(t, s.Master(), "k")
+			setConfirmed(t, s.Master())
 			master := failover(s)
 			assert.Equal(t, s.Servers[1].Addr, master.Addr)
 			assert.EqualValues(t, 1, master.Do("DEL", "k").Val())
@@ -121,7 +121,7 @@ func TestClusterFailover(t *testing.T) {
 	t.Parallel()
 	c := redistest.StartClusterWithReplicas(t)
 	old := c.MasterOf("k")
-	setConfirmed(t, old, "k")
+	setConfirmed(t, old)
 
 	master := c.KillMasterOf("k")
 	assert.NotEqual(t, old.Addr, master.Addr)
@@ -129,7 +129,7 @@ func TestClusterFailover(t *testing.T) {
 
 	old.Restart()
 	c.Settle()
-	setConfirmed(t, master, "k")
+	setConfirmed(t, master)
 }
 
 func TestClusterNodeEnforcesSlots(t *testing.T) {

@@ -65,7 +65,7 @@ func Main(roles Roles) {
 	os.Exit(0)
 }
 
-// ReadLine, in a role, waits for the next line from [Process.Send]. It returns
+// ReadLine waits, in a role, for the next line from [Process.Send]. It returns
 // io.EOF once the test has called [Process.Wait] or is gone.
 func ReadLine() (string, error) {
 	line, err := stdin.ReadString('\n')
