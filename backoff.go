@@ -1,0 +1,63 @@
+package locker
+
+import (
+	"math/rand/v2"
+	"time"
+)
+
+// Backoff is a policy for [Retry]. Given how many attempts have failed, from
+// 1, it returns the delay before the next, or false to give up.
+//
+// Calls share a policy, so it must keep no state of its own.
+type Backoff func(failed int) (delay time.Duration, ok bool)
+
+const (
+	minDelay = time.Millisecond
+	maxSpins = 100
+)
+
+// ConstantBackoff waits for d, or a millisecond if that is longer, after every
+// attempt.
+func ConstantBackoff(d time.Duration) Backoff {
+	d = max(d, minDelay)
+	return func(int) (time.Duration, bool) { return d, true }
+}
+
+// ExponentialBackoff waits for up to first, and up to twice as long after each
+// further attempt, but never longer than limit. Each delay is drawn from the
+// upper half of its range, so that callers drift apart. Either argument counts
+// as a millisecond if it is less.
+func ExponentialBackoff(first, limit time.Duration) Backoff {
+	first, limit = max(first, minDelay), max(limit, minDelay)
+	return func(failed int) (time.Duration, bool) {
+		d := limit
+		if doublings := max(failed, 1) - 1; first <= limit>>doublings {
+			d = first << doublings
+		}
+		return d - rand.N(d/2), true
+	}
+}
+
+// Spin repeats the first attempt n times, at most 100, without delay, and then
+// follows policy from its start. It suits very short holds on a backend that
+// has no queue.
+func Spin(n int, policy Backoff) Backoff {
+	n = min(max(n, 0), maxSpins)
+	return func(failed int) (time.Duration, bool) {
+		if failed <= n {
+			return 0, true
+		}
+		return policy(failed - n)
+	}
+}
+
+// LimitAttempts follows policy and gives up after n attempts in all. The first
+// attempt is made whatever n is.
+func LimitAttempts(n int, policy Backoff) Backoff {
+	return func(failed int) (time.Duration, bool) {
+		if failed >= n {
+			return 0, false
+		}
+		return policy(failed)
+	}
+}

@@ -1,0 +1,111 @@
+package locker
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/locker/locker/backend"
+)
+
+// LockOption sets an option for one call, overriding the client's default; see
+// [WithDefaults]. A call that re-enters a lock keeps the lease that it finds,
+// whatever it says of TTL, renewal, hold times and metadata.
+type LockOption func(*Request)
+
+// WithTTL sets the length of the lease, from 10 ms to a year: how long the key
+// stays taken after its holder dies. The default is 10 seconds. The lease is
+// renewed every third of it.
+func WithTTL(d time.Duration) LockOption {
+	return func(r *Request) { r.TTL = d }
+}
+
+// WithWait limits the wait for a lock, as a deadline on the context does.
+// WithWait(0) makes one attempt. By default there is no limit; to lift a limit
+// that the client has as its default, pass [math.MaxInt64].
+func WithWait(d time.Duration) LockOption {
+	return func(r *Request) { r.Wait, r.NoWait = d, d == 0 }
+}
+
+// WithoutRenewal makes the lease end after its TTL, unless [Lock.Extend]
+// extends it. The lock's context ends a little before.
+func WithoutRenewal() LockOption {
+	return func(r *Request) { r.NoRenewal = true }
+}
+
+// WithRenewal overrides a default of [WithoutRenewal].
+func WithRenewal() LockOption {
+	return func(r *Request) { r.NoRenewal = false }
+}
+
+// WithMinHold keeps the key taken until d after the grant, even if the holder
+// unlocks or dies before that. Unlock does not wait for it. Use it to stop a
+// short job from running again on a machine whose clock is behind.
+func WithMinHold(d time.Duration) LockOption {
+	return func(r *Request) { r.MinHold = d }
+}
+
+// WithMaxHold stops renewal d after the grant, and ends the lock's context
+// with [ErrLost], so that a stuck job cannot keep a key for ever. The key is
+// free at Unlock, or else when the lease lapses. Zero, the default, is no limit.
+func WithMaxHold(d time.Duration) LockOption {
+	return func(r *Request) { r.MaxHold = d }
+}
+
+// WithMetadata describes the holder, in up to 4 KiB, to those who find the key
+// busy or inspect it, and in events. It is not secret.
+func WithMetadata(s string) LockOption {
+	return func(r *Request) { r.Metadata = s }
+}
+
+// Shared takes the key as a reader: together with other readers, and apart
+// from all other holders. A reader does not overtake a writer that is waiting.
+func Shared() LockOption { return withMode(backend.Mode{Shared: true}) }
+
+// WithPermits takes one of n permits for the key. All who hold it together
+// must give the same n; a caller that gives another gets [ErrInvalid].
+func WithPermits(n int) LockOption {
+	if n < 1 {
+		return func(r *Request) { r.invalid = errPermits(n) }
+	}
+	return withMode(backend.Mode{Permits: n})
+}
+
+// Exclusive overrides a default of [Shared] or [WithPermits].
+func Exclusive() LockOption { return withMode(backend.Mode{}) }
+
+func withMode(m backend.Mode) LockOption {
+	return func(r *Request) {
+		if r.modeSet && r.mode() != m {
+			r.invalid = errModes(r.mode(), m)
+		}
+		r.Shared, r.Permits, r.modeSet = m.Shared, m.Permits, true
+	}
+}
+
+// optionName names the option that chooses m.
+func optionName(m backend.Mode) string {
+	switch {
+	case m.Shared:
+		return "Shared()"
+	case m.Permits != 0:
+		return fmt.Sprintf("WithPermits(%d)", m.Permits)
+	}
+	return "Exclusive()"
+}
+
+// with returns the defaults r as a call's options change them.
+func (r Request) with(opts []LockOption) Request {
+	for _, opt := range opts {
+		opt(&r)
+	}
+	return r
+}
+
+// force gives the request the mode that its kind of call implies. That
+// overrides the client's default, but contradicts an option of the call.
+func (r *Request) force(m backend.Mode, call string) {
+	if r.modeSet && r.mode() != m {
+		r.invalid = invalid(fmt.Sprintf("%s contradicts %s, which is %s", optionName(r.mode()), call, optionName(m)))
+	}
+	r.Shared, r.Permits = m.Shared, m.Permits
+}

@@ -1,0 +1,78 @@
+package locker
+
+import (
+	"fmt"
+	"time"
+)
+
+const (
+	defaultTTL     = 10 * time.Second
+	defaultTimeout = 2 * time.Second
+)
+
+// Option configures a [Client]. If one is wrong, the client's calls return
+// [ErrInvalid].
+type Option func(*config)
+
+type config struct {
+	defaults   Request
+	timeout    time.Duration
+	middleware []Middleware
+	reentrant  Middleware // nil if switched off
+	retry      Middleware // nil if switched off
+	hooks      []Hook
+	invalid    error
+}
+
+// WithDefaults applies the options to every call, before the call's own.
+func WithDefaults(opts ...LockOption) Option {
+	return func(c *config) {
+		c.defaults = c.defaults.with(opts)
+		c.defaults.modeSet = false
+	}
+}
+
+// WithOperationTimeout limits each exchange with the store, and with it the
+// time that [Lock.Unlock] and [Client.Close] take. The default is 2 seconds.
+func WithOperationTimeout(d time.Duration) Option {
+	return func(c *config) {
+		if d <= 0 {
+			c.invalid = invalid(fmt.Sprintf("operation timeout of %v; it must be positive", d))
+			return
+		}
+		c.timeout = d
+	}
+}
+
+// WithMiddleware adds middleware, outermost first, around the client's own
+// [Reentrant] and [Retry]. To put yours inside one of those, switch it off and
+// list it here.
+func WithMiddleware(middleware ...Middleware) Option {
+	return func(c *config) { c.middleware = append(c.middleware, middleware...) }
+}
+
+// WithRetry sets the policy of the client's [Retry]. The default is
+// ExponentialBackoff(100*time.Millisecond, time.Second).
+func WithRetry(policy Backoff) Option {
+	return func(c *config) { c.retry = Retry(policy) }
+}
+
+// WithoutRetry drops the client's [Retry], so that a call makes one attempt.
+func WithoutRetry() Option {
+	return func(c *config) { c.retry = nil }
+}
+
+// WithoutReentrancy drops the client's [Reentrant], so that a holder that asks
+// for its key again waits like anyone else.
+func WithoutReentrancy() Option {
+	return func(c *config) { c.reentrant = nil }
+}
+
+// WithHook adds a hook. Hooks are called in the order in which they were added.
+func WithHook(hook Hook) Option {
+	return func(c *config) {
+		if hook != nil {
+			c.hooks = append(c.hooks, hook)
+		}
+	}
+}
