@@ -1,0 +1,102 @@
+package adapters
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"time"
+
+	"github.com/gomodule/redigo/redis"
+	"github.com/mna/redisc"
+	goredis "github.com/redis/go-redis/v9"
+	"github.com/redis/rueidis"
+
+	"github.com/locker/locker/backend/redisstore"
+	"github.com/locker/locker/redigo"
+	"github.com/locker/locker/redisv9"
+	lockrueidis "github.com/locker/locker/rueidis"
+)
+
+func (c Config) addrs() []string {
+	if c.Addr != "" {
+		return []string{c.Addr}
+	}
+	return append(append([]string(nil), c.Cluster...), c.Sentinels...)
+}
+
+func dialGoRedis(cfg Config, opts ...redisstore.Option) (*redisstore.Store, func(), error) {
+	client := goredis.NewUniversalClient(&goredis.UniversalOptions{
+		Addrs: cfg.addrs(), IsClusterMode: len(cfg.Cluster) > 0, MasterName: cfg.MasterName,
+		Username: cfg.Username, Password: cfg.Password, DB: cfg.DB, TLSConfig: cfg.TLS, PoolSize: cfg.PoolSize,
+	})
+	return redisv9.New(client, opts...), func() { _ = client.Close() }, nil
+}
+
+func dialRueidis(cfg Config, opts ...redisstore.Option) (*redisstore.Store, func(), error) {
+	client, err := rueidis.NewClient(rueidis.ClientOption{
+		InitAddress: cfg.addrs(), Sentinel: rueidis.SentinelOption{MasterSet: cfg.MasterName},
+		Username: cfg.Username, Password: cfg.Password, SelectDB: cfg.DB, TLSConfig: cfg.TLS, BlockingPoolSize: cfg.PoolSize,
+		// miniredis needs both of these, and locks use no cache.
+		ForceSingleClient: cfg.Addr != "", DisableCache: true,
+	})
+	if err != nil {
+		if client != nil {
+			client.Close()
+		}
+		return nil, nil, err
+	}
+	return lockrueidis.New(client, opts...), client.Close, nil
+}
+
+const redigoTimeout = 2 * time.Second
+
+func dialRedigo(cfg Config, opts ...redisstore.Option) (*redisstore.Store, func(), error) {
+	options := []redis.DialOption{
+		redis.DialUsername(cfg.Username), redis.DialPassword(cfg.Password), redis.DialDatabase(cfg.DB),
+		redis.DialUseTLS(cfg.TLS != nil), redis.DialTLSConfig(cfg.TLS),
+	}
+	newPool := func(addr string, options ...redis.DialOption) (*redis.Pool, error) {
+		return &redis.Pool{
+			MaxIdle: cmp.Or(cfg.PoolSize, 16), MaxActive: cfg.PoolSize, Wait: true,
+			DialContext: func(ctx context.Context) (redis.Conn, error) {
+				if addr != "" {
+					return redis.DialContext(ctx, "tcp", addr, options...)
+				}
+				master, err := askSentinels(ctx, cfg)
+				if err != nil {
+					return nil, err
+				}
+				return redis.DialContext(ctx, "tcp", master, options...)
+			},
+		}, nil
+	}
+
+	if len(cfg.Cluster) == 0 {
+		pool, err := newPool(cfg.Addr, options...)
+		return redigo.New(pool, opts...), func() { _ = pool.Close() }, err
+	}
+	options = append(options, redis.DialConnectTimeout(redigoTimeout), redis.DialReadTimeout(redigoTimeout))
+	cluster := &redisc.Cluster{StartupNodes: cfg.Cluster, DialOptions: options, CreatePool: newPool}
+	_ = cluster.Refresh() // if it fails, the first command asks again
+	return redigo.NewCluster(cluster, opts...), func() { _ = cluster.Close() }, nil
+}
+
+// askSentinels returns the address of the current master.
+func askSentinels(ctx context.Context, cfg Config) (string, error) {
+	var errs []error
+	for _, addr := range cfg.Sentinels {
+		conn, err := redis.DialContext(ctx, "tcp", addr, redis.DialReadTimeout(redigoTimeout))
+		if err != nil {
+			errs = append(errs, err)
+			continue
+		}
+		master, err := redis.Strings(conn.Do("SENTINEL", "get-master-addr-by-name", cfg.MasterName))
+		_ = conn.Close()
+		if err == nil {
+			return net.JoinHostPort(master[0], master[1]), nil
+		}
+		errs = append(errs, err)
+	}
+	return "", errors.Join(errs...)
+}

@@ -1,0 +1,102 @@
+package redigo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync/atomic"
+
+	"github.com/gomodule/redigo/redis"
+	"github.com/mna/redisc"
+
+	"github.com/locker/locker/backend/redisstore"
+)
+
+// maxMoves is how many MOVED replies one command follows.
+const maxMoves = 3
+
+// NewCluster returns a backend on cluster, which stays the caller's to close.
+//
+// Set the cluster's CreatePool, or it dials for every command, and give its
+// DialOptions timeouts, without which redisc can wait for ever on a node that
+// has gone silent.
+func NewCluster(cluster *redisc.Cluster, opts ...redisstore.Option) *redisstore.Store {
+	return redisstore.NewCluster(&clusterConn{cluster: cluster}, opts...)
+}
+
+type clusterConn struct {
+	cluster    *redisc.Cluster
+	refreshing atomic.Bool
+}
+
+func (c *clusterConn) Send(ctx context.Context, cmds []redisstore.Command) {
+	c.exchange(ctx, cmds)
+	for moves := 0; len(cmds) == 1 && moves < maxMoves; moves++ {
+		redirect := redisc.ParseRedir(cmds[0].Err)
+		if redirect == nil {
+			break
+		}
+		if redirect.Type == "ASK" {
+			cmds[0].Reply, cmds[0].Err = c.ask(&cmds[0])
+			break
+		}
+		c.exchange(ctx, cmds) // redisc has noted the slot's new master
+	}
+
+	// redisc learns of a new master only from MOVED, which a silent one never says.
+	var netErr net.Error
+	if errors.As(cmds[0].Err, &netErr) && netErr.Timeout() && !c.refreshing.Swap(true) {
+		go func() {
+			defer c.refreshing.Store(false)
+			_ = c.cluster.Refresh() // the next timeout tries again
+		}()
+	}
+}
+
+func (c *clusterConn) exchange(ctx context.Context, cmds []redisstore.Command) {
+	conn, err := c.bind(&cmds[0])
+	defer conn.Close()
+	if err != nil {
+		fail(cmds, err)
+		return
+	}
+	exchange(ctx, conn, cmds)
+}
+
+// bind returns a connection to the master of cmd's key. Left to itself, redisc
+// would route by the script's digest.
+func (c *clusterConn) bind(cmd *redisstore.Command) (redis.Conn, error) {
+	conn := c.cluster.Get()
+	if cmd.KeyIndex == 0 {
+		return conn, redisc.BindConn(conn)
+	}
+	return conn, redisc.BindConn(conn, cmd.Args[cmd.KeyIndex])
+}
+
+// ask follows an ASK, which only redisc's RetryConn can do.
+func (c *clusterConn) ask(cmd *redisstore.Command) (string, error) {
+	conn, err := c.bind(cmd)
+	defer conn.Close()
+	if err != nil {
+		return "", err
+	}
+	following, err := redisc.RetryConn(conn, 2, 0)
+	if err != nil {
+		return "", err
+	}
+	reply, err := text(following.Do(cmd.Args[0], arguments(cmd)...))
+	if err != nil && err.Error() == "redisc: too many attempts" {
+		// RetryConn hides the TRYAGAIN that it met.
+		err = fmt.Errorf("TRYAGAIN the slot is migrating: %w", err)
+	}
+	return reply, err
+}
+
+func (c *clusterConn) Subscribe(ctx context.Context, channel string, ready func(), message func(string)) error {
+	conn, err := c.cluster.Dial() // not from a pool
+	if err != nil {
+		return err
+	}
+	return subscribe(ctx, conn, channel, ready, message)
+}

@@ -1,0 +1,140 @@
+// Package redigo keeps locks in Redis through github.com/gomodule/redigo, and
+// on a Cluster through github.com/mna/redisc.
+package redigo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/gomodule/redigo/redis"
+
+	"github.com/locker/locker/backend"
+	"github.com/locker/locker/backend/redisstore"
+)
+
+// New returns a backend on pool, which stays the caller's to close. For a
+// Sentinel group, have the pool dial the current master.
+//
+// Give the pool a MaxIdle of 8 or more, or it dials again and again. The
+// subscription for wake-ups is dialled apart, and does not count towards
+// MaxActive.
+func New(pool *redis.Pool, opts ...redisstore.Option) *redisstore.Store {
+	return redisstore.New(poolConn{pool}, opts...)
+}
+
+type poolConn struct{ pool *redis.Pool }
+
+func (p poolConn) Send(ctx context.Context, cmds []redisstore.Command) {
+	conn, err := p.pool.GetContext(ctx)
+	if err != nil {
+		// redigo has no value for this error.
+		if err.Error() == "redigo: get on closed pool" {
+			err = fmt.Errorf("%w: %w", backend.ErrRefused, err)
+		}
+		fail(cmds, err)
+		return
+	}
+	defer conn.Close()
+	exchange(ctx, conn, cmds)
+	if isReadOnly(&cmds[0]) {
+		// The master has become a replica, and the pool would keep the
+		// connection to it. It drops one that has failed.
+		_, _ = redis.ReceiveWithTimeout(conn, time.Nanosecond)
+	}
+}
+
+func (p poolConn) Subscribe(ctx context.Context, channel string, ready func(), message func(string)) error {
+	var conn redis.Conn
+	var err error
+	switch {
+	case p.pool.DialContext != nil:
+		conn, err = p.pool.DialContext(ctx)
+	case p.pool.Dial != nil:
+		conn, err = p.pool.Dial()
+	default:
+		err = errors.New("redigo: the pool has neither Dial nor DialContext")
+	}
+	if err != nil {
+		return err
+	}
+	return subscribe(ctx, conn, channel, ready, message)
+}
+
+// exchange pipelines the commands on conn.
+func exchange(ctx context.Context, conn redis.Conn, cmds []redisstore.Command) {
+	for i := range cmds {
+		if err := conn.Send(cmds[i].Args[0], arguments(&cmds[i])...); err != nil {
+			fail(cmds, err)
+			return
+		}
+	}
+	if err := conn.Flush(); err != nil {
+		fail(cmds, err)
+		return
+	}
+	for i := range cmds {
+		cmds[i].Reply, cmds[i].Err = text(redis.ReceiveWithTimeout(conn, timeLeft(ctx)))
+	}
+}
+
+// isReadOnly reports whether a replica refused cmd. A script reports that in
+// its reply, in which the spaces of users' text are escaped.
+func isReadOnly(cmd *redisstore.Command) bool {
+	const refusal = "READONLY You can't write"
+	return strings.Contains(cmd.Reply, refusal) || cmd.Err != nil && strings.Contains(cmd.Err.Error(), refusal)
+}
+
+func arguments(cmd *redisstore.Command) []any {
+	args := make([]any, len(cmd.Args)-1)
+	for i, arg := range cmd.Args[1:] {
+		args[i] = arg
+	}
+	return args
+}
+
+// timeLeft is a read timeout, which unlike DoContext needs no goroutine.
+func timeLeft(ctx context.Context) time.Duration {
+	deadline, ok := ctx.Deadline()
+	if !ok {
+		return 0
+	}
+	return max(time.Until(deadline), time.Nanosecond)
+}
+
+func text(reply any, err error) (string, error) {
+	if n, ok := reply.(int64); ok {
+		return strconv.FormatInt(n, 10), err
+	}
+	return redis.String(reply, err)
+}
+
+func fail(cmds []redisstore.Command, err error) {
+	for i := range cmds {
+		cmds[i].Err = err
+	}
+}
+
+// subscribe reads from conn until it fails or ctx ends, and closes it.
+func subscribe(ctx context.Context, conn redis.Conn, channel string, ready func(), message func(string)) error {
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	sub := redis.PubSubConn{Conn: conn}
+	if err := sub.Subscribe(channel); err != nil {
+		return err
+	}
+	for {
+		// No timeout, whatever the connection was dialled with.
+		switch received := sub.ReceiveWithTimeout(0).(type) {
+		case error:
+			return received
+		case redis.Subscription:
+			ready()
+		case redis.Message:
+			message(string(received.Data))
+		}
+	}
+}
