@@ -1,0 +1,7 @@
+module github.com/locker/locker/contrib/lockcron
+
+go 1.26.0
+
+require github.com/locker/locker v0.0.0-00010101000000-000000000000
+
+replace github.com/locker/locker => ../..
