@@ -1,0 +1,62 @@
+// Package lockcron makes a job that several gocron schedulers share run once a
+// tick, and on one of them at a time.
+//
+// gocron unlocks as soon as a job returns, so with a plain lock a short job
+// runs again on a scheduler whose clock is behind. Here the key stays taken for
+// a minimum hold. A job that runs longer keeps its lock by renewal, and the
+// ticks that it overlaps are skipped.
+//
+// The key is "cron:" and the job's name. Set that with [gocron.WithName]: the
+// default is the name of the Go function, which two jobs may share and which
+// may differ between builds.
+//
+// gocron skips a run whenever it gets no lock, and discards the error of
+// Unlock. To tell a busy key from a store that is down or a wrong option, and
+// to hear of a loss, give the client a logger or a hook. gocron gives a locker
+// no way to stop a job or to pass it a fence. A job that needs either should
+// call [locker.Client.Do] itself, with WithWait(0) and WithMinHold.
+package lockcron
+
+import (
+	"context"
+	"time"
+
+	"github.com/go-co-op/gocron/v2"
+
+	"github.com/locker/locker"
+)
+
+const keyPrefix = "cron:"
+
+// New returns a locker for [gocron.WithDistributedLocker], or for
+// [gocron.WithDistributedJobLocker] where jobs have different periods.
+//
+// minHold must be longer than the schedulers' clocks differ by, or a tick may
+// run twice, and shorter than the job's period, or ticks are skipped. Half the
+// period is a good choice. Zero only keeps runs from overlapping.
+//
+// The lock is exclusive and renewed, whatever the client's defaults. The
+// options may set its TTL, metadata and maximum hold.
+func New(locks *locker.Client, minHold time.Duration, opts ...locker.LockOption) gocron.Locker {
+	own := []locker.LockOption{locker.Exclusive(), locker.WithRenewal(), locker.WithMinHold(minHold)}
+	return &jobLocker{locks: locks, opts: append(own, opts...)}
+}
+
+type jobLocker struct {
+	locks *locker.Client
+	opts  []locker.LockOption
+}
+
+// Lock does not wait, because a scheduler that got the key next would run the
+// same tick again.
+func (j *jobLocker) Lock(ctx context.Context, name string) (gocron.Lock, error) {
+	lock, err := j.locks.TryLock(ctx, keyPrefix+name, j.opts...)
+	if err != nil {
+		return nil, err
+	}
+	return jobLock{lock}, nil
+}
+
+type jobLock struct{ lock *locker.Lock }
+
+func (j jobLock) Unlock(context.Context) error { return j.lock.Unlock() }
