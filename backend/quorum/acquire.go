@@ -1,0 +1,104 @@
+package quorum
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/locker/locker/backend"
+)
+
+var (
+	errReleased  = errors.New("the token was released meanwhile")
+	errUnsettled = errors.New("the quorum's nodes do not settle on a fence")
+)
+
+type acquireTally = tally[backend.AcquireResult]
+
+// Acquire implements [backend.Backend]. The key is busy if a majority answered
+// and too few of them granted it. Short of a grant, the result says to abandon
+// the token if any node may be left with it.
+//
+// A fence counts once a majority has granted the key with that very fence. Any
+// later majority includes one of those nodes, and so has a larger one to offer.
+// Nodes that differ are asked again, with their largest answer as the floor.
+func (b *Backend) Acquire(ctx context.Context, req backend.AcquireRequest) (backend.AcquireResult, error) {
+	if err := ctx.Err(); err != nil {
+		return backend.AcquireResult{}, err
+	}
+	h := b.hold(req.Key, req.Token)
+	req.MinFence = max(req.MinFence, h.reopen())
+	start := time.Now()
+
+	// Each further round is due to a node that had not been heard before.
+	for range len(b.nodes) + 1 {
+		t := b.pollAcquire(ctx, h, req)
+		if len(t.yes) < b.majority() {
+			return b.refusal(ctx, h, t)
+		}
+		if res, n := commonest(t.yes, grantedFence); n >= b.majority() {
+			h.confirm(&grant{res.Fence, req.Metadata}, start.Add(req.TTL))
+			return backend.AcquireResult{Outcome: backend.Granted, Fence: res.Fence}, nil
+		}
+		for _, res := range t.yes {
+			req.MinFence = max(req.MinFence, res.Fence)
+		}
+		h.touch()
+	}
+	return backend.AcquireResult{Abandon: h.abandon(false)}, errUnsettled
+}
+
+func grantedFence(res backend.AcquireResult) int64 { return res.Fence }
+
+func holderFence(res backend.AcquireResult) int64 { return res.Holder.Fence }
+
+// pollAcquire is one round of Acquire.
+func (b *Backend) pollAcquire(ctx context.Context, h *hold, req backend.AcquireRequest) *acquireTally {
+	ask := func(ctx context.Context, node int) vote[backend.AcquireResult] {
+		b.ledger.awaitReleases(lane{req.Key, node}, b.patience())
+		res, err := b.acquireOn(ctx, node, h, req)
+		if !b.features.Fences {
+			res.Fence, res.Holder.Fence = 0, 0
+		}
+		return vote[backend.AcquireResult]{yes: res.Outcome == backend.Granted, value: res, err: err}
+	}
+	return poll(ctx, b, ask, func(t *acquireTally) progress {
+		_, sameGrant := commonest(t.yes, grantedFence)
+		_, sameHolder := commonest(t.no, holderFence)
+		switch {
+		case sameGrant >= b.majority(), b.blocks(sameHolder):
+			return settled
+		case len(t.yes) >= b.majority() && req.MinFence == 0:
+			return settled // without a floor, the rest are unlikely to agree either
+		case t.answers() >= b.majority(), b.blocks(len(t.no) + len(t.failures)):
+			return passable
+		}
+		return open
+	})
+}
+
+// acquireOn sends an acquire to one node, unless the hold has been released.
+func (b *Backend) acquireOn(ctx context.Context, node int, h *hold, req backend.AcquireRequest) (res backend.AcquireResult, err error) {
+	if !h.beginAcquire(node) {
+		return res, errReleased
+	}
+	err = b.send(ctx, func(ctx context.Context) (err error) {
+		res, err = b.nodes[node].Acquire(ctx, req)
+		return err
+	})
+	h.endAcquire(node, res, err)
+	return res, err
+}
+
+// refusal is the answer to an Acquire that no majority granted.
+func (b *Backend) refusal(ctx context.Context, h *hold, t *acquireTally) (backend.AcquireResult, error) {
+	res := backend.AcquireResult{Abandon: h.abandon(t.complete())}
+	if t.answers() < b.majority() && !b.blocks(len(t.no)) {
+		return res, b.noMajority(ctx, t.failures)
+	}
+	busy, n := commonest(t.no, holderFence)
+	if res.Holder = busy.Holder; !b.blocks(n) {
+		res.Holder.Fence = 0 // a minority's fence may be nobody's
+	}
+	return res, nil
+}

@@ -1,0 +1,77 @@
+package quorum
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/locker/locker/backend"
+)
+
+// isPermanent reports whether a node would only repeat err.
+func isPermanent(err error) bool {
+	return errors.Is(err, backend.ErrInvalid) || errors.Is(err, backend.ErrRefused) ||
+		errors.Is(err, errors.ErrUnsupported)
+}
+
+// inDoubt reports whether a request that ended with err may have run, or may
+// yet run.
+func inDoubt(err error) bool {
+	return err != nil && !isPermanent(err) && !errors.Is(err, backend.ErrNotApplied)
+}
+
+// failures are the errors of the nodes that failed in one poll.
+type failures []error
+
+func (f failures) permanent() failures {
+	return slices.DeleteFunc(slices.Clone(f), func(err error) bool { return !isPermanent(err) })
+}
+
+// noMajority returns the error of a poll that came to nothing.
+func (b *Backend) noMajority(ctx context.Context, f failures) error {
+	err := &majorityError{need: b.majority(), of: len(b.nodes), causes: f}
+	if refusals := f.permanent(); b.blocks(len(refusals)) {
+		err.causes, err.permanent = refusals, true
+	} else if ctx.Err() != nil {
+		err.causes = append(f, ctx.Err())
+	}
+	return err
+}
+
+// majorityError says why no majority was reached.
+//
+// It matches the nodes' errors, but has no Unwrap, since what the contract's
+// sentinels say of one node is not true of the quorum: a request that one node
+// refused, or never got, may have run on another.
+type majorityError struct {
+	need, of  int
+	causes    failures
+	permanent bool // the causes are, and they alone rule out a majority
+}
+
+func (e *majorityError) Error() string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "no majority (%d of %d nodes)", e.need, e.of)
+	separator := ": "
+	for _, cause := range e.causes {
+		text.WriteString(separator + cause.Error())
+		separator = "; "
+	}
+	return text.String()
+}
+
+func (e *majorityError) Is(target error) bool {
+	switch target {
+	case backend.ErrNotApplied, backend.ErrLost:
+		return false
+	case backend.ErrInvalid, backend.ErrRefused, errors.ErrUnsupported:
+		if !e.permanent {
+			return false
+		}
+	}
+	return errors.Is(errors.Join(e.causes...), target)
+}
+
+func (e *majorityError) As(target any) bool { return errors.As(errors.Join(e.causes...), target) }

@@ -1,0 +1,140 @@
+package quorum
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/locker/locker/backend"
+)
+
+// hold is what is known of one token, from its first request to its release.
+type hold struct {
+	expiry *time.Timer   // removes the hold from the ledger
+	slack  time.Duration // outlasts any request
+
+	mu        sync.Mutex
+	seats     []seat    // by node
+	grant     *grant    // nil until a majority has granted the key
+	ends      time.Time // of the longest lease that a majority confirmed
+	abandoned bool      // the caller was told to send no further acquire
+	released  bool      // no further acquire may be sent
+}
+
+// grant is what it takes to restore a lease on a node.
+type grant struct {
+	fence    int64
+	metadata string
+}
+
+// seat is a hold's standing on one node.
+type seat struct {
+	acquires *sync.WaitGroup // those in flight; nil before the first
+	granted  bool
+	fence    int64 // the node's own, which need not be the quorum's
+	doubt    bool  // an acquire may have run, or may yet run, unseen
+}
+
+// taken reports whether the node may have the token, as far as the acquires
+// that have ended tell.
+func (s seat) taken() bool { return s.granted || s.doubt }
+
+func (h *hold) seat(node int) seat {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.seats[node]
+}
+
+// touch keeps the hold in the ledger for its lease and one more request.
+func (h *hold) touch() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !h.released {
+		h.expiry.Reset(max(time.Until(h.ends), 0) + h.slack)
+	}
+}
+
+// reopen notes a call to Acquire, and returns the fence of an earlier one.
+func (h *hold) reopen() (fence int64) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.abandoned = false
+	if h.grant == nil {
+		return 0
+	}
+	return h.grant.fence
+}
+
+// beginAcquire reports whether an acquire may be sent to the node. If so,
+// endAcquire must follow.
+func (h *hold) beginAcquire(node int) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.released {
+		return false
+	}
+	s := &h.seats[node]
+	if s.acquires == nil {
+		s.acquires = new(sync.WaitGroup)
+	}
+	s.acquires.Add(1)
+	return true
+}
+
+func (h *hold) endAcquire(node int, res backend.AcquireResult, err error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	s := &h.seats[node]
+	if err == nil && res.Outcome == backend.Granted {
+		s.granted, s.fence = true, max(s.fence, res.Fence) // answers may cross
+	}
+	s.doubt = s.doubt || inDoubt(err) || res.Abandon
+	s.acquires.Done()
+}
+
+// confirm notes that a majority holds the key until ends. If g is nil, the
+// grant stays as it was.
+func (h *hold) confirm(g *grant, ends time.Time) {
+	defer h.touch()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if g != nil {
+		h.grant = g
+	}
+	if ends.After(h.ends) {
+		h.ends = ends
+	}
+}
+
+// lease returns the grant, if there is one, and what is left of it.
+func (h *hold) lease() (*grant, time.Duration) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.grant, time.Until(h.ends)
+}
+
+// abandon ends an Acquire that failed. It reports whether a node may be left
+// with the token, which it may if some have not answered.
+func (h *hold) abandon(allAnswered bool) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.abandoned = !allAnswered || slices.ContainsFunc(h.seats, seat.taken)
+	return h.abandoned
+}
+
+// release stops further acquires, and reports whether the hold was abandoned.
+func (h *hold) release() (abandoned bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.released = true
+	h.expiry.Stop()
+	return h.abandoned
+}
+
+// finalSeat waits for a released hold's acquires on the node to end.
+func (h *hold) finalSeat(node int) seat {
+	if acquires := h.seat(node).acquires; acquires != nil {
+		acquires.Wait()
+	}
+	return h.seat(node)
+}
