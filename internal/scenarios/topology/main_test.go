@@ -1,0 +1,141 @@
+package topology
+
+import (
+	"context"
+	"flag"
+	"regexp"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9/logging"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/locker/locker"
+	"github.com/locker/locker/backend"
+	"github.com/locker/locker/backend/redisstore"
+	"github.com/locker/locker/internal/adapters"
+	"github.com/locker/locker/internal/redistest"
+)
+
+const (
+	// patience bounds every wait for something that must happen.
+	patience = 45 * time.Second
+	poll     = 20 * time.Millisecond
+	// longTTL outlasts any test, so that only a release can free a key.
+	longTTL = 5 * time.Minute
+)
+
+func TestMain(m *testing.M) {
+	// The tests mostly wait for servers, so the number of cores is no guide.
+	// The command line, which is parsed later, can still override this.
+	_ = flag.Set("test.parallel", "6")
+	logging.Disable()
+	goleak.VerifyTestMain(m)
+}
+
+// eachAdapter runs a parallel subtest for each adapter.
+func eachAdapter(t *testing.T, test func(*testing.T, adapters.Adapter)) {
+	t.Helper()
+	for _, a := range adapters.All {
+		t.Run(a.Name, func(t *testing.T) {
+			t.Parallel()
+			test(t, a)
+		})
+	}
+}
+
+func at(s *redistest.Server) adapters.Config {
+	return adapters.Config{Addr: s.Addr, Password: s.Password, TLS: s.TLS}
+}
+
+func atCluster(c *redistest.Cluster) adapters.Config { return adapters.Config{Cluster: c.Addrs()} }
+
+func atSentinel(s *redistest.Sentinel) adapters.Config {
+	return adapters.Config{Sentinels: s.Addrs(), MasterName: s.MasterName}
+}
+
+// open returns a client with connections of its own.
+func open(t *testing.T, a adapters.Adapter, cfg adapters.Config, opts ...redisstore.Option) *locker.Client {
+	t.Helper()
+	return clientOf(t, a.Open(t, cfg, opts...))
+}
+
+func clientOf(t *testing.T, b backend.Backend, opts ...locker.Option) *locker.Client {
+	t.Helper()
+	locks := locker.New(b, append(opts, locker.WithDefaults(locker.WithTTL(longTTL), locker.WithWait(2*patience)))...)
+	t.Cleanup(func() { _ = locks.Close() })
+	return locks
+}
+
+// lock takes a lock that lasts, at most, until the test's clean-up.
+func lock(t *testing.T, locks *locker.Client, key string, opts ...locker.LockOption) *locker.Lock {
+	t.Helper()
+	l, err := locks.Lock(t.Context(), key, opts...)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = l.Unlock() })
+	return l
+}
+
+// try returns the error of one attempt on key, and keeps no lock.
+func try(t *testing.T, locks *locker.Client, key string) error {
+	return locks.Do(t.Context(), key, nothing, locker.WithWait(0))
+}
+
+func nothing(context.Context) error { return nil }
+
+// async runs fn on a goroutine of its own.
+func async[T any](fn func() T) <-chan T {
+	result := make(chan T, 1)
+	go func() { result <- fn() }()
+	return result
+}
+
+func receive[T any](t *testing.T, from <-chan T, what string) T {
+	t.Helper()
+	select {
+	case v := <-from:
+		return v
+	case <-time.After(patience):
+		t.Fatalf("waited %v for %s", patience, what)
+		panic("unreachable")
+	}
+}
+
+// eventually waits until check passes.
+func eventually(t *testing.T, what string, check func(*assert.CollectT)) {
+	t.Helper()
+	require.EventuallyWithT(t, check, patience, poll, what)
+}
+
+func awaitWaiters(t *testing.T, locks *locker.Client, key string, n int) {
+	t.Helper()
+	eventually(t, "the queue of "+key, func(c *assert.CollectT) {
+		info, err := locks.Inspect(t.Context(), key)
+		require.NoError(c, err)
+		assert.Equal(c, n, info.Waiters)
+	})
+}
+
+func awaitGone(t *testing.T, s *redistest.Server, key string) {
+	t.Helper()
+	eventually(t, key+" to be freed", func(c *assert.CollectT) {
+		n, err := s.Admin.Exists(t.Context(), key).Result()
+		require.NoError(c, err)
+		assert.Zero(c, n)
+	})
+}
+
+// stat returns the number that follows name in a section of INFO, or 0.
+func stat(t *testing.T, s *redistest.Server, section, name string) int {
+	t.Helper()
+	match := regexp.MustCompile(regexp.QuoteMeta(name) + `(\d+)`).FindStringSubmatch(s.Do("INFO", section).Val().(string))
+	if match == nil {
+		return 0
+	}
+	n, err := strconv.Atoi(match[1])
+	require.NoError(t, err)
+	return n
+}
