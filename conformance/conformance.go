@@ -1,0 +1,81 @@
+// Package conformance checks a [backend.Backend] against its contract.
+//
+// Each case stands for one sentence of the contract, and prints it, with the
+// last requests and their answers, if the backend breaks it. Cases for a
+// feature that the backend does not declare are skipped.
+//
+//	func TestConformance(t *testing.T) {
+//		conformance.Run(t, func(t *testing.T) backend.Backend {
+//			return mystore.New(openDatabase(t))
+//		})
+//	}
+package conformance
+
+import (
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/locker/locker/backend"
+)
+
+// width is how many cases run at once. They mostly wait for leases to lapse,
+// so t.Parallel, which allows one for each CPU, would be too few.
+const width = 8
+
+// Option configures [Run].
+type Option func(*config)
+
+type config struct {
+	silent bool
+}
+
+// WithoutWakeUps is for a backend that has a queue but sends no wake-ups, so
+// that its waiters depend on [backend.AcquireResult.Recheck] alone.
+func WithoutWakeUps() Option {
+	return func(c *config) { c.silent = true }
+}
+
+// Run runs every case as a subtest of t, and returns when all have finished.
+// That takes some seconds of real time.
+//
+// Cases run concurrently, and each calls open once. Their keys are random, so
+// the backends may be one and the same, or share a store that is in other use.
+// What a case leaves behind lapses within a minute.
+func Run(t *testing.T, open func(*testing.T) backend.Backend, opts ...Option) {
+	t.Helper()
+	var cfg config
+	for _, opt := range opts {
+		opt(&cfg)
+	}
+	var wg sync.WaitGroup
+	slots := make(chan struct{}, width)
+	for _, r := range rules() {
+		slots <- struct{}{}
+		wg.Go(func() {
+			defer func() { <-slots }()
+			t.Run(r.name, func(t *testing.T) {
+				switch v := r.judge(t.Context(), open(t), cfg); {
+				case v.failure != "":
+					t.Errorf("\ncontract: %s\nbut: %s", r.sentence, v.failure)
+				case v.skipped != "":
+					t.Skip(v.skipped)
+				}
+			})
+		})
+	}
+	wg.Wait()
+}
+
+// rule is one sentence of the contract, and the case that checks it.
+type rule struct {
+	name     string
+	sentence string
+	check    func(*trial)
+}
+
+// rules lists the slowest first, so that the rest run meanwhile.
+func rules() []rule {
+	return slices.Concat(queueRules, leaseRules, inputRules, fenceRules, releaseRules,
+		modeRules, onceRules, transferRules, inspectRules, clientRules)
+}

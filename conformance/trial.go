@@ -1,0 +1,204 @@
+package conformance
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/locker/locker"
+	"github.com/locker/locker/backend"
+)
+
+const (
+	// long is a lease that outlasts any trial.
+	long = time.Minute
+	// patience is how long a trial waits for what should happen at once.
+	patience = 10 * time.Second
+	// transcriptLines is how many of the last requests a failure shows.
+	transcriptLines = 12
+)
+
+// shortLeases are the lengths of a lease that is meant to lapse, for the first
+// trial of a rule and for the repeats of one that was inconclusive.
+var shortLeases = [...]time.Duration{250 * time.Millisecond, time.Second, 3 * time.Second}
+
+// verdict is how a trial ended. The zero verdict is a pass.
+type verdict struct {
+	skipped string
+	failure string
+	// inconclusive means that a slow machine or a passing fault of the store
+	// could explain the failure.
+	inconclusive bool
+}
+
+// trial is one run of a rule's check.
+type trial struct {
+	config
+	backend.Features
+	ctx     context.Context
+	backend backend.Backend
+	key     string
+	short   time.Duration
+	start   time.Time
+
+	cancel     context.CancelFunc
+	background sync.WaitGroup
+
+	mu         sync.Mutex
+	verdict    verdict
+	clients    []*locker.Client
+	transcript []string
+	deadline   time.Time // see presume
+	disturbed  bool
+}
+
+// judge tries the rule until a trial is conclusive. The last one stands anyway.
+func (r rule) judge(ctx context.Context, b backend.Backend, cfg config) (v verdict) {
+	for _, short := range shortLeases {
+		t := &trial{config: cfg, Features: b.Features(), backend: b, key: newKey(), short: short, start: time.Now()}
+		t.ctx, t.cancel = context.WithTimeout(ctx, long-patience)
+		t.together(1, func(int) { r.check(t) })
+		t.cancel()
+		t.background.Wait()
+		t.together(len(t.clients), func(i int) { _ = t.clients[i].Close() })
+		if v = t.verdict; !v.inconclusive {
+			break
+		}
+	}
+	return v
+}
+
+func newKey() string { return "conformance:" + rand.Text() }
+
+// stop ends the trial, and the calling goroutine. The first verdict stands.
+func (t *trial) stop(v verdict) {
+	t.mu.Lock()
+	if t.verdict == (verdict{}) {
+		t.verdict = v
+	}
+	t.mu.Unlock()
+	t.cancel()
+	runtime.Goexit()
+}
+
+// needs skips the rule unless the backend declares the feature.
+func (t *trial) needs(declared bool, feature string) {
+	if !declared {
+		t.stop(verdict{skipped: "the backend does not declare " + feature})
+	}
+}
+
+// require fails the rule unless ok.
+func (t *trial) require(ok bool, format string, args ...any) {
+	if ok {
+		return
+	}
+	t.relax()
+	t.mu.Lock()
+	v := verdict{failure: fmt.Sprintf(format, args...), inconclusive: t.disturbed}
+	if len(t.transcript) > 0 {
+		v.failure += "\nlast requests:\n" + strings.Join(t.transcript, "\n")
+	}
+	t.mu.Unlock()
+	t.stop(v)
+}
+
+// expect fails the rule unless err matches want, which may be nil.
+func (t *trial) expect(what string, err, want error) {
+	if errors.Is(err, want) {
+		return
+	}
+	if transient(err) {
+		t.mu.Lock()
+		t.disturbed = true
+		t.mu.Unlock()
+	}
+	t.require(false, "%s returned %v, want %v", what, err, want)
+}
+
+// transient reports whether the contract takes err for a passing fault.
+func transient(err error) bool {
+	final := []error{locker.ErrBusy, backend.ErrLost, backend.ErrInvalid, backend.ErrRefused, errors.ErrUnsupported}
+	return err != nil && !slices.ContainsFunc(final, func(target error) bool { return errors.Is(err, target) })
+}
+
+// presume declares that the steps up to the next presume or relax prove
+// nothing against the backend if they take longer than d.
+func (t *trial) presume(d time.Duration) {
+	t.relax()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.deadline = time.Now().Add(atLeast(d))
+}
+
+// relax ends what presume began.
+func (t *trial) relax() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.disturbed = t.disturbed || !t.deadline.IsZero() && time.Now().After(t.deadline)
+	t.deadline = time.Time{}
+}
+
+// atLeast is how much of d on the store's clock must pass on ours. The locker
+// package leaves the same margin.
+func atLeast(d time.Duration) time.Duration { return d - d/10 }
+
+// lasted fails the rule if less than d has passed since start.
+func (t *trial) lasted(what string, start time.Time, d time.Duration) {
+	took := time.Since(start)
+	t.require(took >= atLeast(d), "%s of %v was over after %v", what, d, took)
+}
+
+// eventually polls until done. Only a poll that began after the limit can fail
+// the rule, so a stalled machine cannot.
+func (t *trial) eventually(limit time.Duration, otherwise string, done func() bool) {
+	for start := time.Now(); ; t.sleep(t.short / 10) {
+		late := time.Since(start) > limit
+		if done() {
+			return
+		}
+		t.require(!late, "%s after %v", otherwise, limit)
+	}
+}
+
+func (t *trial) sleep(d time.Duration) { receive(t, "the end of the case", time.After(d)) }
+
+// receive waits for a value, which is due within patience.
+func receive[T any](t *trial, what string, ch <-chan T) (value T) {
+	select {
+	case value = <-ch:
+	case <-t.ctx.Done():
+		t.expect("waiting for "+what, t.ctx.Err(), nil)
+	case <-time.After(patience):
+		t.expect("waiting for "+what, context.DeadlineExceeded, nil)
+	}
+	return value
+}
+
+// together calls fn(0) to fn(n-1) at once, and waits for them.
+func (t *trial) together(n int, fn func(i int)) {
+	var wg sync.WaitGroup
+	start := make(chan struct{})
+	for i := range n {
+		wg.Go(func() {
+			<-start
+			fn(i)
+		})
+	}
+	close(start)
+	wg.Wait()
+}
+
+// note adds a line to the transcript.
+func (t *trial) note(format string, args ...any) {
+	line := fmt.Sprintf("%8v  ", time.Since(t.start).Round(time.Millisecond)) + fmt.Sprintf(format, args...)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.transcript = append(t.transcript[max(0, len(t.transcript)+1-transcriptLines):], line)
+}
