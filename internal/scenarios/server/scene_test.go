@@ -1,0 +1,223 @@
+package server
+
+import (
+	"context"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/locker/locker"
+	"github.com/locker/locker/backend"
+	"github.com/locker/locker/backend/redisstore"
+	"github.com/locker/locker/internal/adapters"
+	"github.com/locker/locker/internal/faultproxy"
+	"github.com/locker/locker/internal/redistest"
+)
+
+const (
+	key = "stock:42"
+
+	// patience bounds the wait for anything that must happen.
+	patience = 20 * time.Second
+	// longTTL outlasts a test, and so does the time to its first renewal.
+	longTTL = 10 * time.Minute
+	// shortTTL is for leases that a test waits out. A tenth of it, the margin by
+	// which a holder is told first, is still far more than scheduling noise.
+	shortTTL = 3 * time.Second
+)
+
+// modes are the ways to hold a key. An exclusive rival waits for each of them.
+var modes = map[string]locker.LockOption{
+	"exclusive": locker.Exclusive(),
+	"shared":    locker.Shared(),
+	"permits":   locker.WithPermits(2),
+}
+
+// scene is a server, a proxy in front of it, and the adapter under test. Its
+// clients default to longTTL. Its methods are for the test's own goroutine.
+type scene struct {
+	t       *testing.T
+	adapter adapters.Adapter
+	server  *redistest.Server
+	proxy   *faultproxy.Proxy
+	// rival uses another adapter, and is not behind the proxy.
+	rival *locker.Client
+}
+
+func newScene(t *testing.T, adapter adapters.Adapter) *scene {
+	s := &scene{t: t, adapter: adapter, server: redistest.Start(t)}
+	s.proxy = faultproxy.Start(t, s.server.Addr)
+	s.rival = s.clientOn(s.nthAdapter(1).Open(t, adapters.Config{Addr: s.server.Addr}))
+	s.inspect() // loads the script, without which a held request cannot run
+	return s
+}
+
+// onEachAdapter runs test once for each adapter, alongside other tests.
+func onEachAdapter(t *testing.T, test func(*testing.T, *scene)) {
+	t.Parallel()
+	for _, adapter := range adapters.All {
+		t.Run(adapter.Name, func(t *testing.T) {
+			t.Parallel()
+			test(t, newScene(t, adapter))
+		})
+	}
+}
+
+// aloneOnEachAdapter is onEachAdapter for a test that keeps the cores busy, or
+// that looks at the whole process.
+func aloneOnEachAdapter(t *testing.T, test func(*testing.T, *scene)) {
+	for _, adapter := range adapters.All {
+		t.Run(adapter.Name, func(t *testing.T) { test(t, newScene(t, adapter)) })
+	}
+}
+
+// onEachCase is onEachAdapter for each row of a table.
+func onEachCase[C any](t *testing.T, cases map[string]C, test func(*testing.T, *scene, C)) {
+	t.Parallel()
+	for name, c := range cases {
+		t.Run(name, func(t *testing.T) {
+			onEachAdapter(t, func(t *testing.T, s *scene) { test(t, s, c) })
+		})
+	}
+}
+
+// nthAdapter counts round the adapters, from the one under test.
+func (s *scene) nthAdapter(n int) adapters.Adapter {
+	own := slices.IndexFunc(adapters.All, func(a adapters.Adapter) bool { return a.Name == s.adapter.Name })
+	return adapters.All[(own+n)%len(adapters.All)]
+}
+
+// store opens the adapter under test behind the proxy.
+func (s *scene) store(opts ...redisstore.Option) *redisstore.Store {
+	return s.adapter.Open(s.t, adapters.Config{Addr: s.proxy.Addr}, opts...)
+}
+
+// client returns a client on the adapter under test, behind the proxy.
+func (s *scene) client(opts ...locker.Option) *locker.Client {
+	return s.clientOn(s.store(), opts...)
+}
+
+// fleet returns n clients that are not behind the proxy, on the adapters in turn.
+func (s *scene) fleet(n int, opts ...locker.Option) []*locker.Client {
+	clients := make([]*locker.Client, n)
+	for i := range clients {
+		clients[i] = s.clientOn(s.nthAdapter(i).Open(s.t, adapters.Config{Addr: s.server.Addr}), opts...)
+	}
+	return clients
+}
+
+func (s *scene) clientOn(b backend.Backend, opts ...locker.Option) *locker.Client {
+	defaults := locker.WithDefaults(locker.WithTTL(longTTL), locker.WithWait(patience))
+	c := locker.New(b, append([]locker.Option{defaults}, opts...)...)
+	s.t.Cleanup(func() { _ = c.Close() })
+	return c
+}
+
+// hold takes key, which must be free, until the test ends at the latest.
+func (s *scene) hold(c *locker.Client, opts ...locker.LockOption) *locker.Lock {
+	s.t.Helper()
+	lock, err := c.TryLock(s.t.Context(), key, opts...)
+	return s.keep(outcome{lock, err})
+}
+
+// keep requires a lock, and unlocks it when the test ends.
+func (s *scene) keep(o outcome) *locker.Lock {
+	s.t.Helper()
+	require.NoError(s.t, o.err)
+	s.t.Cleanup(func() { _ = o.lock.Unlock() })
+	return o.lock
+}
+
+// outcome is what a call for a lock returned.
+type outcome struct {
+	lock *locker.Lock
+	err  error
+}
+
+// request calls Lock on key in the background.
+func request(ctx context.Context, c *locker.Client, opts ...locker.LockOption) <-chan outcome {
+	return inBackground(func() outcome {
+		lock, err := c.Lock(ctx, key, opts...)
+		return outcome{lock, err}
+	})
+}
+
+// enqueue is request, and returns once the call has its place in the queue.
+func (s *scene) enqueue(ctx context.Context, c *locker.Client, opts ...locker.LockOption) <-chan outcome {
+	s.t.Helper()
+	ahead := s.inspect().Waiters
+	pending := request(ctx, c, opts...)
+	s.awaitWaiters(ahead + 1)
+	return pending
+}
+
+// granted waits for a request, which must get its lock.
+func (s *scene) granted(pending <-chan outcome) *locker.Lock {
+	s.t.Helper()
+	return s.keep(receive(s.t, pending))
+}
+
+func (s *scene) inspect() locker.Info {
+	s.t.Helper()
+	info, err := s.rival.Inspect(s.t.Context(), key)
+	require.NoError(s.t, err)
+	return info
+}
+
+// taken reports whether key exists in Redis.
+func (s *scene) taken() bool {
+	s.t.Helper()
+	return s.server.Do("EXISTS", key).Val() == int64(1)
+}
+
+func (s *scene) ttlOf(name string) time.Duration {
+	s.t.Helper()
+	ttl, err := s.server.Admin.PTTL(s.t.Context(), name).Result()
+	require.NoError(s.t, err)
+	return ttl
+}
+
+func (s *scene) keys() []string {
+	s.t.Helper()
+	names, err := s.server.Do("KEYS", "*").StringSlice()
+	require.NoError(s.t, err)
+	return names
+}
+
+// requireHolders requires that these locks, in the order of their grants, and
+// no others hold key: in Redis, and as far as they know themselves.
+func (s *scene) requireHolders(locks ...*locker.Lock) {
+	s.t.Helper()
+	var want, got []int64
+	for _, lock := range locks {
+		require.NoError(s.t, context.Cause(lock.Context()))
+		want = append(want, lock.Fence())
+	}
+	for _, holder := range s.inspect().Holders {
+		got = append(got, holder.Fence)
+	}
+	require.Equal(s.t, want, got, "the holders' fences")
+}
+
+func (s *scene) requireBusy(c *locker.Client, opts ...locker.LockOption) {
+	s.t.Helper()
+	_, err := c.TryLock(s.t.Context(), key, opts...)
+	require.ErrorIs(s.t, err, locker.ErrBusy)
+}
+
+func (s *scene) awaitFree() {
+	s.t.Helper()
+	until(s.t, "the key is free", func() bool { return !s.taken() })
+}
+
+func (s *scene) awaitWaiters(n int) {
+	s.t.Helper()
+	until(s.t, "the queue has the length expected", func() bool { return s.inspect().Waiters == n })
+}
+
+func (s *scene) awaitSubscriptions(n int) {
+	s.t.Helper()
+	until(s.t, "the subscriptions are as many as expected", func() bool { return s.proxy.Subscribed() == n })
+}
