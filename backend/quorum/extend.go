@@ -18,6 +18,9 @@ func (b *Backend) Extend(ctx context.Context, req backend.ExtendRequest) error {
 		return err
 	}
 	h := b.hold(req.Key, req.Token)
+	if g, _ := h.lease(); g != nil && req.Fence != 0 && req.Fence != g.fence {
+		return backend.ErrLost
+	}
 	start := time.Now()
 
 	// A repair waits for the count. Without a majority the key may have had
@@ -28,7 +31,7 @@ func (b *Backend) Extend(ctx context.Context, req backend.ExtendRequest) error {
 
 	ask := func(ctx context.Context, node int) vote[struct{}] {
 		own := req
-		own.Fence = cmp.Or(h.seat(node).fence, req.Fence)
+		own.Fence = cmp.Or(h.seat(node).fence, req.Fence) // only a majority has the quorum's
 		v := voteOn(b.send(ctx, func(ctx context.Context) error { return b.nodes[node].Extend(ctx, own) }))
 		if !v.yes && v.err == nil {
 			go func() {
@@ -67,6 +70,7 @@ func (b *Backend) repair(ctx context.Context, node int, h *hold, req backend.Ext
 	if g == nil || left < minRepair {
 		return
 	}
+	h.forgetFence(node)
 	_, _ = b.acquireOn(ctx, node, h, backend.AcquireRequest{
 		Key: req.Key, Token: req.Token, TTL: left, Metadata: g.metadata, MinFence: g.fence,
 	})

@@ -92,6 +92,14 @@ func (h *hold) endAcquire(node int, res backend.AcquireResult, err error) {
 	s.acquires.Done()
 }
 
+// forgetFence is for a node that has lost the lease, and maybe its counter too,
+// so that its next fence may be smaller than its last.
+func (h *hold) forgetFence(node int) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.seats[node].fence = 0
+}
+
 // confirm notes that a majority holds the key until ends. If g is nil, the
 // grant stays as it was.
 func (h *hold) confirm(g *grant, ends time.Time) {
@@ -129,6 +137,17 @@ func (h *hold) release() (abandoned bool) {
 	h.released = true
 	h.expiry.Stop()
 	return h.abandoned
+}
+
+// heardFromGrantors reports whether every node that granted the key has voted.
+// Undoing a partial grant is all about those, though they are a minority.
+func (h *hold) heardFromGrantors(heard []bool) bool {
+	for node, ok := range heard {
+		if !ok && h.seat(node).granted {
+			return false
+		}
+	}
+	return true
 }
 
 // finalSeat waits for a released hold's acquires on the node to end.

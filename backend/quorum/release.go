@@ -62,17 +62,6 @@ func (b *Backend) Release(ctx context.Context, req backend.ReleaseRequest) error
 	return b.noMajority(ctx, t.failures)
 }
 
-// heardFromGrantors reports whether every node that granted the key has voted.
-// Undoing a partial grant is all about those, though they are a minority.
-func (h *hold) heardFromGrantors(heard []bool) bool {
-	for node, ok := range heard {
-		if !ok && h.seat(node).granted {
-			return false
-		}
-	}
-	return true
-}
-
 func (b *Backend) releaseOn(ctx context.Context, node int, req backend.ReleaseRequest) vote[struct{}] {
 	return voteOn(b.send(ctx, func(ctx context.Context) error { return b.nodes[node].Release(ctx, req) }))
 }
