@@ -48,14 +48,14 @@ func (b *bid) pursue(ctx context.Context, c *call, key string) (*lease, error) {
 
 	var res backend.AcquireResult
 	var abandoned error
-	err := client.send(ctx, func(ctx context.Context) (err error) {
-		res, err = b.ask(ctx, c)
+	err := client.send(ctx, func(op context.Context) (err error) {
+		res, err = b.ask(op, c)
 		if err == nil && res.Outcome == backend.Granted && time.Since(b.sent) >= validFor(req.TTL) {
 			err = errLateGrant // asking again extends it, if it still stands
 		}
 		b.doubt = b.doubt || inDoubt(err) || res.Abandon
 		if res.Abandon && inDoubt(err) {
-			abandoned = unavailable(err)
+			abandoned = client.failed(ctx, op, err)
 			return nil // this token must not be sent again
 		}
 		return err
@@ -66,8 +66,6 @@ func (b *bid) pursue(ctx context.Context, c *call, key string) (*lease, error) {
 	}
 
 	switch {
-	case abandoned != nil && ctx.Err() != nil:
-		return nil, waitEnded(ctx, abandoned)
 	case abandoned != nil:
 		return nil, abandoned
 	case err != nil:

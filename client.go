@@ -23,6 +23,8 @@ type Client struct {
 	inbox   inbox
 	janitor janitor
 	lastID  atomic.Uint64
+
+	detached atomic.Pointer[sharedTimeout] // see sendDetached
 }
 
 // New returns a client for b. It sends nothing and starts no goroutine until

@@ -198,7 +198,7 @@ func (l *lease) unlock(lock *Lock) error {
 // release gives the key back, for a lease that was valid when Unlock began.
 func (l *lease) release(owed *release) error {
 	resent := false
-	err := l.client.send(context.Background(), func(ctx context.Context) error {
+	err := l.client.sendDetached(func(ctx context.Context) error {
 		err := l.client.backend.Release(ctx, owed.request())
 		// If an earlier send may have run, that explains an absent token. A
 		// record for Once would show that it had, so there it does not.

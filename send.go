@@ -23,25 +23,53 @@ func (c *Client) send(ctx context.Context, request func(context.Context) error) 
 	}
 	op, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
+	return c.sendWithin(ctx, op, request)
+}
+
+// sendDetached is send for a request that nobody can cancel. Those that start
+// at about the same time share a context, which saves each a timer.
+func (c *Client) sendDetached(request func(context.Context) error) error {
+	shared := c.detached.Load()
+	if shared == nil || time.Since(shared.start) > c.timeout/100 {
+		shared = &sharedTimeout{start: time.Now()}
+		shared.ctx, shared.cancel = context.WithTimeout(context.Background(), c.timeout)
+		c.detached.Store(shared)
+	}
+	return c.sendWithin(context.Background(), shared.ctx, request)
+}
+
+type sharedTimeout struct {
+	start  time.Time
+	ctx    context.Context
+	cancel context.CancelFunc // never called: others may be using ctx
+}
+
+// sendWithin is send with op as ctx bounded by the operation timeout.
+func (c *Client) sendWithin(ctx, op context.Context, request func(context.Context) error) error {
 	for i := 0; ; i++ {
 		err := request(op)
 		if err == nil || final(err) {
 			return err
 		}
-		if i < len(resendPauses) && sleep(op, resendPauses[i]) {
-			continue
+		if i == len(resendPauses) || !sleep(op, resendPauses[i]) {
+			return c.failed(ctx, op, err)
 		}
-		switch {
-		case errors.Is(ctx.Err(), context.Canceled):
-			return waitEnded(ctx, nil) // no fault of the store's
-		case ctx.Err() != nil:
-			return waitEnded(ctx, unavailable(err))
-		case op.Err() != nil && errors.Is(err, op.Err()):
-			// The caller must not take our deadline for its own.
-			err = fmt.Errorf("no answer within %v", c.timeout)
-		}
-		return unavailable(err)
 	}
+}
+
+// failed is the error for an exchange that ends with the transient failure err.
+func (c *Client) failed(ctx, op context.Context, err error) error {
+	switch {
+	case errors.Is(ctx.Err(), context.Canceled):
+		return waitEnded(ctx, nil) // no fault of the store's
+	case ctx.Err() != nil:
+		return waitEnded(ctx, unavailable(err))
+	}
+	if end, _ := op.Deadline(); time.Until(end) <= 0 && errors.Is(err, context.DeadlineExceeded) {
+		// The caller must not take our deadline for its own.
+		err = fmt.Errorf("no answer within %v", c.timeout)
+	}
+	return unavailable(err)
 }
 
 // final reports whether a backend's error is an answer that a resend would

@@ -43,8 +43,7 @@ func (s *Store) sendBatch(ops []*op, mixed bool) {
 		}
 		patience = max(patience, o.deadline.Sub(now))
 	}
-	ctx, cancel := context.WithDeadline(context.Background(), now.Add(max(patience, minBatchTime)))
-	defer cancel()
+	ctx := s.deadline.after(now.Add(max(patience, minBatchTime)))
 
 	ex := exchange{scripts: s.pack(ops)}
 	if ops[0].confirm {
@@ -57,8 +56,25 @@ func (s *Store) sendBatch(ops []*op, mixed bool) {
 	}
 }
 
-// pack divides operations among as few scripts as the layout allows.
+// pack divides operations among as few scripts as the layout allows. None of a
+// batch's callers has had its answer, so their order is free.
 func (s *Store) pack(ops []*op) []script {
+	// Those with a short cut go first. Releases lead, since they free keys and
+	// memory for the rest.
+	sorted := make([]*op, 0, maxBatch)
+	for _, letter := range []byte("rae") {
+		for _, o := range ops {
+			if o.letter == letter {
+				sorted = append(sorted, o)
+			}
+		}
+	}
+	for _, o := range ops {
+		if o.letter < 'a' {
+			sorted = append(sorted, o)
+		}
+	}
+	copy(ops, sorted)
 	if !s.sharded {
 		return []script{ops}
 	}

@@ -27,7 +27,8 @@ const (
 type op struct {
 	keys, args []string
 	keyRoom    [4]string
-	argRoom    [5]string
+	argRoom    [4]string
+	letter     byte
 	slot       uint16
 	fenced     bool // it may issue a fence
 	confirm    bool // its writes count only once replicas have them
@@ -43,8 +44,6 @@ type outcome struct {
 	err         error
 	unconfirmed error // why the answer does not count if it is a grant
 }
-
-var opPool = sync.Pool{New: func() any { return &op{done: make(chan struct{}, 1)} }}
 
 func (o *op) finish(out outcome) {
 	o.outcome = out
@@ -67,7 +66,7 @@ func (s *Store) do(ctx context.Context, o *op) outcome {
 	case <-o.done:
 		out := o.outcome
 		*o = op{done: o.done}
-		opPool.Put(o)
+		s.ops.Put(o)
 		return out
 	case <-ctx.Done():
 		if !o.taken.Swap(true) {
@@ -149,6 +148,7 @@ func (l *line) rescue() {
 
 // drain is a sender. It sends batches until nothing is pending.
 func (l *line) drain() {
+	growStack(0)
 	for batch := l.take(nil); len(batch) > 0; batch = l.take(batch[:0]) {
 		l.send(batch)
 	}
@@ -176,4 +176,14 @@ func (l *line) take(batch []*op) []*op {
 		l.senders--
 	}
 	return batch
+}
+
+// growStack gives a new goroutine, in one step and while it has little to copy,
+// the stack that a Redis client needs. Growing on the way down costs a lone
+// caller a tenth of its time.
+//
+//go:noinline
+func growStack(i int) byte {
+	var frame [10 << 10]byte
+	return frame[i]
 }

@@ -7,8 +7,8 @@ import (
 	"github.com/locker/locker/backend"
 )
 
-// This file lays out each operation as lua/operations.lua expects it. A code
-// is a letter, the number of keys and the number of arguments.
+// This file lays out each operation as lua/operations.lua expects it. Its
+// letter is in lower case if lua/batch.lua has a short cut for it.
 
 // The kinds of key that accompany a lock key.
 const (
@@ -24,8 +24,9 @@ func (s *Store) companion(slot uint16, kind, name string) string {
 }
 
 // newOp starts an operation whose first key is the lock's.
-func (s *Store) newOp(key string) *op {
-	o := opPool.Get().(*op)
+func (s *Store) newOp(letter byte, key string) *op {
+	o := s.ops.Get().(*op)
+	o.letter = letter
 	o.keys, o.args = append(o.keyRoom[:0], s.prefix+key), o.argRoom[:0]
 	o.slot = slotOf(o.keys[0])
 	return o
@@ -36,48 +37,51 @@ func (s *Store) declare(o *op, kind, name string) {
 }
 
 func (s *Store) acquireOp(req *backend.AcquireRequest) *op {
-	o := s.newOp(req.Key)
+	o := s.newOp('a', req.Key)
 	o.fenced, o.confirm = true, s.replicas > 0
 	s.declare(o, queueKey, req.Key)
 	s.declare(o, tombstoneKey, req.Token)
 
-	code, mode := "A34", req.Mode.Permits
 	switch {
 	case req.Once:
-		code = "A44"
+		o.letter = 'A'
 		s.declare(o, recordKey, req.Key)
-	case req.Mode == backend.Mode{} && req.MinFence == 0:
-		code = "a34"
+	case req.Mode != backend.Mode{} || req.MinFence != 0:
+		o.letter = 'A'
 	}
+	mode := int64(req.Mode.Permits)
 	if req.Mode.Shared {
 		mode = modeShared
 	}
-	address := req.Place.Address
-	if s.polling {
-		address = ""
+	// One argument costs Redis less than six.
+	terms := make([]byte, 0, 128)
+	for _, n := range [...]int64{ceilMillis(req.TTL), mode, req.MinFence, req.Place.Attempt} {
+		terms = append(strconv.AppendInt(terms, n, 10), ' ')
 	}
-	o.args = append(o.args, code, req.Token, millis(req.TTL), req.Metadata,
-		strconv.Itoa(mode)+" "+decimal(req.MinFence)+" "+decimal(req.Place.Attempt)+" "+address)
+	if !s.polling {
+		terms = append(terms, req.Place.Address...)
+	}
+	o.args = append(o.args, req.Token, string(terms)+":"+req.Metadata)
 	return o
 }
 
 func (s *Store) extendOp(req *backend.ExtendRequest) *op {
-	o := s.newOp(req.Key)
+	o := s.newOp('e', req.Key)
 	o.confirm = s.replicas > 0
 	fence := ""
 	if req.Fence != 0 {
 		fence = decimal(req.Fence)
 	}
-	o.args = append(o.args, "e13", req.Token, millis(req.TTL), fence)
+	o.args = append(o.args, req.Token, millis(req.TTL), fence)
 	return o
 }
 
 func (s *Store) releaseOp(req *backend.ReleaseRequest) *op {
-	o := s.newOp(req.Key)
+	o := s.newOp('r', req.Key)
 	o.fenced, o.confirm = true, s.replicas > 0 && req.Remember > 0
 	s.declare(o, queueKey, req.Key)
 	if !req.Tombstone && req.Linger == 0 && req.Remember == 0 {
-		o.args = append(o.args, "r21", req.Token)
+		o.args = append(o.args, req.Token)
 		return o
 	}
 	if req.Tombstone {
@@ -86,38 +90,38 @@ func (s *Store) releaseOp(req *backend.ReleaseRequest) *op {
 	if req.Remember > 0 {
 		s.declare(o, recordKey, req.Key)
 	}
-	o.args = append(o.args, "R"+strconv.Itoa(len(o.keys))+"3", req.Token, millis(req.Linger), millis(req.Remember))
+	o.letter = 'R'
+	o.args = append(o.args, req.Token, millis(req.Linger), millis(req.Remember))
 	return o
 }
 
 // bareReleaseOp touches the lock key alone.
 func (s *Store) bareReleaseOp(req *backend.ReleaseRequest) *op {
-	o := s.newOp(req.Key)
-	o.args = append(o.args, "R13", req.Token, millis(req.Linger), "0")
+	o := s.newOp('R', req.Key)
+	o.args = append(o.args, req.Token, millis(req.Linger), "0")
 	return o
 }
 
 func (s *Store) transferOp(req *backend.TransferRequest) *op {
-	o := s.newOp(req.Key)
+	o := s.newOp('T', req.Key)
 	o.confirm = s.replicas > 0
 	s.declare(o, tombstoneKey, req.From)
 	s.declare(o, tombstoneKey, req.To)
-	o.args = append(o.args, "T34", req.From, req.To, millis(req.TTL), req.Metadata)
+	o.args = append(o.args, req.From, req.To, millis(req.TTL), req.Metadata)
 	return o
 }
 
 func (s *Store) inspectOp(req *backend.InspectRequest) *op {
-	o := s.newOp(req.Key)
+	o := s.newOp('I', req.Key)
 	s.declare(o, queueKey, req.Key)
-	o.args = append(o.args, "I20")
 	return o
 }
 
 func (s *Store) evictOp(req *backend.BreakRequest) *op {
-	o := s.newOp(req.Key)
+	o := s.newOp('X', req.Key)
 	o.fenced = true
 	s.declare(o, queueKey, req.Key)
-	o.args = append(o.args, "X21", req.Version)
+	o.args = append(o.args, req.Version)
 	return o
 }
 
@@ -127,8 +131,9 @@ func (s *Store) command(ops []*op, withSource bool) Command {
 	// Unsharded, the counter always comes first, so that a proxy that routes by
 	// the first key sends everything to one place.
 	counter, fenced := s.counter, !s.sharded
-	keys, size := 0, 6
+	keys, size, codes := 0, 7, make([]byte, 0, 3*maxBatch)
 	for _, o := range ops {
+		codes = append(codes, o.letter, '0'+byte(len(o.keys)), '0'+byte(len(o.args)))
 		fenced = fenced || o.fenced
 		keys += len(o.keys)
 		size += len(o.keys) + len(o.args)
@@ -149,7 +154,7 @@ func (s *Store) command(ops []*op, withSource bool) Command {
 	for _, o := range ops {
 		args = append(args, o.keys...)
 	}
-	args = append(args, s.namespace, clock)
+	args = append(args, s.namespace, clock, string(codes))
 	for _, o := range ops {
 		args = append(args, o.args...)
 	}
@@ -158,7 +163,7 @@ func (s *Store) command(ops []*op, withSource bool) Command {
 
 func decimal(n int64) string { return strconv.FormatInt(n, 10) }
 
-// millis rounds up, so that nothing ends early.
-func millis(d time.Duration) string {
-	return decimal((d + time.Millisecond - 1).Milliseconds())
-}
+// ceilMillis rounds up, so that nothing ends early.
+func ceilMillis(d time.Duration) int64 { return (d + time.Millisecond - 1).Milliseconds() }
+
+func millis(d time.Duration) string { return decimal(ceilMillis(d)) }

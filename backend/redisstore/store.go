@@ -29,6 +29,8 @@ type Store struct {
 	lanes  *lanes  // for the one server, or while a Cluster's masters are unknown
 	routes *routes // nil unless the client is a Cluster's
 
+	ops           sync.Pool
+	deadline      sharedDeadline
 	subscriptions sync.Map // address to *subscription
 }
 
@@ -39,6 +41,7 @@ func New(conn Conn, opts ...Option) *Store {
 	for _, opt := range opts {
 		opt(&s.config)
 	}
+	s.ops.New = func() any { return &op{done: make(chan struct{}, 1)} }
 	s.namespace = s.prefix + backend.ReservedPrefix
 	s.counter = s.namespace + "fence"
 	s.lanes = s.newLanes(false)

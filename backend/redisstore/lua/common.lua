@@ -16,7 +16,7 @@ local function digits(n)
   return format('%.0f', n)
 end
 
-local fence -- the last one issued; batch.lua stores it in the counter
+local fence, fenceText -- the last one issued; batch.lua stores it in the counter
 
 -- The counter covers a clock that steps back, and the clock covers lost data.
 local function nextFence(floor)
@@ -30,6 +30,6 @@ local function nextFence(floor)
   if next >= 2 ^ 53 then
     error('the fence counter has reached 2^53', 0)
   end
-  fence = next
-  return digits(fence)
+  fence, fenceText = next, digits(next)
+  return fenceText
 end

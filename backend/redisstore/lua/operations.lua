@@ -37,11 +37,11 @@ end
 local operations = {}
 
 -- Keys: lock, queue, tombstone, and the record of Once if it is asked for.
--- Arguments: token, TTL, metadata, "MODE MINFENCE ATTEMPT ADDRESS".
+-- Arguments: token, "TTL MODE MINFENCE ATTEMPT ADDRESS:METADATA".
 function operations.acquire(k, keys, a)
-  local mode, floor, attempt, address = string.match(ARGV[a + 3], '^(%S+) (%d+) (%d+) (%w*)$')
+  local ttl, mode, floor, attempt, address, metadata = string.match(ARGV[a + 1], '^(%d+) (%S+) (%d+) (%d+) (%w*):(.*)')
   local w = {
-    token = ARGV[a], ttl = tonumber(ARGV[a + 1]), metadata = ARGV[a + 2],
+    token = ARGV[a], ttl = tonumber(ttl), metadata = metadata,
     mode = tonumber(mode), attempt = attempt, address = address, once = keys == 4,
   }
   floor = tonumber(floor)
