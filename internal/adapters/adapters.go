@@ -3,7 +3,9 @@
 package adapters
 
 import (
+	"context"
 	"crypto/tls"
+	"net"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -24,6 +26,10 @@ type Config struct {
 
 	// PoolSize, unless it is 0, limits the client's pool.
 	PoolSize int
+
+	// Dialer, unless it is nil, makes the connections, without TLS. It can put
+	// a proxy before servers that the client discovers.
+	Dialer func(ctx context.Context, network, addr string) (net.Conn, error)
 }
 
 // Adapter is one of the three clients.

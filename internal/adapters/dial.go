@@ -3,6 +3,7 @@ package adapters
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"net"
 	"time"
@@ -29,12 +30,20 @@ func dialGoRedis(cfg Config, opts ...redisstore.Option) (*redisstore.Store, func
 	client := goredis.NewUniversalClient(&goredis.UniversalOptions{
 		Addrs: cfg.addrs(), IsClusterMode: len(cfg.Cluster) > 0, MasterName: cfg.MasterName,
 		Username: cfg.Username, Password: cfg.Password, DB: cfg.DB, TLSConfig: cfg.TLS, PoolSize: cfg.PoolSize,
+		Dialer: cfg.Dialer,
 	})
 	return redisv9.New(client, opts...), func() { _ = client.Close() }, nil
 }
 
 func dialRueidis(cfg Config, opts ...redisstore.Option) (*redisstore.Store, func(), error) {
+	var dial func(context.Context, string, *net.Dialer, *tls.Config) (net.Conn, error)
+	if cfg.Dialer != nil {
+		dial = func(ctx context.Context, addr string, _ *net.Dialer, _ *tls.Config) (net.Conn, error) {
+			return cfg.Dialer(ctx, "tcp", addr)
+		}
+	}
 	client, err := rueidis.NewClient(rueidis.ClientOption{
+		DialCtxFn:   dial,
 		InitAddress: cfg.addrs(), Sentinel: rueidis.SentinelOption{MasterSet: cfg.MasterName},
 		Username: cfg.Username, Password: cfg.Password, SelectDB: cfg.DB, TLSConfig: cfg.TLS, BlockingPoolSize: cfg.PoolSize,
 		// miniredis needs both of these, and locks use no cache.
@@ -54,7 +63,7 @@ const redigoTimeout = 2 * time.Second
 func dialRedigo(cfg Config, opts ...redisstore.Option) (*redisstore.Store, func(), error) {
 	options := []redis.DialOption{
 		redis.DialUsername(cfg.Username), redis.DialPassword(cfg.Password), redis.DialDatabase(cfg.DB),
-		redis.DialUseTLS(cfg.TLS != nil), redis.DialTLSConfig(cfg.TLS),
+		redis.DialUseTLS(cfg.TLS != nil), redis.DialTLSConfig(cfg.TLS), redis.DialContextFunc(cfg.Dialer),
 	}
 	newPool := func(addr string, options ...redis.DialOption) (*redis.Pool, error) {
 		return &redis.Pool{
