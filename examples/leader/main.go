@@ -1,0 +1,107 @@
+// Leader has three processes elect a leader, and kills each in its turn. Another
+// takes over when the dead one's lease lapses, and never sooner.
+//
+//	go run ./examples/leader
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/locker/locker"
+	"github.com/locker/locker/examples/internal/demo"
+)
+
+const (
+	ttl          = 2 * time.Second // how long a dead leader goes unreplaced
+	beatsPerTerm = 10
+)
+
+func main() {
+	demo.Child(candidate)
+	demo.Main(run)
+}
+
+// candidate is one process. It leads whenever it has the lock.
+func candidate(ctx context.Context, env *demo.Env, args []string) error {
+	name := args[0]
+	locks := env.NewLocks()
+	defer locks.Close()
+
+	for {
+		err := locks.Do(ctx, "leader", func(ctx context.Context) error {
+			// The context ends before anyone else can be elected.
+			for ctx.Err() == nil {
+				if err := env.Redis.RPush(ctx, env.Key("heartbeats"), name).Err(); err != nil {
+					return err
+				}
+				time.Sleep(50 * time.Millisecond)
+			}
+			return ctx.Err()
+		}, locker.WithTTL(ttl), locker.WithMetadata(name))
+		if !errors.Is(err, locker.ErrLost) {
+			return err
+		}
+	}
+}
+
+// run watches the heartbeats, which must all be the leader's until it is killed.
+func run(ctx context.Context, env *demo.Env) error {
+	alive := map[string]*exec.Cmd{}
+	kill := func(name string) {
+		_ = alive[name].Process.Kill()
+		_ = alive[name].Wait() // its error says that it was killed
+		delete(alive, name)
+	}
+	defer func() {
+		for name := range alive {
+			kill(name)
+		}
+	}()
+	for _, name := range []string{"north", "east", "west"} {
+		process, err := env.Spawn(ctx, name)
+		if err != nil {
+			return err
+		}
+		alive[name] = process
+	}
+
+	leader, beats, terms, vacant := "", 0, 0, time.Now()
+	for len(alive) > 0 {
+		name, err := nextHeartbeat(ctx, env)
+		if err != nil {
+			return err
+		}
+		if name != leader {
+			if alive[leader] != nil || alive[name] == nil {
+				return fmt.Errorf("%s acted while %s was the leader", name, leader)
+			}
+			fmt.Printf("%s leads after %v\n", name, time.Since(vacant).Round(time.Millisecond))
+			leader, beats = name, 0
+			terms++
+		}
+		if beats++; beats == beatsPerTerm {
+			kill(leader)
+			vacant = time.Now()
+			fmt.Printf("%s is killed\n", leader)
+		}
+	}
+	fmt.Printf("%d leaders, one at a time.\n", terms)
+	return nil
+}
+
+func nextHeartbeat(ctx context.Context, env *demo.Env) (name string, err error) {
+	for {
+		popped, err := env.Redis.BLPop(ctx, time.Second, env.Key("heartbeats")).Result()
+		if err == nil {
+			return popped[1], nil
+		} else if !errors.Is(err, redis.Nil) {
+			return "", err
+		}
+	}
+}
