@@ -70,6 +70,19 @@ func counting(kind locker.EventKind, n *atomic.Int64) locker.Option {
 	return on(kind, func() { n.Add(1) })
 }
 
+// countingAttempts counts attempts, whatever comes of them.
+func countingAttempts(n *atomic.Int64) locker.Option {
+	return locker.WithHook(func(_ context.Context, e locker.Event) {
+		if e.Kind == locker.EventAttempt {
+			n.Add(1)
+		}
+	})
+}
+
+// noRetries leaves a wait to the queue, so that the policy's attempts cannot
+// hide a failure of its wake-ups or timers.
+var noRetries = locker.WithRetry(locker.ConstantBackoff(time.Hour))
+
 // onKey matches the operations on key.
 var onKey = faultproxy.Script(key)
 

@@ -144,7 +144,9 @@ func TestExclusiveALateRenewalNeverRevivesTheLease(t *testing.T) {
 }
 
 func TestRenewalOutlastsAFailure(t *testing.T) {
-	const ttl = 2 * shortTTL
+	// This is the default TTL. Each dead connection can cost an operation timeout,
+	// and rueidis has two by now, so a much shorter lease would rightly be lost.
+	const ttl = 10 * time.Second
 	failures := map[string]func(*scene){
 		"request dropped": func(s *scene) { s.proxy.DropRequest(onKey).Wait(s.t) },
 		"reply cut":       func(s *scene) { s.proxy.CutReply(onKey).Wait(s.t) },

@@ -118,8 +118,7 @@ func (s *scene) clientOn(b backend.Backend, opts ...locker.Option) *locker.Clien
 // hold takes key, which must be free, until the test ends at the latest.
 func (s *scene) hold(c *locker.Client, opts ...locker.LockOption) *locker.Lock {
 	s.t.Helper()
-	lock, err := c.TryLock(s.t.Context(), key, opts...)
-	return s.keep(outcome{lock, err})
+	return s.keep(outcomeOf(c.TryLock(s.t.Context(), key, opts...)))
 }
 
 // keep requires a lock, and unlocks it when the test ends.
@@ -136,12 +135,11 @@ type outcome struct {
 	err  error
 }
 
+func outcomeOf(lock *locker.Lock, err error) outcome { return outcome{lock, err} }
+
 // request calls Lock on key in the background.
 func request(ctx context.Context, c *locker.Client, opts ...locker.LockOption) <-chan outcome {
-	return inBackground(func() outcome {
-		lock, err := c.Lock(ctx, key, opts...)
-		return outcome{lock, err}
-	})
+	return inBackground(func() outcome { return outcomeOf(c.Lock(ctx, key, opts...)) })
 }
 
 // enqueue is request, and returns once the call has its place in the queue.
