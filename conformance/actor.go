@@ -48,7 +48,7 @@ func (a *actor) try() (backend.AcquireResult, error) {
 		a.req.Place.Attempt++
 	}
 	res, err := a.t.backend.Acquire(a.t.ctx, a.req)
-	a.t.note("%s: Acquire(TTL %v) = %s, fence %d, error %v", a.name, a.req.TTL, outcomes[res.Outcome], res.Fence, err)
+	a.t.note("%s: Acquire(TTL %v) = %s, fence %d, %s", a.name, a.req.TTL, outcomes[res.Outcome], res.Fence, errorText(err))
 	if res.Abandon {
 		a.t.require(err != nil || res.Outcome != backend.Granted, "%s was told to abandon a grant", a.name)
 		a.withdraw(backend.ReleaseRequest{Tombstone: true})
@@ -97,7 +97,7 @@ func (a *actor) awaits() *actor {
 // extend sends Extend and requires the given error, or none.
 func (a *actor) extend(ttl time.Duration, want error) {
 	err := a.t.backend.Extend(a.t.ctx, backend.ExtendRequest{Key: a.req.Key, Token: a.req.Token, TTL: ttl, Fence: a.fence})
-	a.t.note("%s: Extend(TTL %v) = %v", a.name, ttl, err)
+	a.t.note("%s: Extend(TTL %v) = %s", a.name, ttl, errorText(err))
 	a.t.expect("Extend by "+a.name, err, want)
 }
 
@@ -125,7 +125,7 @@ func (a *actor) withdraw(req backend.ReleaseRequest) {
 func (a *actor) sendRelease(req backend.ReleaseRequest) error {
 	req.Key, req.Token = a.req.Key, a.req.Token
 	err := a.t.backend.Release(a.t.ctx, req)
-	a.t.note("%s: Release(tombstone %v, linger %v, remember %v) = %v", a.name, req.Tombstone, req.Linger, req.Remember, err)
+	a.t.note("%s: Release(tombstone %v, linger %v, remember %v) = %s", a.name, req.Tombstone, req.Linger, req.Remember, errorText(err))
 	return err
 }
 

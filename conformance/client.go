@@ -47,12 +47,15 @@ var clientRules = []rule{
 		t.presume(placeLife)
 		turns := make(chan int, contenders/2)
 		for i := range cap(turns) {
+			// Later callers ask more often, and would win if that counted.
+			eager := locker.WithRetry(locker.ConstantBackoff(time.Second >> (2 * i)))
 			t.enqueue(func(c *locker.Client) {
 				lock := t.lock(c)
-				defer t.unlock(lock)
 				turns <- i
-			})
+				t.unlock(lock)
+			}, eager)
 		}
+		t.sleep(t.short / 10) // past the requests that a new subscription sets off
 		t.unlock(holder)
 		for want := range cap(turns) {
 			got := receive(t, "the next waiter's turn", turns)
@@ -63,6 +66,7 @@ var clientRules = []rule{
 	{"ClientLockAll", "LockAll holds all of its keys or none, and calls that name them in any order do not deadlock.", func(t *trial) {
 		keys := []string{t.key + "a", t.key + "b", t.key + "c"}
 		var inside atomic.Int32
+		t.presume(placeLife)
 		t.together(len(keys), func(i int) {
 			lock, err := t.client().LockAll(t.ctx, slices.Concat(keys[i:], keys[:i]))
 			t.expect("LockAll", err, nil)
@@ -164,11 +168,11 @@ var clientRules = []rule{
 
 // client returns a Client that lasts as long as the trial.
 func (t *trial) client(opts ...locker.Option) *locker.Client {
-	c := locker.New(t.backend, append(opts,
+	c := locker.New(t.backend, append([]locker.Option{
 		locker.WithDefaults(locker.WithTTL(long), locker.WithWait(2*patience)),
 		locker.WithRetry(locker.ExponentialBackoff(10*time.Millisecond, 200*time.Millisecond)),
-		locker.WithOperationTimeout(patience/2),
-	)...)
+		locker.WithOperationTimeout(patience / 2),
+	}, opts...)...)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.clients = append(t.clients, c)
@@ -186,9 +190,9 @@ func onRefusal(fn func()) locker.Option {
 }
 
 // enqueue starts a caller with a client of its own, and returns once it waits.
-func (t *trial) enqueue(caller func(*locker.Client)) {
+func (t *trial) enqueue(caller func(*locker.Client), opts ...locker.Option) {
 	refused := make(chan struct{})
-	c := t.client(onRefusal(func() { close(refused) }))
+	c := t.client(append(opts, onRefusal(func() { close(refused) }))...)
 	t.background.Go(func() { caller(c) })
 	receive(t, "a caller to find the key busy", refused)
 }
@@ -204,12 +208,19 @@ func (t *trial) isBusy(c *locker.Client) {
 	t.expect("TryLock", err, locker.ErrBusy)
 }
 
-func (t *trial) unlock(lock *locker.Lock) { t.expect("Unlock", lock.Unlock(), nil) }
+func (t *trial) unlock(lock *locker.Lock) {
+	err := lock.Unlock()
+	if err != nil && time.Since(t.start) > placeLife {
+		t.disturb() // the lease may have been a claim, which a stall can outlast
+	}
+	t.expect("Unlock", err, nil)
+}
 
 // crowd has several clients take turns at the key, of whom room may hold it
 // together, and calls hold during each turn.
 func (t *trial) crowd(room int32, hold func(*locker.Lock), opts ...locker.LockOption) {
 	var inside atomic.Int32
+	t.presume(placeLife)
 	t.together(contenders/2, func(int) {
 		c := t.client()
 		for range rounds / 2 {

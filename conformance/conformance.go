@@ -55,7 +55,7 @@ func Run(t *testing.T, open func(*testing.T) backend.Backend, opts ...Option) {
 		wg.Go(func() {
 			defer func() { <-slots }()
 			t.Run(r.name, func(t *testing.T) {
-				switch v := r.judge(t.Context(), open(t), cfg); {
+				switch v := r.judge(t, open(t), cfg); {
 				case v.failure != "":
 					t.Errorf("\ncontract: %s\nbut: %s", r.sentence, v.failure)
 				case v.skipped != "":

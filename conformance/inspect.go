@@ -109,14 +109,14 @@ func (t *trial) fill(mode backend.Mode) []*actor {
 
 func (t *trial) inspect() backend.State {
 	s, err := t.Inspect(t.ctx, backend.InspectRequest{Key: t.key})
-	t.note("Inspect = %v, %d holders, %d waiters, error %v", s.Kind, len(s.Holders), s.Waiters, err)
+	t.note("Inspect = %v, %d holders, %d waiters, %s", s.Kind, len(s.Holders), s.Waiters, errorText(err))
 	t.expect("Inspect", err, nil)
 	return s
 }
 
 func (t *trial) evict(seen backend.State) {
 	err := t.Break(t.ctx, backend.BreakRequest{Key: t.key, Version: seen.Version})
-	t.note("Break(%q) = %v", seen.Version, err)
+	t.note("Break(%q) = %s", seen.Version, errorText(err))
 	t.expect("Break", err, nil)
 }
 

@@ -57,6 +57,14 @@ var queueRules = []rule{
 		t.sleep(deadDelay)
 		waiter.holds()
 	}},
+	{"ClaimLasts", "The token of a Wake holds the key until at least Claim after the store ran the request that it names.", func(t *trial) {
+		t.needs(t.Listen != nil && !t.silent, "wake-ups")
+		start := time.Now()
+		_, w := t.handOff(long)
+		t.relax()
+		t.actor("successor of a waiter that died").awaits()
+		t.lasted("a claim", start, w.Claim)
+	}},
 	{"QueueOrder", "A backend with a queue grants keys in order of arrival.", func(t *trial) {
 		t.needs(t.Listen != nil, "Listen")
 		t.serves(t.actor("holder").takes(), t.lineUp(4))
@@ -133,10 +141,10 @@ var queueRules = []rule{
 		ctx, cancel := context.WithTimeout(t.ctx, t.short)
 		defer cancel()
 		ended := make(chan error, 1)
-		go func() {
+		t.background.Go(func() {
 			t.Listen(ctx, address, func(backend.Wake) {})
 			ended <- ctx.Err()
-		}()
+		})
 		t.require(receive(t, "Listen to return", ended) != nil, "Listen returned before its context ended")
 	}},
 }

@@ -11,7 +11,7 @@ var releaseRules = []rule{
 		t.needs(t.Tombstones, "Tombstones")
 		t.presume(2 * time.Second)
 		bury := backend.ReleaseRequest{Tombstone: true}
-		early, holder := t.actor("token released before its Acquire"), t.actor("former holder")
+		early, holder := t.actor("latecomer"), t.actor("former holder")
 		early.release(bury, backend.ErrLost)
 		early.isRefused()
 		holder.takes().release(bury, nil)

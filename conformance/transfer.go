@@ -67,7 +67,7 @@ func (a *actor) transfer(heir *actor, want error) {
 	fence, err := a.t.Transfer(a.t.ctx, backend.TransferRequest{
 		Key: a.req.Key, From: a.req.Token, To: heir.req.Token, TTL: heir.req.TTL, Metadata: heir.req.Metadata,
 	})
-	a.t.note("%s: Transfer(to %s, TTL %v) = fence %d, error %v", a.name, heir.name, heir.req.TTL, fence, err)
+	a.t.note("%s: Transfer(to %s, TTL %v) = fence %d, %s", a.name, heir.name, heir.req.TTL, fence, errorText(err))
 	a.t.expect("Transfer to "+heir.name, err, want)
 	heir.fence = fence
 }

@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
+	"testing"
 	"time"
 
 	"github.com/locker/locker"
@@ -59,19 +61,36 @@ type trial struct {
 }
 
 // judge tries the rule until a trial is conclusive. The last one stands anyway.
-func (r rule) judge(ctx context.Context, b backend.Backend, cfg config) (v verdict) {
+func (r rule) judge(tb testing.TB, b backend.Backend, cfg config) (v verdict) {
 	for _, short := range shortLeases {
+		if v.inconclusive {
+			tb.Log("trying again, since a stall or a passing fault may explain this:", v.failure)
+		}
 		t := &trial{config: cfg, Features: b.Features(), backend: b, key: newKey(), short: short, start: time.Now()}
-		t.ctx, t.cancel = context.WithTimeout(ctx, long-patience)
+		t.ctx, t.cancel = context.WithTimeout(tb.Context(), long-patience)
 		t.together(1, func(int) { r.check(t) })
-		t.cancel()
-		t.background.Wait()
-		t.together(len(t.clients), func(i int) { _ = t.clients[i].Close() })
+		t.finish()
 		if v = t.verdict; !v.inconclusive {
 			break
 		}
 	}
 	return v
+}
+
+// finish stops what the trial started. It does not wait for ever, so that a
+// backend that ignores its context fails a rule instead of hanging the test.
+func (t *trial) finish() {
+	t.cancel()
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		t.background.Wait()
+		t.together(len(t.clients), func(i int) { _ = t.clients[i].Close() })
+	}()
+	select {
+	case <-done:
+	case <-time.After(patience):
+	}
 }
 
 func newKey() string { return "conformance:" + rand.Text() }
@@ -115,11 +134,23 @@ func (t *trial) expect(what string, err, want error) {
 		return
 	}
 	if transient(err) {
-		t.mu.Lock()
-		t.disturbed = true
-		t.mu.Unlock()
+		t.disturb()
 	}
-	t.require(false, "%s returned %v, want %v", what, err, want)
+	t.require(false, "%s returned %s, want %s", what, errorText(err), errorText(want))
+}
+
+func errorText(err error) string {
+	if err == nil {
+		return "no error"
+	}
+	return strconv.Quote(err.Error())
+}
+
+// disturb makes a failure of the trial inconclusive.
+func (t *trial) disturb() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.disturbed = true
 }
 
 // transient reports whether the contract takes err for a passing fault.
@@ -167,17 +198,18 @@ func (t *trial) eventually(limit time.Duration, otherwise string, done func() bo
 	}
 }
 
-func (t *trial) sleep(d time.Duration) { receive(t, "the end of the case", time.After(d)) }
+func (t *trial) sleep(d time.Duration) { receive(t, "a pause to end", time.After(d)) }
 
 // receive waits for a value, which is due within patience.
 func receive[T any](t *trial, what string, ch <-chan T) (value T) {
 	select {
 	case value = <-ch:
+		return value
 	case <-t.ctx.Done():
-		t.expect("waiting for "+what, t.ctx.Err(), nil)
 	case <-time.After(patience):
-		t.expect("waiting for "+what, context.DeadlineExceeded, nil)
 	}
+	t.disturb()
+	t.require(false, "the case gave up waiting for %s", what)
 	return value
 }
 

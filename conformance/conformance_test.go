@@ -1,0 +1,153 @@
+package conformance
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/locker/locker/backend"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// quiet drops the log, which would fill with failures that were provoked.
+type quiet struct{ testing.TB }
+
+func (quiet) Log(...any) {}
+
+// judged checks one rule, in fake time, on the memory backend as change leaves it.
+func judged(t *testing.T, name string, change func(*broken)) (v verdict) {
+	t.Helper()
+	all := rules()
+	i := slices.IndexFunc(all, func(r rule) bool { return r.name == name })
+	require.GreaterOrEqual(t, i, 0, "there is no rule %s", name)
+	synctest.Test(t, func(t *testing.T) {
+		v = all[i].judge(quiet{t}, newBroken(change), config{})
+		time.Sleep(time.Hour) // for calls that outstay their contexts
+	})
+	return v
+}
+
+func TestBrokenBackendsAreCaught(t *testing.T) {
+	for _, flaw := range flaws {
+		t.Run(flaw.name, func(t *testing.T) {
+			for name := range strings.FieldsSeq(flaw.caughtBy) {
+				v := judged(t, name, flaw.apply)
+				assert.NotEmpty(t, v.failure, "%s did not fail", name)
+			}
+		})
+	}
+}
+
+func TestEveryRuleCatchesSomething(t *testing.T) {
+	var proven []string
+	for _, flaw := range flaws {
+		proven = append(proven, strings.Fields(flaw.caughtBy)...)
+	}
+	for _, r := range rules() {
+		assert.True(t, slices.Contains(proven, r.name), "no broken backend shows that %s can fail", r.name)
+	}
+}
+
+func TestSoundBackendsPass(t *testing.T) {
+	variants := map[string]func(*broken){
+		"with every feature":           func(*broken) {},
+		"on a slow network":            around(func() error { time.Sleep(20 * time.Millisecond); return nil }),
+		"with leases in whole seconds": acquiring(func(r *acquireRequest) { r.TTL = (r.TTL + time.Second - 1).Truncate(time.Second) }),
+	}
+	for name, variant := range variants {
+		t.Run(name, func(t *testing.T) {
+			for _, r := range rules() {
+				assert.Zero(t, judged(t, r.name, variant), r.name)
+			}
+		})
+	}
+}
+
+// A stall or a fault, before or after any one request, must not fail a rule.
+func TestNoisyMachineFailsNothing(t *testing.T) {
+	noises := map[string]func() error{
+		"short stall": func() error { time.Sleep(300 * time.Millisecond); return nil },
+		"long stall":  func() error { time.Sleep(4 * time.Second); return nil },
+		"fault":       func() error { return errors.New("connection reset") },
+	}
+	for name, noise := range noises {
+		t.Run(name, func(t *testing.T) {
+			for _, r := range rules() {
+				for at, reached := int32(1), true; reached; at += 1 + at/32 {
+					var steps atomic.Int32
+					v := judged(t, r.name, around(func() error {
+						if steps.Add(1) == at {
+							return noise()
+						}
+						return nil
+					}))
+					assert.Empty(t, v.failure, "%s, disturbed at step %d", r.name, at)
+					reached = steps.Load() > at
+				}
+			}
+		})
+	}
+}
+
+// around calls step before and after each request. Its error replaces the
+// request, or the answer.
+func around(step func() error) func(*broken) {
+	send := func(request func() error) error {
+		if err := step(); err != nil {
+			return err
+		}
+		err := request()
+		return cmp.Or(step(), err)
+	}
+	return func(b *broken) {
+		b.acquire = func(ctx context.Context, r acquireRequest) (res acquireResult, err error) {
+			err = send(func() (err error) {
+				res, err = b.sound.Acquire(ctx, r)
+				return err
+			})
+			return res, err
+		}
+		b.extend = func(ctx context.Context, r extendRequest) error {
+			return send(func() error { return b.sound.Extend(ctx, r) })
+		}
+		b.release = func(ctx context.Context, r releaseRequest) error {
+			return send(func() error { return b.sound.Release(ctx, r) })
+		}
+	}
+}
+
+func TestUndeclaredFeatureIsSkipped(t *testing.T) {
+	v := judged(t, "Shared", func(b *broken) { b.features.Shared = false })
+	assert.Equal(t, verdict{skipped: "the backend does not declare Shared"}, v)
+}
+
+// Run fails the test that calls it, so that test is in a process of its own.
+func TestFailurePrintsTheSentence(t *testing.T) {
+	const role = "CONFORMANCE_BROKEN"
+	if os.Getenv(role) != "" {
+		Run(t, func(*testing.T) backend.Backend {
+			return newBroken(releasing(func(r *releaseRequest) { r.Tombstone = false }))
+		})
+		return
+	}
+	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run", "^"+t.Name()+"$/^Tombstone$")
+	cmd.Env = append(os.Environ(), role+"=1")
+	out, err := cmd.CombinedOutput()
+	require.Error(t, err)
+	assert.Contains(t, string(out), "contract: With Tombstones, the store grants a released token nothing")
+	assert.Contains(t, string(out), "want Busy")
+	assert.Contains(t, string(out), "Release(tombstone true")
+}
