@@ -1,0 +1,123 @@
+package lockcron_test
+
+import (
+	"errors"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/go-co-op/gocron/v2"
+	"github.com/jonboulle/clockwork"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/locker/locker"
+	"github.com/locker/locker/backend/memory"
+	"github.com/locker/locker/contrib/lockcron"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// slowClock is the clock of a machine that is behind.
+type slowClock struct {
+	clockwork.Clock
+	behind time.Duration
+}
+
+func (c slowClock) Now() time.Time { return c.Clock.Now().Add(-c.behind) }
+
+// fleet is three schedulers, 0, 2 and 7 seconds behind, that share a job for
+// every minute. Each has a client of its own.
+type fleet struct {
+	job, minHold time.Duration
+	defaults     []locker.LockOption
+}
+
+// starts returns the seconds at which the job began in the first five ticks.
+// It needs the fake time of synctest, which begins on a whole minute.
+func (f fleet) starts(t *testing.T) (seconds []int) {
+	var mu sync.Mutex
+	store, begin := memory.New(), time.Now()
+	task := gocron.NewTask(func() {
+		mu.Lock()
+		seconds = append(seconds, int(time.Since(begin).Seconds()))
+		mu.Unlock()
+		time.Sleep(f.job)
+	})
+
+	time.Sleep(30 * time.Second) // so that all agree on which tick is next
+	for _, behind := range []time.Duration{0, 2 * time.Second, 7 * time.Second} {
+		locks := locker.New(store, locker.WithDefaults(f.defaults...))
+		defer locks.Close()
+		scheduler, err := gocron.NewScheduler(
+			gocron.WithClock(slowClock{clockwork.NewRealClock(), behind}),
+			gocron.WithStopTimeout(time.Hour),
+			gocron.WithDistributedLocker(lockcron.New(locks, f.minHold)),
+		)
+		require.NoError(t, err)
+		defer func() { assert.NoError(t, scheduler.Shutdown()) }()
+		_, err = scheduler.NewJob(gocron.CronJob("* * * * *", false), task,
+			gocron.WithName("report"), gocron.WithStopAt(gocron.WithStopDateTime(begin.Add(330*time.Second))))
+		require.NoError(t, err)
+		scheduler.Start()
+	}
+	time.Sleep(10 * time.Minute)
+	mu.Lock()
+	defer mu.Unlock()
+	return seconds
+}
+
+func TestEachTickRunsOnceOnSkewedSchedulers(t *testing.T) {
+	const short, long, half = 50 * time.Millisecond, 90 * time.Second, 30 * time.Second
+	for name, tc := range map[string]struct {
+		fleet
+		want []int
+	}{
+		"a short job": {fleet{job: short, minHold: half}, []int{60, 120, 180, 240, 300}},
+		"a short job repeats without a minimum hold": {
+			fleet{job: short}, []int{60, 62, 67, 120, 122, 127, 180, 182, 187, 240, 242, 247, 300, 302, 307},
+		},
+		"a job longer than the TTL keeps its lock": {fleet{job: long, minHold: half}, []int{60, 180, 300}},
+		"a job that ends within the next tick":     {fleet{job: 61 * time.Second, minHold: half}, []int{60, 122, 187, 300}},
+		"whatever the client's defaults": {
+			fleet{job: long, minHold: half, defaults: []locker.LockOption{locker.Shared(), locker.WithoutRenewal()}},
+			[]int{60, 180, 300},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) { assert.Equal(t, tc.want, tc.starts(t)) })
+		})
+	}
+}
+
+func TestJobsHaveKeysOfTheirOwn(t *testing.T) {
+	store := memory.New()
+	locks := locker.New(store)
+	defer locks.Close()
+	jobs := lockcron.New(locks, 0)
+	report, err := jobs.Lock(t.Context(), "report")
+	require.NoError(t, err)
+	backup, err := jobs.Lock(t.Context(), "backup")
+	require.NoError(t, err)
+
+	store.Lose("cron:report")
+	require.ErrorIs(t, report.Unlock(t.Context()), locker.ErrLost)
+	require.NoError(t, backup.Unlock(t.Context()))
+}
+
+func TestNoLockIsAnErrorThatNamesTheCause(t *testing.T) {
+	store := memory.New()
+	locks := locker.New(store)
+	defer locks.Close()
+
+	_, err := lockcron.New(locks, -time.Second).Lock(t.Context(), "report")
+	require.ErrorContains(t, err, "minimum hold of -1s")
+
+	store.SetError(errors.New("connection refused"))
+	defer store.SetError(nil)
+	lock, err := lockcron.New(locks, time.Minute).Lock(t.Context(), "report")
+	require.ErrorIs(t, err, locker.ErrUnavailable)
+	assert.Nil(t, lock)
+}
