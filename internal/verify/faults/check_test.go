@@ -1,0 +1,253 @@
+package faults
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"sort"
+	"time"
+
+	"github.com/anishathalye/porcupine"
+
+	"github.com/locker/locker/backend"
+)
+
+// A rule is something that no history may break.
+type rule string
+
+const (
+	ruleExclusion rule = "only holders of one mode overlap, and no more than it admits"
+	ruleOrder     rule = "a later grant has a larger fence"
+	ruleUnique    rule = "no two grants have the same fence"
+	ruleTicket    rule = "a ticket works once, and keeps its fence"
+	ruleOnce      rule = "Once skips only work that succeeded, and never repeats recorded work"
+	ruleInspect   rule = "Inspect shows every holder"
+	ruleCounter   rule = "the fenced counter loses no update"
+)
+
+const never = time.Duration(math.MaxInt64)
+
+// A verdict is what the checker made of a history.
+type verdict struct {
+	broken  map[rule]string // the first evidence against each rule
+	checked int             // holds that had to exclude others
+	excused int             // holds that met a loss, and from then on only had to be in order
+	twins   int             // fences that two masters both issued
+}
+
+func (v *verdict) breaks(r rule, format string, args ...any) {
+	if v.broken[r] == "" {
+		v.broken[r] = fmt.Sprintf(format, args...)
+	}
+}
+
+func check(h *history) *verdict {
+	v := &verdict{broken: map[rule]string{}}
+	holdsOf := groupBy(h.holds, func(h hold) string { return h.Key })
+	oncesOf := groupBy(h.onces, func(c onceCall) string { return c.Key })
+	sightingsOf := groupBy(h.sightings, func(s sighting) string { return s.Key })
+	lossesOf := groupBy(h.losses, func(l loss) string { return l.Key })
+
+	for key, calls := range oncesOf {
+		v.checkOnce(calls, holdsOf[key], lossesOf[""])
+	}
+	for key, holds := range holdsOf {
+		holds = v.merge(holds, lossesOf[""])
+		v.excuse(holds, slices.Concat(lossesOf[""], lossesOf[key]))
+		v.checkSightings(holds, sightingsOf[key], h.upheavals)
+		for _, round := range rounds(holds) {
+			v.linearize(round)
+		}
+	}
+	return v
+}
+
+func groupBy[T any](items []T, key func(T) string) map[string][]T {
+	groups := map[string][]T{}
+	for _, item := range items {
+		groups[key(item)] = append(groups[key(item)], item)
+	}
+	return groups
+}
+
+// struck reports whether a loss that leaves no more than p fell within s.
+func struck(losses []loss, p promise, s span) bool {
+	return slices.ContainsFunc(losses, func(l loss) bool { return l.Left <= p && l.overlaps(s) })
+}
+
+// merge returns one hold for each grant, in order of fences. A resumed lock
+// lengthens the hold that was detached, so the key must stay taken in between.
+func (v *verdict) merge(holds []hold, faults []loss) []hold {
+	slices.SortFunc(holds, func(a, b hold) int {
+		return cmp.Or(cmp.Compare(a.Fence, b.Fence), cmp.Compare(a.Asked, b.Asked))
+	})
+	var grants []hold
+	for i, h := range holds {
+		if i == 0 || h.Fence != holds[i-1].Fence {
+			if h.Resumed {
+				v.breaks(ruleTicket, "nobody detached %+v", h)
+			}
+			grants = append(grants, h)
+			continue
+		}
+		previous, grant := holds[i-1], &grants[len(grants)-1]
+		both := span{grant.Asked, max(previous.Granted, h.Granted)}
+		switch {
+		case h.Asked == previous.Asked, h.Resumed && !previous.Resumed:
+			grant.Until = max(grant.Until, h.Until)
+		case h.Resumed && !struck(faults, fenceOnly, both):
+			v.breaks(ruleTicket, "%+v and %+v", previous, h)
+		case !h.Resumed && struck(faults, twoMasters, both):
+			v.twins++
+		case !h.Resumed:
+			v.breaks(ruleUnique, "%+v and %+v", previous, h)
+		}
+	}
+	return grants
+}
+
+// excuse ends each hold where the first loss that could have hit it begins.
+func (v *verdict) excuse(holds []hold, losses []loss) {
+	slices.SortFunc(losses, func(a, b loss) int { return cmp.Compare(a.Until, b.Until) })
+	earliest := suffixMinima(losses, func(l loss) time.Duration { return l.From })
+	for i := range holds {
+		h := &holds[i]
+		from := earliest[sort.Search(len(losses), func(j int) bool { return losses[j].Until >= h.Asked })]
+		if from < h.Until {
+			h.Until = from
+			v.excused++
+		} else if h.occupies() {
+			v.checked++
+		}
+	}
+}
+
+// occupies reports whether there was a time at which the hold had to stand.
+func (h hold) occupies() bool { return h.Until >= h.Granted }
+
+// suffixMinima returns the least time in each items[i:], up to the empty one.
+func suffixMinima[T any](items []T, at func(T) time.Duration) []time.Duration {
+	least := make([]time.Duration, len(items)+1)
+	least[len(items)] = never
+	for i, item := range slices.Backward(items) {
+		least[i] = min(least[i+1], at(item))
+	}
+	return least
+}
+
+const roundSize = 500
+
+// rounds cuts a key's holds, in order of fences, into pieces, because the
+// memory that porcupine needs grows with the square of a history's length.
+// Any part of a legal history is legal. No conflict falls between two pieces
+// either: a hold stays in them until all later ones were asked for after its end.
+func rounds(holds []hold) [][]hold {
+	asked := suffixMinima(holds, func(h hold) time.Duration { return h.Asked })
+	var all [][]hold
+	var round []hold
+	for i := 0; i < len(holds); i += roundSize {
+		round = slices.DeleteFunc(slices.Clone(round), func(h hold) bool { return max(h.Granted, h.Until) < asked[i] })
+		round = append(round, holds[i:min(i+roundSize, len(holds))]...)
+		all = append(all, round)
+	}
+	return all
+}
+
+// lockState is a key in the model of a lock.
+type lockState struct {
+	grants, holders int
+	mode            backend.Mode
+}
+
+// A step is a grant or a release. Its rank is that of its fence in the round.
+type step struct {
+	rank              int
+	mode              backend.Mode
+	occupies, release bool
+}
+
+// lockModel grants in order of fences, which leaves porcupine little to search.
+var lockModel = porcupine.Model{
+	Init: func() any { return lockState{} },
+	Step: func(state, input, _ any) (bool, any) {
+		s, in := state.(lockState), input.(step)
+		switch {
+		case in.release:
+			return in.rank < s.grants, lockState{s.grants, s.holders - 1, s.mode}
+		case !in.occupies:
+			return in.rank == s.grants, lockState{s.grants + 1, s.holders, s.mode}
+		}
+		room := s.holders == 0 || s.mode == in.mode && (in.mode.Shared || s.holders < in.mode.Permits)
+		return in.rank == s.grants && room, lockState{s.grants + 1, s.holders + 1, in.mode}
+	},
+}
+
+func (v *verdict) linearize(round []hold) {
+	if legal(round, true) {
+		return
+	}
+	r, exclude := ruleOrder, false
+	if legal(round, false) {
+		r, exclude = ruleExclusion, true
+	}
+	if v.broken[r] != "" {
+		return
+	}
+	// The shortest illegal stretch starts and ends with culprits.
+	end := sort.Search(len(round), func(n int) bool { return !legal(round[:n], exclude) })
+	start := sort.Search(end, func(n int) bool { return legal(round[n+1:end], exclude) })
+	v.breaks(r, "%+v and %+v", round[start], round[end-1])
+}
+
+// legal reports whether a lock could have made the grants in order of their
+// fences, and, if exclude is set, with room for each.
+func legal(round []hold, exclude bool) bool {
+	var ops []porcupine.Operation
+	for rank, h := range round {
+		grant := step{rank: rank, mode: h.Mode, occupies: exclude && h.occupies()}
+		ops = append(ops, porcupine.Operation{Input: grant, Call: int64(h.Asked), Return: int64(h.Granted)})
+		if grant.occupies {
+			ops = append(ops, porcupine.Operation{Input: step{rank: rank, release: true}, Call: int64(h.Until), Return: int64(h.Until)})
+		}
+	}
+	return porcupine.CheckOperations(lockModel, ops)
+}
+
+// checkOnce checks the calls of Once on one key against the runs of its function.
+func (v *verdict) checkOnce(calls []onceCall, runs []hold, faults []loss) {
+	for _, c := range calls {
+		if !slices.ContainsFunc(runs, func(run hold) bool { return run.Succeeded && run.Granted <= c.Until }) {
+			v.breaks(ruleOnce, "no run had succeeded by %+v", c)
+		}
+		for _, run := range runs {
+			// A run that was confirmed after the record must have been granted after it.
+			if c.Ran && run.Until > c.Until && !struck(faults, fenceOnly, span{min(c.From, run.Asked), run.Until}) {
+				v.breaks(ruleOnce, "%+v ran after %+v", run, c)
+			}
+		}
+	}
+}
+
+// checkSightings passes over upheavals, in which a deposed master may answer.
+func (v *verdict) checkSightings(holds []hold, sightings []sighting, upheavals []span) {
+	slices.SortFunc(sightings, func(a, b sighting) int { return cmp.Compare(a.From, b.From) })
+	for _, h := range holds {
+		first := sort.Search(len(sightings), func(i int) bool { return sightings[i].From >= h.Granted })
+		for _, s := range sightings[first:] {
+			if s.From > h.Until {
+				break
+			}
+			if s.Until <= h.Until && !slices.Contains(s.Fences, h.Fence) && !slices.ContainsFunc(upheavals, s.overlaps) {
+				v.breaks(ruleInspect, "%+v misses %+v", s, h)
+			}
+		}
+	}
+}
+
+// checkCounter allows a lost update only for a fence that two masters issued.
+func (v *verdict) checkCounter(c totals) {
+	if c.lost > v.twins {
+		v.breaks(ruleCounter, "%d of %d updates were lost", c.lost, c.accepted)
+	}
+}

@@ -1,0 +1,161 @@
+package faults
+
+import (
+	"flag"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9/logging"
+	"github.com/stretchr/testify/assert"
+	"go.uber.org/goleak"
+
+	"github.com/locker/locker/internal/testproc"
+)
+
+var (
+	seed    = flag.Uint64("seed", 1, "the seed of the workload and the faults")
+	longRun = flag.Int("operations", 0, "go on until the topologies together have done this many operations")
+)
+
+func TestMain(m *testing.M) {
+	logging.Disable()
+	testproc.Main(testproc.Roles{"worker": runWorker})
+	goleak.VerifyTestMain(m)
+}
+
+// A promise is what survives a fault, from the least to the most.
+type promise int
+
+const (
+	// notApplicable means that the topology has no such fault.
+	notApplicable promise = iota
+	// twoMasters is fenceOnly, except that two masters issue fences, each by its
+	// own clock, and in the same microsecond they issue the same one.
+	twoMasters
+	// fenceOnly means that a key that is held during the fault may be granted
+	// again, with a larger fence. Later holds exclude each other as before.
+	fenceOnly
+	// exclusion means that no two holders who were told that they have the lock
+	// overlap. A paused holder may still act late, and the fence stops that.
+	exclusion
+)
+
+var topologies = [...]struct {
+	name  string
+	start func(*testing.T) *deployment
+}{
+	{"server", independent(1)},
+	{"durable server", independent(1, durable...)},
+	{"Sentinel", sentinel(0)},
+	{"Sentinel WithReplicas", sentinel(1)},
+	{"Cluster", cluster(0)},
+	{"Cluster WithReplicas", cluster(1)},
+	{"quorum", independent(3)},
+	{"durable quorum", independent(3, durable...)},
+}
+
+// A fault is a glitch or a strike.
+type fault struct {
+	on     row
+	name   string
+	glitch glitch
+	strike strike
+}
+
+type row [len(topologies)]promise
+
+// promises says what each topology keeps under each fault. Durable servers
+// write every change to disk before they answer, and the others keep nothing.
+func promises() []fault {
+	const X, F, T, o = exclusion, fenceOnly, twoMasters, notApplicable
+	return []fault{
+		// The columns are the topologies: a server, Sentinel, Cluster and a
+		// quorum, each plain and then durable or WithReplicas.
+		{row{X, X, X, X, X, X, X, X}, "connections cut", cutConnections, nil},
+		{row{X, X, X, X, X, X, X, X}, "latency", addLatency, nil},
+		{row{X, X, X, X, X, X, X, X}, "request dropped", dropRequest, nil},
+		{row{X, X, X, X, X, X, X, X}, "request late", delayRequest, nil},
+		{row{X, X, X, X, X, X, X, X}, "reply dropped", dropReply, nil},
+		{row{X, X, X, X, X, X, X, X}, "reply late", delayReply, nil},
+		{row{X, X, X, X, X, X, o, o}, "wake-up dropped", dropWake, nil},
+		{row{X, X, X, X, X, X, X, X}, "holder silenced", nil, silenceHolder},
+		{row{X, X, X, X, X, X, X, X}, "holder frozen", nil, freezeHolder},
+		{row{X, X, X, X, X, X, X, X}, "holder killed", nil, killHolder},
+		{row{X, X, X, X, X, X, X, X}, "server frozen", nil, freezeServer},
+		{row{F, X, F, F, F, F, F, X}, "server restarted", nil, restartServer},
+		{row{o, o, F, X, F, X, o, o}, "failover to a late replica", nil, failOver},
+		{row{o, o, T, X, o, o, o, o}, "failover from a live master", nil, splitBrain},
+		{row{o, o, o, o, X, X, o, o}, "slot migrated", nil, migrateSlot},
+	}
+}
+
+func TestPromisesHoldUnderFaults(t *testing.T) {
+	for column, topology := range topologies {
+		t.Run(topology.name, func(t *testing.T) {
+			t.Parallel()
+			testTopology(t, topology.start(t), column)
+		})
+	}
+}
+
+func testTopology(t *testing.T, d *deployment, column int) {
+	faults := slices.DeleteFunc(promises(), func(f fault) bool { return f.on[column] == notApplicable })
+	glitches := slices.DeleteFunc(slices.Clone(faults), func(f fault) bool { return f.glitch == nil })
+	strikes := slices.DeleteFunc(slices.Clone(faults), func(f fault) bool { return f.strike == nil })
+
+	rest, between := 10*time.Millisecond, 200
+	if *longRun > 0 {
+		rest, between = 0, 2000
+	}
+	r := start(t, d, orders{Rest: rest})
+	r.awaitProgress(hotKeys[0], "the start")
+	r.startGlitches(glitches, 4*time.Second)
+
+	for enough := false; !enough; {
+		for _, i := range r.rng.Perm(len(strikes)) {
+			r.awaitOperations(between)
+			r.inflict(strikes[i], strikes[i].on[column])
+		}
+		r.locked(func() { enough = r.operations*len(topologies) >= *longRun })
+	}
+	for _, f := range glitches {
+		r.await(f.name, func() bool { return r.struck[f.name] > 0 })
+	}
+	for _, name := range r.offered() {
+		r.await(name+" to succeed", func() bool { return r.results[result{name, outcomeOK}] >= 5 })
+	}
+	r.stop()
+
+	v, counters := r.judge()
+	assert.Empty(t, v.broken)
+	assert.Greater(t, v.checked, 100, "too few holds had to exclude others")
+	outcomes := map[string]int{}
+	for res, n := range r.results {
+		outcomes[res.Outcome] += n
+		assert.Contains(t, []string{outcomeOK, outcomeBusy, outcomeLost, outcomeUnavailable, outcomeFenced},
+			res.Outcome, "%s, %d times", res.Operation, n)
+	}
+	assert.Equal(t, r.victims, r.results[result{"victim", outcomeFenced}], "every overtaken holder must be fenced off")
+	assert.Positive(t, counters.lostUnfenced, "the faults must harm a counter that ignores fences")
+
+	t.Logf("seed %d: %d operations %v", *seed, r.operations, outcomes)
+	t.Logf("holds: %d checked, %d excused by a loss or Break, %d fences issued twice", v.checked, v.excused, v.twins)
+	t.Logf("updates: %+v", counters)
+	t.Logf("faults: %v", r.struck)
+}
+
+// offered names the operations that the deployment's workers do.
+func (r *run) offered() (names []string) {
+	store, closeStore := r.open(0)
+	defer closeStore()
+	for _, op := range operations {
+		if op.offered(store.Features()) {
+			names = append(names, op.name)
+		}
+	}
+	if slices.Contains(names, "Detach") {
+		names = append(names, "Resume")
+	}
+	return names
+}

@@ -1,0 +1,184 @@
+package faults
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/locker/locker"
+	"github.com/locker/locker/backend"
+	"github.com/locker/locker/internal/faultproxy"
+)
+
+// A strike is a fault that takes some time and is aimed at a key. It returns
+// when the fault is over. Strikes come one after another.
+type strike func(r *run, key string)
+
+// overtake has a worker hold key and disables it until a rival has had the key.
+func (r *run) overtake(key string, disable func(*seat)) *seat {
+	s := pick(r.rng, r.seats...)
+	asked := now()
+	s.process.Send("hold " + key)
+	r.await("the victim to hold "+key, func() bool { return r.victim.Asked > asked })
+	disable(s)
+	disabled := now()
+	r.await("a rival to take "+key, func() bool { return r.lastWriter[key] > disabled })
+	return s
+}
+
+// finish lets a victim write.
+func (r *run) finish(s *seat) {
+	var before int
+	r.locked(func() { before = r.victims })
+	s.process.Send("finish")
+	r.await("the victim to write", func() bool { return r.victims > before })
+}
+
+func silenceHolder(r *run, key string) {
+	s := r.overtake(key, func(s *seat) { s.network.each((*faultproxy.Proxy).Silence) })
+	s.network.each((*faultproxy.Proxy).Unsilence)
+	r.finish(s)
+}
+
+func freezeHolder(r *run, key string) {
+	s := r.overtake(key, func(s *seat) { s.process.Freeze() })
+	s.process.Thaw()
+	r.finish(s)
+}
+
+func killHolder(r *run, key string) {
+	r.hire(r.overtake(key, (*seat).dismiss))
+}
+
+func freezeServer(r *run, key string) {
+	r.plant(r.endpoint, key)
+	s := r.masterOf(key)
+	s.Freeze()
+	time.Sleep(200*time.Millisecond + upTo(r.rng, time.Second))
+	s.Thaw()
+}
+
+// restartServer brings a master back before any failover, so that its replica
+// copies whatever it has kept. In a quorum it restarts two nodes in turn, which
+// is what it takes to leave a lock in a minority.
+func restartServer(r *run, key string) {
+	if len(r.Addrs) > 1 {
+		last := r.servers[len(r.servers)-1]
+		store, closeStore := r.open(0)
+		last.Kill()
+		r.plantIn(store, key)
+		closeStore()
+		last.Restart()
+	} else {
+		r.plant(r.endpoint, key)
+	}
+	r.masterOf(key).Restart()
+}
+
+// failOver kills a master whose replica has fallen behind.
+func failOver(r *run, key string) {
+	master := r.masterOf(key)
+	replica := r.replicaOf(r.t, master)
+	r.plant(r.endpoint, key)
+	master.Do("ACL", "SETUSER", "default", "-psync", "-sync") // until it restarts
+	master.Do("CLIENT", "KILL", "TYPE", "replica")
+	r.plantUnreplicated(r.endpoint, key)
+	master.Kill()
+	r.promote(r.t, replica)
+	master.Restart()
+	r.demote(master, replica)
+}
+
+// splitBrain fails over from a master that lives on, and serves those clients
+// that have not heard.
+func splitBrain(r *run, key string) {
+	master := r.masterOf(key)
+	replica := r.replicaOf(r.t, master)
+	r.plant(r.endpoint, key)
+	r.promote(r.t, replica)
+	r.plantUnreplicated(endpoint{Addrs: []string{master.Addr}, Replicas: r.Replicas}, key)
+	time.Sleep(500 * time.Millisecond)
+	r.demote(master, replica)
+}
+
+func migrateSlot(r *run, key string) {
+	r.plant(r.endpoint, key)
+	m := r.cluster.BeginMigration(key)
+	for _, step := range []func(){func() {}, func() { m.Move(key) }, m.MoveAll} {
+		step()
+		time.Sleep(100 * time.Millisecond)
+	}
+	m.Finish()
+}
+
+// A canary is a long lease in the slot of the key that a fault is aimed at. It
+// settles whether the fault keeps exclusion, which the workers' short holds
+// would leave to chance.
+type canary struct {
+	key   string
+	fence int64
+}
+
+func (r *run) tryToPlant(store backend.Backend, near string) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	key := fmt.Sprintf("{%s}canary:%d", near, now())
+	res, err := store.Acquire(ctx, backend.AcquireRequest{Key: key, Token: rand.Text(), TTL: time.Hour})
+	if err != nil || res.Outcome != backend.Granted {
+		return false
+	}
+	r.canaries = append(r.canaries, canary{key, res.Fence})
+	return true
+}
+
+func (r *run) plantIn(store backend.Backend, near string) {
+	await(r.t, "a canary", func() bool { return r.tryToPlant(store, near) })
+}
+
+func (r *run) plant(e endpoint, near string) {
+	store, closeStore := e.open(0)
+	defer closeStore()
+	r.plantIn(store, near)
+}
+
+// plantUnreplicated is for a master that has lost its replica. A store that
+// waits for replicas should refuse, so it is asked only once.
+func (r *run) plantUnreplicated(e endpoint, near string) {
+	if e.Replicas == 0 {
+		r.plant(e, near)
+		return
+	}
+	store, closeStore := e.open(0)
+	defer closeStore()
+	r.tryToPlant(store, near)
+}
+
+// checkCanaries requires a rival to be refused every canary if the fault keeps
+// exclusion, and otherwise to get the last one, with a larger fence.
+func (r *run) checkCanaries(f fault, p promise) {
+	store, closeStore := r.open(0)
+	defer closeStore()
+	rival := locker.New(store)
+	defer rival.Close()
+
+	if p != exclusion {
+		c := r.canaries[len(r.canaries)-1]
+		lock, err := rival.Lock(context.Background(), c.key, locker.WithWait(patience))
+		require.NoError(r.t, err, "%s kept exclusion, and the table says that it does not", f.name)
+		require.Greater(r.t, lock.Fence(), c.fence, "the fence after %s", f.name)
+		_ = lock.Unlock()
+		return
+	}
+	for _, c := range r.canaries {
+		var err error
+		await(r.t, "an answer", func() bool {
+			_, err = rival.TryLock(context.Background(), c.key)
+			return !errors.Is(err, locker.ErrUnavailable)
+		})
+		require.ErrorIs(r.t, err, locker.ErrBusy, "%s must keep exclusion", f.name)
+	}
+}
