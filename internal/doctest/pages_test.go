@@ -1,0 +1,64 @@
+package doctest
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+const root = "../.."
+
+// pages maps the path of each page to its text.
+func pages(t *testing.T) map[string]string {
+	paths, err := filepath.Glob(root + "/docs/*.md")
+	require.NoError(t, err)
+	require.NotEmpty(t, paths)
+	all := make(map[string]string)
+	for _, path := range append(paths, root+"/README.md") {
+		text, err := os.ReadFile(path)
+		require.NoError(t, err)
+		all[path] = string(text)
+	}
+	return all
+}
+
+func TestLinksLeadToFiles(t *testing.T) {
+	localLink := regexp.MustCompile(`\]\(([\w./-]+)[)#]`)
+	for page, text := range pages(t) {
+		for _, link := range localLink.FindAllStringSubmatch(goBlock.ReplaceAllString(text, ""), -1) {
+			_, err := os.Stat(filepath.Join(filepath.Dir(page), link[1]))
+			assert.NoError(t, err, page)
+		}
+	}
+}
+
+func TestCitedTestsExist(t *testing.T) {
+	var sources strings.Builder
+	require.NoError(t, filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
+		if err != nil || !strings.HasSuffix(path, "_test.go") {
+			return err
+		}
+		source, err := os.ReadFile(path)
+		sources.Write(source)
+		return err
+	}))
+
+	// A name that ends in * stands for all that start so.
+	citation := regexp.MustCompile("`((?:Test|Fuzz|Benchmark)[A-Z]\\w*)([*/`])")
+	for page, text := range pages(t) {
+		for _, cited := range citation.FindAllStringSubmatch(text, -1) {
+			declaration := "\nfunc " + cited[1]
+			if cited[2] != "*" {
+				declaration += "("
+			}
+			found := strings.Contains(sources.String(), declaration)
+			assert.True(t, found, "%s cites %s", page, cited[1])
+		}
+	}
+}
