@@ -158,6 +158,7 @@ func (s *Store) run(ctx context.Context, ex exchange) {
 	}
 	if len(unknown) > 0 {
 		ex.scripts, ex.withSource = unknown, true
+		ex.wait -= ex.wait / 2 // the first WAIT may have taken half of the callers' time
 		again = append(again, ex)
 	}
 	if len(again) > 0 {

@@ -20,6 +20,7 @@ const module = "github.com/locker/locker"
 var imports = map[string]string{
 	"context": "context", "errors": "errors", "fmt": "fmt", "http": "net/http", "log": "log", "net": "net",
 	"os": "os", "slog": "log/slog", "sql": "database/sql", "strings": "strings", "sync": "sync",
+	"atomic":  "sync/atomic",
 	"testing": "testing", "time": "time", "tls": "crypto/tls",
 
 	"locker": module, "backend": module + "/backend", "conformance": module + "/conformance",
