@@ -1,0 +1,116 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"net"
+	"net/url"
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// No error here quotes the address. In one that is malformed, any part may be
+// the password.
+
+var (
+	schemeAtStart = regexp.MustCompile(`^([a-zA-Z][a-zA-Z0-9+.-]*)://`)
+	nextURL       = regexp.MustCompile(`(?i)[,\s]+(rediss?://)`)
+	queryOption   = regexp.MustCompile(`\?\w+=`)
+	hostAndPort   = regexp.MustCompile(`^(?:\[([0-9a-fA-F:.]+(?:%[\w.-]+)?)\]|([\w.-]*[a-zA-Z.][\w.-]*))(?::([^:]*))?$`)
+)
+
+// parseAddresses returns the options for each server in a list of addresses,
+//
+//	[redis[s]://][[user:]password@]host[:port][,host[:port]...][/db][?options]
+//
+// of which all but the first must have a scheme.
+func parseAddresses(list, defaultPort string) ([]*redis.Options, error) {
+	var servers []*redis.Options
+	// Neither an argument nor the environment can hold a NUL.
+	for address := range strings.SplitSeq(nextURL.ReplaceAllString(strings.TrimSpace(list), "\x00$1"), "\x00") {
+		more, err := parseAddress(address, defaultPort)
+		if err != nil {
+			return nil, err
+		}
+		servers = append(servers, more...)
+	}
+	return servers, nil
+}
+
+// parseAddress does not start from url.Parse, which takes one host, and ends a
+// password at the first "/", "?" or "#".
+func parseAddress(address, defaultPort string) ([]*redis.Options, error) {
+	scheme := "redis"
+	if match := schemeAtStart.FindStringSubmatch(address); match != nil {
+		scheme, address = strings.ToLower(match[1]), address[len(match[0]):]
+	}
+	if scheme != "redis" && scheme != "rediss" {
+		return nil, errors.New("the scheme must be redis:// or rediss://")
+	}
+
+	var user, password string
+	if at := strings.LastIndex(address, "@"); at >= 0 {
+		if queryOption.MatchString(address[:at]) {
+			return nil, errors.New(`write a "?" in the password as %3F, and an "@" in an option as %40`)
+		}
+		user, password = parseCredentials(address[:at])
+		address = address[at+1:]
+	}
+	address, query, _ := strings.Cut(address, "?")
+	hosts, db, _ := strings.Cut(address, "/")
+	db = strings.Trim(db, "/")
+	if _, err := strconv.ParseUint(cmp.Or(db, "0"), 10, 31); err != nil {
+		return nil, errors.New(`what follows the host and "/" must be a database number`)
+	}
+
+	var servers []*redis.Options
+	for host := range strings.FieldsFuncSeq(hosts, func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
+		host, err := parseHost(host, defaultPort)
+		if err != nil {
+			return nil, err
+		}
+		server, err := redis.ParseURL((&url.URL{Scheme: scheme, Host: host, Path: "/" + db, RawQuery: query}).String())
+		if err != nil {
+			return nil, errors.New(`an option after "?" is unknown to go-redis, or has a wrong value`)
+		}
+		server.Username, server.Password = user, password
+		servers = append(servers, server)
+	}
+	if len(servers) == 0 {
+		return nil, errors.New("the host is missing")
+	}
+	return servers, nil
+}
+
+// parseCredentials reads a lone word as a password, as redis-cli does.
+func parseCredentials(s string) (user, password string) {
+	user, password, both := strings.Cut(s, ":")
+	if !both {
+		user, password = "", s
+	}
+	return unescape(user), unescape(password)
+}
+
+// unescape decodes s if it is percent-encoded, and otherwise takes it as typed.
+func unescape(s string) string {
+	if decoded, err := url.PathUnescape(s); err == nil {
+		return decoded
+	}
+	return s
+}
+
+func parseHost(s, defaultPort string) (string, error) {
+	match := hostAndPort.FindStringSubmatch(s)
+	if match == nil {
+		return "", errors.New("expected host or host:port, with an IPv6 address in brackets as in [::1]:6379")
+	}
+	port := cmp.Or(match[3], defaultPort)
+	if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 {
+		return "", errors.New("the port must be a number from 1 to 65535")
+	}
+	return net.JoinHostPort(match[1]+match[2], port), nil
+}

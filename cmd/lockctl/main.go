@@ -1,0 +1,68 @@
+// Lockctl runs a command under a lock that a whole fleet shares, and shows and
+// breaks such locks. It is flock(1) with Redis in place of a file:
+//
+//	lockctl run --redis redis://db:6379 --no-wait backup -- ./backup.sh
+//
+// See "lockctl --help", or docs/lockctl.md.
+package main
+
+import (
+	"os"
+
+	"github.com/alecthomas/kong"
+	"github.com/redis/go-redis/v9/logging"
+)
+
+const description = `Run a command under a lock that all your machines share, and show and break such locks.
+
+Examples:
+
+	export REDIS_URL=redis://:password@db:6379
+	lockctl run migrate -- ./migrate up
+	lockctl run --no-wait --min-hold 5m backup -- ./backup.sh
+	lockctl list 'job:*'
+	lockctl inspect --json backup
+	lockctl break backup
+	lockctl list --cluster --redis node1:7000,node2:7000
+	lockctl list --sentinel mymaster --redis s1,s2,s3
+	lockctl run --quorum --redis a,b,c deploy -- ./deploy.sh
+
+Exit status:
+
+	the command's own, or 128+n after signal n
+	64   wrong usage
+	69   Redis is unreachable, or refuses
+	70   the lock was lost
+	74   the output could not be written
+	75   the lock is busy
+	126  the command cannot be run
+	127  no such command`
+
+// commandLine is the grammar that kong parses.
+type commandLine struct {
+	Server serverFlags `embed:"" group:"Server:"`
+
+	Run     runCommand     `cmd:"" help:"Run a command while holding a lock."`
+	Inspect inspectCommand `cmd:"" help:"Show who holds a lock."`
+	List    listCommand    `cmd:"" help:"Show the locks that are held."`
+	Break   breakCommand   `cmd:"" help:"Free a lock that someone else holds."`
+}
+
+func main() {
+	logging.Disable() // standard error belongs to the command
+	err := execute(os.Args[1:])
+	if text := explain(err); text != "" {
+		say(text)
+	}
+	os.Exit(exitCode(err))
+}
+
+func execute(args []string) error {
+	var line commandLine
+	parser := kong.Must(&line, kong.Name("lockctl"), kong.Description(description), verbatimStrings())
+	selected, err := parser.Parse(args)
+	if err != nil {
+		return usagef("%s; see lockctl --help", hideArguments(err.Error(), args))
+	}
+	return selected.Run(&line.Server)
+}

@@ -1,0 +1,58 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+const hidden = "***"
+
+var (
+	// A password can reach a message in a URL that was typed in the place of
+	// a key or a command, perhaps cut short, or from a server that quotes an
+	// AUTH that it does not know.
+	urlCredentials = regexp.MustCompile(`(?is)(rediss?://).*@|(rediss?://[^/:\s]*:)[^"\s]*`)
+	echoedCommand  = regexp.MustCompile(`(?s), with args beginning with.*`)
+
+	// wording puts the library's errors in the terms of the command line.
+	wording = strings.NewReplacer(
+		"locker: ", "",
+		": context deadline exceeded", " (the wait is over)",
+		"the backend lacks", "a quorum lacks",
+		"a Cluster client", "--cluster",
+		"redisstore.WithSharding()", "--sharding",
+	)
+)
+
+// explain returns the message for err, which is empty if none is due.
+func explain(err error) string {
+	if err == nil {
+		return ""
+	}
+	return wording.Replace(err.Error())
+}
+
+// say prints a line of lockctl's own. Nothing else writes to standard error, so
+// no password or control character gets there.
+func say(text string) {
+	text = urlCredentials.ReplaceAllString(text, "$1$2"+hidden)
+	text = echoedCommand.ReplaceAllString(text, "")
+	fmt.Fprintln(os.Stderr, "lockctl:", escapeLine(text))
+}
+
+// hideArguments removes from the flag parser's message each argument that could
+// be an address with a password, or the end of one that the shell has split.
+func hideArguments(message string, args []string) string {
+	for _, arg := range args {
+		_, value, _ := strings.Cut(arg, "=")
+		for _, part := range []string{arg, value, strings.ToLower(value)} { // kong lowers a bool's
+			if strings.Contains(part, "@") || strings.Contains(part, "://") {
+				message = strings.NewReplacer(strconv.Quote(part), hidden, part, hidden).Replace(message)
+			}
+		}
+	}
+	return message
+}

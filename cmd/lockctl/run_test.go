@@ -1,0 +1,255 @@
+//go:build unix
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/locker/locker"
+	"github.com/locker/locker/internal/faultproxy"
+	"github.com/locker/locker/internal/redistest"
+	"github.com/locker/locker/internal/testproc"
+)
+
+const (
+	// untilEOF is a command that runs until the test waits for it.
+	untilEOF = "echo ready; cat"
+	// idle keeps a shell ready to run its traps, for as long as lockctl lives.
+	idle = "while kill -0 $PPID; do sleep 0.05; done"
+)
+
+// runArgs is the command line that runs a shell script under the lock "k".
+func runArgs(script string, flags ...string) []string {
+	return append(append([]string{"run"}, flags...), "k", "--", "sh", "-c", script)
+}
+
+// start runs a script under the lock "k", away from the developer's terminal.
+func (s *site) start(script string, flags ...string) *testproc.Process {
+	return detach(s.t, s.command(runArgs(script, flags...)...))
+}
+
+func detach(t *testing.T, cmd *exec.Cmd) *testproc.Process {
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	return testproc.Command(t, cmd)
+}
+
+// shell runs a script in which $LOCKCTL is lockctl.
+func (s *site) shell(script string) *exec.Cmd {
+	cmd := exec.CommandContext(s.t.Context(), "sh", "-c", script)
+	cmd.Env = s.command().Env
+	return cmd
+}
+
+func (s *site) awaitWaiters(n int) {
+	s.t.Helper()
+	require.Eventually(s.t, func() bool {
+		info, err := s.locks.Inspect(s.t.Context(), "k")
+		return err == nil && info.Waiters == n
+	}, patience, 10*time.Millisecond)
+}
+
+func status(t *testing.T, p *testproc.Process) int {
+	t.Helper()
+	err := p.Wait()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		return exit.ExitCode()
+	}
+	require.NoError(t, err)
+	return 0
+}
+
+func TestStreamsArgumentsAndStatusPassThrough(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	words := []string{"$HOME; `id` *", "", "--", "--help", "a,b", "\xff"}
+	cmd := s.command(append(runArgs(`cat; printf '[%s]' "$@"; echo err >&2; exit 42`), append([]string{"sh"}, words...)...)...)
+	cmd.Stdin = strings.NewReader("in\x00put")
+
+	assert.Equal(t, result{42, "in\x00put[" + strings.Join(words, "][") + "]", "err\n"}, finish(t, cmd))
+	assert.Equal(t, locker.KindFree, s.info("k").Kind)
+	assert.Equal(t, result{code: exitSignal + 9}, s.lockctl(runArgs("kill -9 $$")...))
+}
+
+func TestFlagsMayFollowTheKeyAndAKeyMayLookLikeAFlag(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	assert.Equal(t, "k\n", s.output("run", "k", "--ttl", "90", "--", "printenv", "LOCK_KEY"))
+	assert.Equal(t, "-k\n", s.output("run", "--", "-k", "--", "printenv", "LOCK_KEY"))
+}
+
+func TestCommandRunsUnderARenewedLock(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.env = []string{"LOCK_KEY=outer", "LOCK_FENCE=1"}
+	p := s.start(`echo $LOCK_KEY $LOCK_FENCE; sleep 4; `+untilEOF, "--ttl", "3")
+	environment := p.Receive()
+	p.Expect("ready")
+
+	host, err := os.Hostname()
+	require.NoError(t, err)
+	holders := s.info("k").Holders
+	require.Len(t, holders, 1)
+	assert.Equal(t, fmt.Sprint("k ", holders[0].Fence), environment)
+	assert.Equal(t, fmt.Sprintf("host=%s pid=%d", host, p.PID()), holders[0].Metadata)
+	assert.LessOrEqual(t, holders[0].TTL, 3*time.Second)
+	assert.Zero(t, status(t, p))
+}
+
+func TestBusyLock(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	lock := hold(t, s.locks, "k", locker.WithMetadata("ann"))
+	for _, flag := range []string{"--no-wait", "--wait=0", "--wait=1.5"} {
+		s.fails(exitBusy, `"k" is held by "ann"`, runArgs("echo ran", flag)...)
+	}
+
+	p := s.start("echo ran")
+	s.awaitWaiters(1)
+	assert.Equal(t, 1, decode[[]record](t, s.output("list", "--json"))[0].Waiters)
+	require.NoError(t, lock.Unlock())
+	p.Expect("ran")
+	assert.Zero(t, status(t, p))
+	assert.Empty(t, p.Stderr())
+}
+
+func TestMinHoldKeepsTheLockTaken(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	args := runArgs("echo ran", "--no-wait", "--min-hold", "1h")
+	assert.Equal(t, "ran\n", s.output(args...))
+	s.fails(exitBusy, "busy", args...)
+}
+
+func TestHoldersTogether(t *testing.T) {
+	t.Parallel()
+	for mode, refused := range map[string][]string{"--shared": {"--no-wait"}, "--permits=2": {"--no-wait", "--permits=2"}} {
+		s := newSite(t)
+		first, second := s.start(untilEOF, mode), s.start(untilEOF, mode)
+		first.Expect("ready")
+		second.Expect("ready")
+		s.fails(exitBusy, "busy", runArgs("echo ran", refused...)...)
+		assert.Equal(t, []int{0, 0}, []int{status(t, first), status(t, second)})
+	}
+}
+
+func TestBadCommandIsFoundBeforeTheLockIsTaken(t *testing.T) {
+	t.Parallel()
+	server := redistest.Mini(t)
+	s, dir := &site{t: t, url: server.Addr()}, t.TempDir()
+	plain := filepath.Join(dir, "plain")
+	require.NoError(t, os.WriteFile(plain, nil, 0o600))
+	for name, code := range map[string]int{
+		"no-such-command": exitNotFound, dir + "/missing": exitNotFound, "": exitNotFound, plain: exitCannotRun, dir: exitCannotRun,
+	} {
+		s.fails(code, "cannot run "+strconv.Quote(name), "run", "k", "--", name)
+	}
+	assert.Zero(t, server.CommandCount())
+}
+
+func TestCommandThatFailsToStartFreesTheLock(t *testing.T) {
+	t.Parallel()
+	s, path := newSite(t), filepath.Join(t.TempDir(), "garbage")
+	// A file that this process wrote could still be open in a child of its own.
+	require.Zero(t, finish(t, exec.Command("sh", "-c", `echo garbage >"$0"; chmod +x "$0"`, path)).code)
+	s.fails(exitCannotRun, "exec format error", "run", "k", "--", path)
+	assert.Equal(t, locker.KindFree, s.info("k").Kind)
+}
+
+func TestUnreachableServer(t *testing.T) {
+	t.Parallel()
+	for reason, fault := range map[string]func(*faultproxy.Proxy){
+		"store unavailable": (*faultproxy.Proxy).Down, "no answer": (*faultproxy.Proxy).Silence,
+	} {
+		t.Run(reason, func(t *testing.T) {
+			t.Parallel()
+			proxy := faultproxy.Start(t, newSite(t).url)
+			fault(proxy)
+			s := &site{t: t, url: proxy.Addr}
+			s.fails(exitUnavailable, reason, runArgs("echo ran")...)
+			s.fails(exitUnavailable, "store unavailable", runArgs("echo ran", "--wait=1")...)
+			s.fails(exitUnavailable, reason, "list")
+		})
+	}
+}
+
+func TestWaitSurvivesAnOutage(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	proxy := faultproxy.Start(t, s.url)
+	lock := hold(t, s.locks, "k")
+	p := s.start("echo ran", "--redis", proxy.Addr)
+	require.Eventually(t, func() bool { return proxy.Subscribed() == 1 }, patience, 10*time.Millisecond)
+
+	proxy.Down()
+	time.Sleep(2 * time.Second) // long enough for attempts to fail
+	require.NoError(t, lock.Unlock())
+	proxy.Up()
+	p.Expect("ran")
+	assert.Zero(t, status(t, p))
+}
+
+func TestFailedReleaseKeepsTheCommandsStatus(t *testing.T) {
+	t.Parallel()
+	proxy := faultproxy.Start(t, newSite(t).url)
+	p := (&site{t: t, url: proxy.Addr}).start(untilEOF+"; exit 3", "--ttl=1m")
+	p.Expect("ready")
+	proxy.Down()
+	assert.Equal(t, 3, status(t, p))
+	assert.Contains(t, p.Stderr(), "may stay taken")
+}
+
+func TestLossThatOnlyTheReleaseFindsIsReported(t *testing.T) {
+	t.Parallel()
+	newSite(t).fails(exitLost, "lost", runArgs(`"$LOCKCTL" break k >/dev/null`, "--ttl=1h")...)
+}
+
+func TestSignalsPassThrough(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	script := ""
+	for _, sig := range relayedSignals {
+		script += fmt.Sprintf("trap 'echo %d' %[1]d; ", sig)
+	}
+	p := s.start(script + "echo ready $$; " + idle)
+	command, err := strconv.Atoi(p.Expect("ready"))
+	require.NoError(t, err)
+	for _, sig := range relayedSignals {
+		require.NoError(t, syscall.Kill(p.PID(), sig.(syscall.Signal)))
+		assert.Equal(t, fmt.Sprintf("%d", sig), p.Receive())
+	}
+	assert.Equal(t, locker.KindExclusive, s.info("k").Kind, "the command lives, so the lock is kept")
+	require.NoError(t, syscall.Kill(command, syscall.SIGKILL))
+	assert.Equal(t, exitSignal+9, status(t, p))
+}
+
+func TestIgnoredHangupStaysIgnored(t *testing.T) {
+	t.Parallel()
+	cmd := newSite(t).shell(`trap '' HUP; exec "$LOCKCTL" run k -- sh -c 'kill -HUP $PPID $$; echo alive'`)
+	assert.Equal(t, result{stdout: "alive\n"}, finish(t, cmd))
+}
+
+func TestSignalWhileWaitingLeavesTheQueue(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	hold(t, s.locks, "k")
+	for _, sig := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM} {
+		p := s.start("echo ran >&2")
+		s.awaitWaiters(1)
+		require.NoError(t, syscall.Kill(p.PID(), sig))
+		assert.Equal(t, exitSignal+int(sig), status(t, p))
+		assert.Zero(t, s.info("k").Waiters)
+		assert.Empty(t, p.Stderr())
+	}
+}
