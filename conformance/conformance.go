@@ -41,7 +41,8 @@ func WithoutWakeUps() Option {
 //
 // Cases run concurrently, and each calls open once. Their keys are random, so
 // the backends may be one and the same, or share a store that is in other use.
-// What a case leaves behind lapses within a minute.
+// The leases that they leave behind lapse within a minute, but the cases of
+// MinFence move the store's fences forward for good.
 func Run(t *testing.T, open func(*testing.T) backend.Backend, opts ...Option) {
 	t.Helper()
 	var cfg config

@@ -69,8 +69,7 @@ func (r rule) judge(tb testing.TB, b backend.Backend, cfg config) (v verdict) {
 		t := &trial{config: cfg, Features: b.Features(), backend: b, key: newKey(), short: short, start: time.Now()}
 		t.ctx, t.cancel = context.WithTimeout(tb.Context(), long-patience)
 		t.together(1, func(int) { r.check(t) })
-		t.finish()
-		if v = t.verdict; !v.inconclusive {
+		if v = t.finish(); !v.inconclusive {
 			break
 		}
 	}
@@ -79,7 +78,7 @@ func (r rule) judge(tb testing.TB, b backend.Backend, cfg config) (v verdict) {
 
 // finish stops what the trial started. It does not wait for ever, so that a
 // backend that ignores its context fails a rule instead of hanging the test.
-func (t *trial) finish() {
+func (t *trial) finish() verdict {
 	t.cancel()
 	done := make(chan struct{})
 	go func() {
@@ -91,6 +90,9 @@ func (t *trial) finish() {
 	case <-done:
 	case <-time.After(patience):
 	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.verdict
 }
 
 func newKey() string { return "conformance:" + rand.Text() }

@@ -18,6 +18,9 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 func mini(t *testing.T) string   { return redistest.Mini(t).Addr() }
 func server(t *testing.T) string { return redistest.Start(t).Addr }
 
+// slotted refuses a script with keys of several slots.
+func slotted(t *testing.T) string { return redistest.StartClusterNode(t).Addr }
+
 func TestConformance(t *testing.T) {
 	setups := []struct {
 		name  string
@@ -28,7 +31,7 @@ func TestConformance(t *testing.T) {
 		{name: "miniredis", start: mini},
 		{name: "server", start: server},
 		{name: "prefix", start: server, store: []redisstore.Option{redisstore.WithPrefix("app:")}},
-		{name: "sharding", start: server, store: []redisstore.Option{redisstore.WithSharding()}},
+		{name: "sharding", start: slotted, store: []redisstore.Option{redisstore.WithSharding()}},
 		{
 			name: "polling", start: server,
 			store: []redisstore.Option{redisstore.WithPolling()},
