@@ -18,6 +18,9 @@ linters:
     - unparam
     - usetesting
   settings:
+    errcheck:
+      # As with Close, a deferred Unlock is idiomatic.
+      exclude-functions: ["(*github.com/locker/locker.Lock).Unlock"]
     misspell:
       ignore-rules: [cancelled, cancelling]
     nolintlint:

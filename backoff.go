@@ -8,13 +8,21 @@ import (
 // Backoff is a policy for [Retry]. Given how many attempts have failed, from
 // 1, it returns the delay before the next, or false to give up.
 //
-// Calls share a policy, so it must keep no state of its own.
+// Calls share a policy, so it must keep no state of its own. A nil policy is
+// the default; see [WithRetry].
 type Backoff func(failed int) (delay time.Duration, ok bool)
 
 const (
 	minDelay = time.Millisecond
 	maxSpins = 100
 )
+
+func orDefault(policy Backoff) Backoff {
+	if policy == nil {
+		return ExponentialBackoff(100*time.Millisecond, time.Second)
+	}
+	return policy
+}
 
 // ConstantBackoff waits for d, or a millisecond if that is longer, after every
 // attempt.
@@ -42,7 +50,7 @@ func ExponentialBackoff(first, limit time.Duration) Backoff {
 // follows policy from its start. It suits very short holds on a backend that
 // has no queue.
 func Spin(n int, policy Backoff) Backoff {
-	n = min(max(n, 0), maxSpins)
+	n, policy = min(max(n, 0), maxSpins), orDefault(policy)
 	return func(failed int) (time.Duration, bool) {
 		if failed <= n {
 			return 0, true
@@ -54,6 +62,7 @@ func Spin(n int, policy Backoff) Backoff {
 // LimitAttempts follows policy and gives up after n attempts in all. The first
 // attempt is made whatever n is.
 func LimitAttempts(n int, policy Backoff) Backoff {
+	policy = orDefault(policy)
 	return func(failed int) (time.Duration, bool) {
 		if failed >= n {
 			return 0, false

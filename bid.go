@@ -10,7 +10,7 @@ import (
 )
 
 // failedRecheck is how soon a waiter tries again to keep its place, after a
-// request that failed.
+// request that did not.
 const failedRecheck = 250 * time.Millisecond
 
 var errLateGrant = errors.New("the grant arrived too late to be of use")
@@ -80,6 +80,8 @@ func (b *bid) pursue(ctx context.Context, c *call, key string) (*lease, error) {
 	if b.listed && res.Recheck > 0 {
 		b.queued, b.recheck = true, b.sent.Add(res.Recheck)
 		client.listen()
+	} else {
+		b.recheck = time.Now().Add(failedRecheck)
 	}
 	return nil, &BusyError{Key: key, Holder: res.Holder}
 }

@@ -79,10 +79,11 @@ func (c *call) attempt(ctx context.Context, client *Client, req *Request) (lock 
 
 	lock = newLock(ctx, req, c.leases)
 	lock.fence = lock.lease(req.Keys[0]).fence
-	c.leases, c.ended = nil, true
 	for _, l := range lock.leases {
 		l.handOver(ctx, lock, &c.req)
 	}
+	// Only now, so that the leases are given back if a hook panics.
+	c.leases, c.ended = nil, true
 	return lock, nil
 }
 

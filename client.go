@@ -158,6 +158,8 @@ func (c *Client) attempt(ctx context.Context, req Request) (*Lock, error) {
 		defer call.mu.Unlock()
 		return call.attempt(ctx, c, &req)
 	}
+	ctx, cancel := req.bound(ctx)
+	defer cancel()
 	call := new(call)
 	defer call.end()
 	return call.attempt(ctx, c, &req)

@@ -2,6 +2,7 @@ package locker
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"sync"
@@ -95,6 +96,16 @@ func (l *Lock) retire() {
 	l.unlocked = true
 	l.mu.Unlock()
 	l.end(context.Canceled)
+}
+
+// loss returns the cause if any of the lock's keys was lost.
+func (l *Lock) loss() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if errors.Is(l.cause, ErrLost) {
+		return l.cause
+	}
+	return nil
 }
 
 func (l *Lock) retired() bool {

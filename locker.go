@@ -24,7 +24,9 @@ func (f Func) Acquire(ctx context.Context, req Request) (*Lock, error) { return 
 
 // Middleware wraps a [Locker]. It may change the fields of a [Request], but
 // must pass on the value that it was given and not a new one, and must return
-// the errors that it does not handle.
+// the errors that it does not handle. Not all of those are failures, since
+// [Client.Once] learns by one that its work is done; [ErrUnavailable] is the one
+// that speaks of the store's health.
 type Middleware func(next Locker) Locker
 
 // Request describes the lock that a call wants. Each field but Keys is set by
@@ -61,7 +63,7 @@ func (r *Request) mode() backend.Mode {
 
 // bound limits ctx to the time that the request may wait.
 func (r *Request) bound(ctx context.Context) (context.Context, context.CancelFunc) {
-	if r.Wait <= 0 {
+	if r.Wait <= 0 || r.NoWait {
 		return ctx, func() {}
 	}
 	return context.WithTimeout(ctx, r.Wait)

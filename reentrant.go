@@ -1,6 +1,7 @@
 package locker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,8 +15,9 @@ import (
 // released when all its holds are unlocked, in any order.
 //
 // A hold admits one nested hold at a time, so goroutines that share a context
-// still exclude each other. The context of a hold that was unlocked confers
-// nothing, and nor does one from another [Client].
+// still exclude each other. They wait without [Retry], for as long as the context
+// and [WithWait] allow. The context of a hold that was unlocked confers nothing,
+// and nor does one from another [Client].
 //
 // An exclusive holder may re-enter in any mode, and other holders only in
 // their own: a reader that asks to write gets [ErrInvalid]. So does a call
@@ -28,6 +30,10 @@ type reentrant struct{ next Locker }
 
 func (r *reentrant) Acquire(ctx context.Context, req Request) (*Lock, error) {
 	if inner := FromContext(ctx); inner != nil && req.ticket == nil {
+		// One limit covers the wait for a sibling and any wait at the store.
+		var cancel context.CancelFunc
+		ctx, cancel = req.bound(ctx)
+		defer cancel()
 		if lock, err := r.reenter(ctx, inner, &req); lock != nil || err != nil {
 			return lock, err
 		}
@@ -42,8 +48,6 @@ func (r *reentrant) Acquire(ctx context.Context, req Request) (*Lock, error) {
 // reenter returns neither a lock nor an error if the caller holds none of the
 // keys.
 func (r *reentrant) reenter(ctx context.Context, inner *Lock, req *Request) (*Lock, error) {
-	ctx, cancel := req.bound(ctx)
-	defer cancel()
 	keys := sortedKeys(req.Keys)
 	for !inner.retired() {
 		var outers []*Lock
@@ -100,7 +104,7 @@ func (r *reentrant) nest(ctx context.Context, req *Request, keys []string, outer
 
 // admitNested passes the door of outer's hold, if the request may.
 func admitNested(ctx context.Context, req *Request, outer *Lock, held *lease) error {
-	switch cause := held.check(); {
+	switch cause := cmp.Or(held.check(), outer.loss()); {
 	case cause != nil:
 		return cause
 	case held.client.life.open.Err() != nil:

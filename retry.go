@@ -1,21 +1,16 @@
 package locker
 
-import (
-	"context"
-	"time"
-)
+import "context"
 
 // Retry returns middleware that repeats an attempt that failed with [ErrBusy]
 // or [ErrUnavailable], until the policy, the request's wait or the context
-// runs out. A nil policy is the default; see [WithRetry].
+// runs out.
 //
 // Where the backend has a queue, the call keeps one place in it throughout,
 // however long the policy's delays, and a release that reaches that place cuts
 // the delay short.
 func Retry(policy Backoff) Middleware {
-	if policy == nil {
-		policy = ExponentialBackoff(100*time.Millisecond, time.Second)
-	}
+	policy = orDefault(policy)
 	return func(next Locker) Locker { return &retrier{next, policy} }
 }
 
@@ -37,7 +32,7 @@ func (r *retrier) Acquire(ctx context.Context, req Request) (lock *Lock, err err
 	waiting := false
 	defer func() {
 		if waiting {
-			c.report(ctx, Event{Kind: EventWaitEnd, Err: withoutDone(err)})
+			c.reportWaitEnd(ctx, lock, err)
 		}
 	}()
 	for attempts := 1; ; attempts++ {
@@ -60,4 +55,16 @@ func (r *retrier) Acquire(ctx context.Context, req Request) (lock *Lock, err err
 		}
 		c.report(ctx, Event{Kind: EventRetry, Err: err})
 	}
+}
+
+// reportWaitEnd unlocks what the wait won if a hook panics, since the caller
+// will never get it.
+func (c *call) reportWaitEnd(ctx context.Context, won *Lock, err error) {
+	defer func() {
+		if won != nil {
+			_ = won.Unlock()
+		}
+	}()
+	c.report(ctx, Event{Kind: EventWaitEnd, Err: withoutDone(err)})
+	won = nil
 }
