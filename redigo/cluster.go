@@ -22,6 +22,9 @@ const maxMoves = 3
 // DialOptions timeouts, without which redisc can wait for ever on a node that
 // has gone silent.
 func NewCluster(cluster *redisc.Cluster, opts ...redisstore.Option) *redisstore.Store {
+	if cluster == nil {
+		return redisstore.New(nil)
+	}
 	return redisstore.NewCluster(&clusterConn{cluster: cluster}, opts...)
 }
 

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -23,6 +24,9 @@ import (
 // subscription for wake-ups is dialled apart, and does not count towards
 // MaxActive.
 func New(pool *redis.Pool, opts ...redisstore.Option) *redisstore.Store {
+	if pool == nil {
+		return redisstore.New(nil)
+	}
 	return redisstore.New(poolConn{pool}, opts...)
 }
 
@@ -31,10 +35,6 @@ type poolConn struct{ pool *redis.Pool }
 func (p poolConn) Send(ctx context.Context, cmds []redisstore.Command) {
 	conn, err := p.pool.GetContext(ctx)
 	if err != nil {
-		// redigo has no value for this error.
-		if err.Error() == "redigo: get on closed pool" {
-			err = fmt.Errorf("%w: %w", backend.ErrRefused, err)
-		}
 		fail(cmds, err)
 		return
 	}
@@ -112,7 +112,14 @@ func text(reply any, err error) (string, error) {
 	return redis.String(reply, err)
 }
 
+// permanent are the errors of a client that is closed or cannot dial. redigo
+// and redisc export no values for them.
+var permanent = []string{"redigo: get on closed pool", "redigo: must pass Dial or DialContext to pool", "redisc: closed"}
+
 func fail(cmds []redisstore.Command, err error) {
+	if slices.Contains(permanent, err.Error()) {
+		err = fmt.Errorf("%w: %w", backend.ErrRefused, err)
+	}
 	for i := range cmds {
 		cmds[i].Err = err
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"strconv"
 
 	"github.com/redis/go-redis/v9"
@@ -14,16 +15,19 @@ import (
 )
 
 // New returns a backend on client, which may be for a single server, a Sentinel
-// group or a Cluster. The client stays the caller's to close.
+// group or a Cluster. The client stays the caller's to close, after the
+// locker.Client: on a Cluster, a closed client cannot be told from a node that
+// has left, so calls would go on trying.
 //
 // A [redis.Ring] or [redis.MultiDBClient] moves keys to another server when one
 // fails, which would let two callers hold a lock. With those every operation
 // returns [backend.ErrInvalid]; see package quorum instead.
 func New(client redis.UniversalClient, opts ...redisstore.Option) *redisstore.Store {
+	if v := reflect.ValueOf(client); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
+		return redisstore.New(nil)
+	}
 	c := &conn{client: client}
 	switch client := client.(type) {
-	case nil:
-		c.invalid = fmt.Errorf("%w: the go-redis client is nil", backend.ErrInvalid)
 	case *redis.Ring, *redis.MultiDBClient:
 		c.invalid = fmt.Errorf("%w: %T moves keys when a server fails, so it cannot keep locks", backend.ErrInvalid, client)
 	case cluster:

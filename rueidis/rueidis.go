@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"strconv"
 
 	"github.com/redis/rueidis"
@@ -16,7 +17,9 @@ import (
 )
 
 // New returns a backend on client, which may be for a single server, a Sentinel
-// group or a Cluster. The client stays the caller's to close.
+// group or a Cluster. The client stays the caller's to close, after the
+// locker.Client: with Sentinel or a Cluster, a closed client cannot be told from
+// a change of master, so calls would go on trying.
 //
 // A locker.Client that has had to wait keeps one connection of the blocking
 // pool for its subscription. [redisstore.WithReplicas] borrows others from it.
@@ -24,6 +27,10 @@ import (
 // Leave ClientOption.ConnLifetime unset. With it rueidis may send a release
 // twice unseen, and Unlock would then report a lost lock.
 func New(client rueidis.Client, opts ...redisstore.Option) *redisstore.Store {
+	// rueidis.NewClient can return a nil pointer along with its error.
+	if v := reflect.ValueOf(client); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
+		return redisstore.New(nil)
+	}
 	if client.Mode() == rueidis.ClientModeCluster {
 		return redisstore.NewCluster(conn{client}, opts...)
 	}

@@ -17,6 +17,7 @@ import (
 // refusals are parts of the errors that no retry can mend.
 var refusals = []string{
 	"WRONGPASS", "NOAUTH", "NOPERM", "invalid password", "without any password configured",
+	"Protocol error: unauthenticated", // in place of NOAUTH, for a command of over ten words
 	"user executing the script can't", "ACL failure in script",
 	"unknown command", "DB index is out of range", "fence counter has reached",
 }

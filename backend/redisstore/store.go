@@ -34,14 +34,17 @@ type Store struct {
 	subscriptions sync.Map // address to *subscription
 }
 
-// New returns a store for a single server, a Sentinel group or a proxy. If an
-// option is wrong, every operation returns [backend.ErrInvalid].
+// New returns a store for a single server, a Sentinel group or a proxy. If conn is
+// nil or an option is wrong, every operation returns [backend.ErrInvalid].
 func New(conn Conn, opts ...Option) *Store {
 	s := &Store{conn: conn}
 	for _, opt := range opts {
 		opt(&s.config)
 	}
 	s.ops.New = func() any { return &op{done: make(chan struct{}, 1)} }
+	if conn == nil {
+		s.invalid = fmt.Errorf("%w: the Redis client is nil", backend.ErrInvalid)
+	}
 	s.namespace = s.prefix + backend.ReservedPrefix
 	s.counter = s.namespace + "fence"
 	s.lanes = s.newLanes(false)

@@ -50,7 +50,7 @@ func (s *Store) recheck(place backend.Place, ahead int, soon time.Duration) time
 
 // listen keeps one subscription for an address until ctx ends.
 func (s *Store) listen(ctx context.Context, address string, deliver func(backend.Wake)) {
-	if s.polling {
+	if s.polling || s.invalid != nil {
 		<-ctx.Done()
 		return
 	}

@@ -82,6 +82,9 @@ func (s *Server) nodeID() string {
 // Addrs returns the addresses of all the nodes.
 func (c *Cluster) Addrs() []string { return addrs(c.Nodes) }
 
+// Running returns the nodes that are neither killed nor frozen.
+func (c *Cluster) Running() []*Server { return running(c.Nodes) }
+
 // Slot returns key's hash slot, as the server computes it.
 func (c *Cluster) Slot(key string) int {
 	c.t.Helper()

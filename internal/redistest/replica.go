@@ -25,8 +25,8 @@ func (s *Server) StartReplica(args ...string) *Server {
 	return replica
 }
 
-// ReplicaOf makes s replicate from addr, which may be a proxy in front of the
-// master. It does not wait: call the master's [Server.WaitForReplica].
+// ReplicaOf makes s replicate from addr. It does not wait: call the master's
+// [Server.WaitForReplica].
 func (s *Server) ReplicaOf(addr string) {
 	s.t.Helper()
 	host, port, err := net.SplitHostPort(addr)

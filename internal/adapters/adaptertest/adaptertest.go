@@ -1,0 +1,47 @@
+// Package adaptertest has the steps that the three adapters' tests share.
+package adaptertest
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/locker/locker"
+	"github.com/locker/locker/backend"
+)
+
+const patience = 30 * time.Second
+
+// Use has one caller wait for another, so that both commands and a subscription
+// go through b, and then closes the [locker.Client].
+func Use(t *testing.T, b backend.Backend) {
+	t.Helper()
+	locks := locker.New(b)
+	defer locks.Close()
+	first, err := locks.Lock(t.Context(), "key", locker.WithWait(patience))
+	require.NoError(t, err)
+
+	second := make(chan error, 1)
+	go func() {
+		second <- locks.Do(t.Context(), "key", func(context.Context) error { return nil }, locker.WithWait(patience))
+	}()
+	require.Eventually(t, func() bool {
+		info, err := locks.Inspect(t.Context(), "key")
+		return err == nil && info.Waiters == 1
+	}, patience, 10*time.Millisecond)
+	require.NoError(t, first.Unlock())
+	require.NoError(t, <-second)
+}
+
+// Fails requires that an attempt to lock on b fails with an error that matches
+// kind and contains text.
+func Fails(t *testing.T, b backend.Backend, kind error, text string) {
+	t.Helper()
+	locks := locker.New(b)
+	defer locks.Close()
+	_, err := locks.TryLock(t.Context(), "key")
+	require.ErrorIs(t, err, kind)
+	require.ErrorContains(t, err, text)
+}

@@ -1,0 +1,74 @@
+package redisv9_test
+
+import (
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/locker/locker"
+	"github.com/locker/locker/backend"
+	"github.com/locker/locker/backend/redisstore"
+	"github.com/locker/locker/internal/adapters/adaptertest"
+	"github.com/locker/locker/internal/redistest"
+	"github.com/locker/locker/redisv9"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func TestNilClientIsInvalid(t *testing.T) {
+	for _, client := range []redis.UniversalClient{nil, (*redis.Client)(nil), (*redis.ClusterClient)(nil)} {
+		adaptertest.Fails(t, redisv9.New(client), locker.ErrInvalid, "client is nil")
+	}
+}
+
+func TestRingIsRefused(t *testing.T) {
+	server := redistest.Mini(t)
+	ring := redis.NewRing(&redis.RingOptions{Addrs: map[string]string{"shard": server.Addr()}})
+	defer ring.Close()
+	adaptertest.Fails(t, redisv9.New(ring), locker.ErrInvalid, "Ring moves keys")
+	require.Empty(t, server.Keys())
+}
+
+func TestClientStaysOpenUntilItsOwnerClosesIt(t *testing.T) {
+	for _, protocol := range []int{2, 3} {
+		rdb := redis.NewClient(&redis.Options{Addr: redistest.Mini(t).Addr(), Protocol: protocol, PoolSize: 1})
+		store := redisv9.New(rdb)
+		adaptertest.Use(t, store)
+		require.NoError(t, rdb.Ping(t.Context()).Err())
+
+		require.NoError(t, rdb.Close())
+		adaptertest.Fails(t, store, backend.ErrRefused, "client is closed")
+	}
+}
+
+func TestClusterClientStaysOpenUntilItsOwnerClosesIt(t *testing.T) {
+	t.Parallel()
+	rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{redistest.StartClusterNode(t).Addr}})
+	store := redisv9.New(rdb)
+	adaptertest.Use(t, store)
+	require.NoError(t, rdb.Ping(t.Context()).Err())
+
+	require.NoError(t, rdb.Close())
+	adaptertest.Fails(t, store, locker.ErrUnavailable, "client is closed")
+}
+
+func TestClusterClientThatReadsFromReplicasLocksOnMasters(t *testing.T) {
+	t.Parallel()
+	rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: redistest.StartClusterWithReplicas(t).Addrs(), RouteRandomly: true})
+	defer rdb.Close()
+	adaptertest.Use(t, redisv9.New(rdb))
+	adaptertest.Use(t, redisv9.New(rdb, redisstore.WithReplicas(1)))
+}
+
+func TestAutoPipelinerWorksButCannotWaitForReplicas(t *testing.T) {
+	rdb := redis.NewClient(&redis.Options{Addr: redistest.Mini(t).Addr()})
+	defer rdb.Close()
+	for _, open := range []func() (*redis.AutoPipeliner, error){rdb.AutoPipeline, rdb.AsyncAutoPipeline} {
+		client, err := open()
+		require.NoError(t, err)
+		adaptertest.Use(t, redisv9.New(client))
+		adaptertest.Fails(t, redisv9.New(client, redisstore.WithReplicas(1)), locker.ErrInvalid, "WithReplicas needs")
+	}
+}

@@ -1,0 +1,74 @@
+package rueidis_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/redis/rueidis"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/locker/locker"
+	"github.com/locker/locker/backend"
+	"github.com/locker/locker/backend/redisstore"
+	"github.com/locker/locker/internal/adapters/adaptertest"
+	"github.com/locker/locker/internal/redistest"
+	lockrueidis "github.com/locker/locker/rueidis"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func dial(t *testing.T, addr string, opt rueidis.ClientOption) rueidis.Client {
+	t.Helper()
+	opt.InitAddress = []string{addr}
+	client, err := rueidis.NewClient(opt)
+	require.NoError(t, err)
+	t.Cleanup(client.Close)
+	return client
+}
+
+func TestNilClientIsInvalid(t *testing.T) {
+	failed, err := rueidis.NewClient(rueidis.ClientOption{ForceSingleClient: true})
+	require.ErrorIs(t, err, rueidis.ErrNoAddr)
+	for _, client := range []rueidis.Client{nil, failed} {
+		adaptertest.Fails(t, lockrueidis.New(client), locker.ErrInvalid, "client is nil")
+	}
+}
+
+func TestClientStaysOpenUntilItsOwnerClosesIt(t *testing.T) {
+	t.Parallel()
+	for name, tt := range map[string]struct {
+		start  func(testing.TB, ...string) *redistest.Server
+		opt    rueidis.ClientOption
+		closed error
+	}{
+		"defaults":          {redistest.Start, rueidis.ClientOption{}, backend.ErrRefused},
+		"RESP2":             {redistest.Start, rueidis.ClientOption{AlwaysRESP2: true, DisableCache: true}, backend.ErrRefused},
+		"always pipelining": {redistest.Start, rueidis.ClientOption{AlwaysPipelining: true}, backend.ErrRefused},
+		"never pipelining":  {redistest.Start, rueidis.ClientOption{DisableAutoPipelining: true}, backend.ErrRefused},
+		"Cluster":           {redistest.StartClusterNode, rueidis.ClientOption{}, locker.ErrUnavailable},
+	} {
+		t.Run(name, func(t *testing.T) {
+			client := dial(t, tt.start(t).Addr, tt.opt)
+			store := lockrueidis.New(client)
+			adaptertest.Use(t, store)
+			ping := func() error { return client.Do(t.Context(), client.B().Ping().Build()).Error() }
+			require.NoError(t, ping())
+
+			client.Close() // that of a Cluster client finishes in the background
+			require.Eventually(t, func() bool { return ping() != nil }, 30*time.Second, 10*time.Millisecond)
+			adaptertest.Fails(t, store, tt.closed, "client is closing")
+		})
+	}
+}
+
+func TestClientThatReadsFromReplicasLocksOnTheMaster(t *testing.T) {
+	t.Parallel()
+	master := redistest.Start(t)
+	client := dial(t, master.Addr, rueidis.ClientOption{
+		Standalone:     rueidis.StandaloneOption{ReplicaAddress: []string{master.StartReplica().Addr}},
+		SendToReplicas: func(cmd rueidis.Completed) bool { return cmd.IsReadOnly() },
+	})
+	adaptertest.Use(t, lockrueidis.New(client))
+	adaptertest.Use(t, lockrueidis.New(client, redisstore.WithReplicas(1)))
+}
