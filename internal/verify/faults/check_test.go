@@ -247,7 +247,7 @@ func (v *verdict) checkSightings(holds []hold, sightings []sighting, upheavals [
 
 // checkCounter allows a lost update only for a fence that two masters issued.
 func (v *verdict) checkCounter(c totals) {
-	if c.lost > v.twins {
+	if c.lost > int64(v.twins) {
 		v.breaks(ruleCounter, "%d of %d updates were lost", c.lost, c.accepted)
 	}
 }

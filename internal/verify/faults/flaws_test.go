@@ -47,11 +47,11 @@ func TestCheckersCatchBrokenLocks(t *testing.T) {
 	for name, f := range flaws {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := start(t, independent(1)(t), orders{Flaw: name, Rest: 2 * time.Millisecond})
+			r := start(t, independent(1)(t), orders{Flaw: name, load: light})
 			await(t, "the checkers to object", func() bool {
 				r.awaitOperations(500)
 				if f.strike != nil {
-					f.strike(r, safeKeys[0])
+					f.strike(r, keyName(0))
 				}
 				v, _ := r.judge()
 				return v.broken[f.breaks] != ""

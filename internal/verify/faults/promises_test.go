@@ -104,12 +104,12 @@ func testTopology(t *testing.T, d *deployment, column int) {
 	glitches := slices.DeleteFunc(slices.Clone(faults), func(f fault) bool { return f.glitch == nil })
 	strikes := slices.DeleteFunc(slices.Clone(faults), func(f fault) bool { return f.strike == nil })
 
-	rest, between := 10*time.Millisecond, 200
+	pressure, between := light, 200
 	if *longRun > 0 {
-		rest, between = 0, 2000
+		pressure, between = heavy, 4000
 	}
-	r := start(t, d, orders{Rest: rest})
-	r.awaitProgress(hotKeys[0], "the start")
+	r := start(t, d, orders{load: pressure})
+	r.awaitProgress(keyName(0), "the start")
 	r.startGlitches(glitches, 4*time.Second)
 
 	for enough := false; !enough; {
@@ -139,7 +139,7 @@ func testTopology(t *testing.T, d *deployment, column int) {
 	assert.Equal(t, r.victims, r.results[result{"victim", outcomeFenced}], "every overtaken holder must be fenced off")
 	assert.Positive(t, counters.lostUnfenced, "the faults must harm a counter that ignores fences")
 
-	t.Logf("seed %d: %d operations %v", *seed, r.operations, outcomes)
+	t.Logf("seed %d: %d operations answered, of %v", *seed, r.operations, outcomes)
 	t.Logf("holds: %d checked, %d excused by a loss or Break, %d fences issued twice", v.checked, v.excused, v.twins)
 	t.Logf("updates: %+v", counters)
 	t.Logf("faults: %v", r.struck)

@@ -2,9 +2,11 @@ package faults
 
 import (
 	"context"
+	"net"
+	"strconv"
 	"time"
 
-	"github.com/redis/go-redis/v9"
+	"github.com/redis/rueidis"
 )
 
 // A resource is a Redis that no fault strikes. It has a counter for each lock
@@ -12,26 +14,27 @@ import (
 // tickets between processes.
 //
 // Each counter has a twin that ignores fences, to show what they prevent.
-type resource struct{ rdb *redis.Client }
+type resource struct{ rueidis.Client }
 
 func openResource(addr string) resource {
 	// A frozen worker must find its request as it left it: not failed, and not sent twice.
-	return resource{redis.NewClient(&redis.Options{
-		Addr: addr, MaxRetries: -1, ReadTimeout: -1, WriteTimeout: -1, DialTimeout: time.Hour, PoolTimeout: time.Hour,
-	})}
+	return resource{must(rueidis.NewClient(rueidis.ClientOption{
+		InitAddress: []string{addr}, ForceSingleClient: true, DisableCache: true, PipelineMultiplex: -1,
+		DisableRetry: true, ConnWriteTimeout: time.Hour, Dialer: net.Dialer{Timeout: time.Hour},
+	}))}
 }
 
 // The read presents the fence too. Otherwise an old holder's write could land
 // between its successor's read and write.
 var (
-	readScript = redis.NewScript(`
+	readScript = rueidis.NewLuaScript(`
 		local c = redis.call('HMGET', KEYS[1], 'fence', 'fenced', 'unfenced')
 		if tonumber(ARGV[1]) >= tonumber(c[1] or 0) then
 			redis.call('HSET', KEYS[1], 'fence', ARGV[1])
 		end
 		return { tonumber(c[2] or 0), tonumber(c[3] or 0) }`)
 
-	writeScript = redis.NewScript(`
+	writeScript = rueidis.NewLuaScript(`
 		redis.call('HSET', KEYS[1], 'unfenced', ARGV[3])
 		redis.call('HINCRBY', KEYS[1], 'tried', 1)
 		if tonumber(ARGV[1]) < tonumber(redis.call('HGET', KEYS[1], 'fence')) then
@@ -46,40 +49,36 @@ var (
 // the counter accepted it.
 func (r resource) read(key string, fence int64) (write func() bool) {
 	ctx, keys := context.Background(), []string{key}
-	values := must(readScript.Run(ctx, r.rdb, keys, fence).Int64Slice())
+	presented := decimal(fence)
+	values := must(readScript.Exec(ctx, r, keys, []string{presented}).AsIntSlice())
 	return func() bool {
-		return must(writeScript.Run(ctx, r.rdb, keys, fence, values[0]+1, values[1]+1).Bool())
+		args := []string{presented, decimal(values[0] + 1), decimal(values[1] + 1)}
+		return must(writeScript.Exec(ctx, r, keys, args).AsBool())
 	}
 }
 
-// totals are sums over the counters.
-type totals struct{ accepted, refused, lost, lostUnfenced int }
+func decimal(n int64) string { return strconv.FormatInt(n, 10) }
 
-func (r resource) totals() (sum totals) {
-	for _, key := range hotKeys {
-		var c struct {
-			Fenced   int `redis:"fenced"`
-			Accepted int `redis:"accepted"`
-			Unfenced int `redis:"unfenced"`
-			Tried    int `redis:"tried"`
-		}
-		if err := r.rdb.HGetAll(context.Background(), key).Scan(&c); err != nil {
-			panic(err)
-		}
-		sum.accepted += c.Accepted
-		sum.refused += c.Tried - c.Accepted
-		sum.lost += c.Accepted - c.Fenced
-		sum.lostUnfenced += c.Tried - c.Unfenced
+// totals are sums over the counters.
+type totals struct{ accepted, refused, lost, lostUnfenced int64 }
+
+func (r resource) totals(keys int) (sum totals) {
+	for i := range keys {
+		c := must(r.Do(context.Background(), r.B().Hgetall().Key(keyName(i)).Build()).AsIntMap())
+		sum.accepted += c["accepted"]
+		sum.refused += c["tried"] - c["accepted"]
+		sum.lost += c["accepted"] - c["fenced"]
+		sum.lostUnfenced += c["tried"] - c["unfenced"]
 	}
 	return sum
 }
 
 func (r resource) post(parcel []byte) {
-	must(r.rdb.RPush(context.Background(), "tickets", parcel).Result())
+	must(r.Do(context.Background(), r.B().Rpush().Key("tickets").Element(string(parcel)).Build()).AsInt64())
 }
 
 func (r resource) collect() []byte {
-	return []byte(must(r.rdb.BLPop(context.Background(), 0, "tickets").Result())[1])
+	return []byte(must(r.Do(context.Background(), r.B().Blpop().Key("tickets").Timeout(0).Build()).AsStrSlice())[1])
 }
 
 // must is for failures of the test's own machinery.

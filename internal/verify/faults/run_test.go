@@ -35,7 +35,7 @@ type run struct {
 	mu         sync.Mutex
 	history    history
 	results    map[result]int
-	operations int
+	operations int                      // that the store answered
 	struck     map[string]int           // by the fault's name
 	lastWriter map[string]time.Duration // when each key's latest exclusive hold was asked for
 	victim     hold                     // the latest
@@ -61,7 +61,7 @@ func start(t *testing.T, d *deployment, o orders) *run {
 		results: map[result]int{}, struck: map[string]int{}, lastWriter: map[string]time.Duration{},
 		stopGlitches: func() {},
 	}
-	t.Cleanup(func() { _ = r.resource.rdb.Close() })
+	t.Cleanup(r.resource.Close)
 	for i := range adapters.All {
 		s := &seat{adapter: i, proxies: map[string]string{}, lastHold: map[string]time.Duration{}}
 		for _, server := range d.servers {
@@ -143,7 +143,9 @@ func (r *run) record(s *seat, e event, breaks map[time.Duration]loss) {
 		fallthrough
 	default:
 		r.results[*e.Result]++
-		r.operations++
+		if e.Result.Outcome != outcomeUnavailable {
+			r.operations++
+		}
 	}
 }
 
@@ -202,7 +204,7 @@ func (r *run) startGlitches(faults []fault, maxPause time.Duration) {
 // inflict strikes once, notes what the checker must allow for, and requires
 // every worker to recover.
 func (r *run) inflict(f fault, p promise) {
-	key, from := pick(r.rng, safeKeys...), now()
+	key, from := r.orders.safeKey(r.rng), now()
 	r.canaries = nil
 	f.strike(r, key)
 	over := now()
@@ -227,7 +229,7 @@ func (r *run) inflict(f fault, p promise) {
 func (r *run) judge() (*verdict, totals) {
 	var v *verdict
 	r.locked(func() { v = check(&r.history) })
-	counters := r.resource.totals()
+	counters := r.resource.totals(r.orders.Keys)
 	v.checkCounter(counters)
 	return v, counters
 }

@@ -20,8 +20,6 @@ import (
 	"github.com/locker/locker/internal/testproc"
 )
 
-const callersPerWorker = 4
-
 // An endpoint says how to reach a store.
 type endpoint struct {
 	Addrs      []string // of one server, or of the nodes of a quorum
@@ -79,16 +77,17 @@ func (e endpoint) dial(ctx context.Context, network, addr string) (net.Conn, err
 
 // orders are what a worker is started with.
 type orders struct {
+	load
 	Store    endpoint
 	Adapter  int
 	Resource string
 	Seed     uint64
-	Rest     time.Duration // between one caller's operations
-	Flaw     string        // a key of flaws, or empty
+	Flaw     string // a key of flaws, or empty
 }
 
 // A worker is a process that uses locks, and reports all that it is told.
 type worker struct {
+	load
 	locks    *locker.Client
 	features backend.Features
 	resource resource
@@ -106,13 +105,14 @@ func runWorker(args []string) error {
 		store = flaws[o.Flaw].wrap(store)
 	}
 	w := &worker{
+		load: o.load,
 		locks: locker.New(store, locker.WithOperationTimeout(time.Second),
 			locker.WithRetry(locker.ExponentialBackoff(time.Millisecond, 50*time.Millisecond))),
 		features: store.Features(),
 		resource: openResource(o.Resource),
 	}
-	for i := range uint64(callersPerWorker) {
-		go w.work(rand.New(rand.NewPCG(o.Seed, i)), o.Rest)
+	for i := range uint64(w.Callers) {
+		go w.work(rand.New(rand.NewPCG(o.Seed, i)))
 	}
 	go w.resumeTickets()
 	go func() {

@@ -7,19 +7,33 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/locker/locker"
 	"github.com/locker/locker/backend"
 )
 
-// Every mode contends for the same few keys. Only the last is ever broken, so
-// that nothing but a fault takes one of the others from its holder.
+// A load is how hard the workers press.
+type load struct {
+	Callers int           // in each worker
+	Keys    int           // for which all callers contend, in all modes
+	Rest    time.Duration // between one caller's operations
+}
+
+// The heavy load fills the stores' batches.
 var (
-	hotKeys   = []string{"a", "b", "c", "d", "e", "f"}
-	safeKeys  = hotKeys[:len(hotKeys)-1]
-	brokenKey = hotKeys[len(hotKeys)-1]
+	light = load{Callers: 4, Keys: 6, Rest: 10 * time.Millisecond}
+	heavy = load{Callers: 48, Keys: 60}
 )
+
+func keyName(i int) string { return "key:" + strconv.Itoa(i) }
+
+func (l load) anyKey(rng *rand.Rand) string { return keyName(rng.IntN(l.Keys)) }
+
+// One key in six is open to Break. Only a fault takes the others from a holder.
+func (l load) breakableKey(rng *rand.Rand) string { return keyName(6*rng.IntN(l.Keys/6) + 5) }
+func (l load) safeKey(rng *rand.Rand) string      { return keyName(6*rng.IntN(l.Keys/6) + rng.IntN(5)) }
 
 var (
 	errFenced = errors.New("the counter refused the fence")
@@ -48,7 +62,7 @@ func always(backend.Features) bool { return true }
 
 func pick[T any](rng *rand.Rand, items ...T) T { return items[rng.IntN(len(items))] }
 
-func (w *worker) work(rng *rand.Rand, rest time.Duration) {
+func (w *worker) work(rng *rand.Rand) {
 	var menu []operation
 	for _, op := range operations {
 		if op.offered(w.features) {
@@ -60,9 +74,9 @@ func (w *worker) work(rng *rand.Rand, rest time.Duration) {
 		err := op.run(w, rng)
 		report(op.name, err)
 		if errors.Is(err, locker.ErrUnavailable) {
-			time.Sleep(poll) // an outage must not make up the number of operations
+			time.Sleep(poll) // in place of spinning through an outage
 		}
-		time.Sleep(rest)
+		time.Sleep(w.Rest)
 	}
 }
 
@@ -160,12 +174,12 @@ func modeOption(m backend.Mode) locker.LockOption {
 }
 
 func inMode(mode backend.Mode) func(*worker, *rand.Rand) error {
-	return func(w *worker, rng *rand.Rand) error { return w.cycle(rng, mode, pick(rng, hotKeys...)) }
+	return func(w *worker, rng *rand.Rand) error { return w.cycle(rng, mode, w.anyKey(rng)) }
 }
 
 func (w *worker) lockAll(rng *rand.Rand) error {
-	order := rng.Perm(len(hotKeys))
-	return w.cycle(rng, backend.Mode{}, hotKeys[order[0]], hotKeys[order[1]])
+	order := rng.Perm(w.Keys)
+	return w.cycle(rng, backend.Mode{}, keyName(order[0]), keyName(order[1]))
 }
 
 func (w *worker) cycle(rng *rand.Rand, mode backend.Mode, keys ...string) error {
@@ -204,7 +218,7 @@ func (w *worker) once(rng *rand.Rand) error {
 type parcel struct{ Key, Ticket string }
 
 func (w *worker) detach(rng *rand.Rand) error {
-	ctx, key, asked := context.Background(), pick(rng, hotKeys...), now()
+	ctx, key, asked := context.Background(), w.anyKey(rng), now()
 	lock, err := w.locks.Lock(ctx, key, terms(rng)...)
 	if err != nil {
 		return err
@@ -249,7 +263,7 @@ func (w *worker) resume(p parcel, first bool) error {
 }
 
 func (w *worker) inspect(rng *rand.Rand) error {
-	s := sighting{Key: pick(rng, hotKeys...), span: span{From: now()}}
+	s := sighting{Key: w.anyKey(rng), span: span{From: now()}}
 	info, err := w.locks.Inspect(context.Background(), s.Key)
 	if err != nil {
 		return err
@@ -264,11 +278,11 @@ func (w *worker) inspect(rng *rand.Rand) error {
 
 // breakKey may take effect after it has returned, but then only on holders
 // that it saw before.
-func (w *worker) breakKey(*rand.Rand) error {
-	l := loss{span{From: now()}, brokenKey, fenceOnly}
+func (w *worker) breakKey(rng *rand.Rand) error {
+	l := loss{span{From: now()}, w.breakableKey(rng), fenceOnly}
 	emit(event{Break: &l})
 	flush()
-	err := w.locks.Break(context.Background(), brokenKey)
+	err := w.locks.Break(context.Background(), l.Key)
 	l.Until = now()
 	emit(event{Break: &l})
 	return err
