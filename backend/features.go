@@ -33,7 +33,8 @@ type Features struct {
 	// sent to address on to deliver, which does not block, until ctx ends.
 	// It is called once for an address, after the first request that got a
 	// place, and recovers from failures by itself. When wake-ups may have been
-	// missed, as when it starts, it delivers the zero [Wake].
+	// missed, as when it starts, it delivers the zero [Wake]. A backend whose
+	// waiters poll, by a short [AcquireResult.Recheck], need deliver nothing.
 	Listen func(ctx context.Context, address string, deliver func(Wake))
 
 	// Transfer, if set, moves a lease from one token to another and returns
