@@ -127,7 +127,7 @@ func TestBackoffAnyLimitMakesTheFirstAttempt(t *testing.T) {
 }
 
 func TestBackoffWithoutEndStillFollowsTheQueue(t *testing.T) {
-	simulate(t, func(t *testing.T, w *world) {
+	simulate(t, func(_ *testing.T, w *world) {
 		w.occupy("k", locker.WithoutRenewal())
 		w.must(w.locks.Lock(w.within(time.Minute), "k"))
 	}, locker.WithRetry(locker.ConstantBackoff(math.MaxInt64)))

@@ -93,7 +93,7 @@ func TestHonestErrorsEndedWaitTellsTheLastAnswer(t *testing.T) {
 }
 
 func TestHonestErrorsOutageThatPassesIsNoError(t *testing.T) {
-	simulate(t, func(t *testing.T, w *world) {
+	simulate(t, func(_ *testing.T, w *world) {
 		w.store.SetError(errCut)
 		waiter := queue(w.ctx, w.locks, "k")
 		pass(time.Minute)

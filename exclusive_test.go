@@ -18,12 +18,12 @@ import (
 func TestExclusiveAmongClientsAndGoroutines(t *testing.T) {
 	simulateEach(t, storeKinds, func(t *testing.T, w *world, kind func(backend.Backend) backend.Backend) {
 		var inside, turns atomic.Int64
-		work := func(context.Context) error {
+		work := func(ctx context.Context) error {
 			assert.EqualValues(t, 1, inside.Add(1))
 			time.Sleep(time.Millisecond)
 			inside.Add(-1)
 			turns.Add(1)
-			return nil
+			return ctx.Err()
 		}
 		var wg sync.WaitGroup
 		for range 4 {

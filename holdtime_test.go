@@ -40,7 +40,7 @@ func TestMinHoldShorterThanTheTTLEndsOnTime(t *testing.T) {
 }
 
 func TestMinHoldThatHasPassedDelaysNothing(t *testing.T) {
-	simulate(t, func(t *testing.T, w *world) {
+	simulate(t, func(_ *testing.T, w *world) {
 		lock := w.hold("k", locker.WithMinHold(time.Minute))
 		pass(time.Minute)
 		w.unlock(lock)

@@ -72,7 +72,8 @@ func TestLockAllNeverDeadlocks(t *testing.T) {
 				for range 20 {
 					picks := random.Perm(len(names))[:3]
 					lock, err := locks.LockAll(ctx, []string{names[picks[0]], names[picks[1]], names[picks[2]]})
-					if !assert.NoError(t, err) {
+					if err != nil {
+						t.Error(err)
 						return
 					}
 					for _, i := range picks {
@@ -147,5 +148,13 @@ func TestLockAllReentersWithAllOfItsKeysOrNone(t *testing.T) {
 		w.assertFences(bc, "b", "c")
 		w.unlock(bc)
 		w.assertFree("b", "c")
+	})
+}
+
+func TestLockAllHandsOverNoFixedLeaseThatItCouldNotMakeWhole(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		w.link.always(failWith(errCut), opExtend)
+		assertMatches(t, errOf(w.queueAll(locker.WithoutRenewal(), locker.WithWait(0)).wait()), locker.ErrUnavailable)
+		w.assertFree("a", "b")
 	})
 }

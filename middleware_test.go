@@ -125,9 +125,9 @@ func TestMiddlewareInsideRetryMayAskForAnotherKeyEachTime(t *testing.T) {
 }
 
 func TestMiddlewareMayWrapAClient(t *testing.T) {
-	simulate(t, func(t *testing.T, w *world) {
+	simulate(t, func(_ *testing.T, w *world) {
 		wrapped := locker.Reentrant()(locker.Retry(nil)(w.locks))
-		req := locker.Request{Keys: []string{"k"}}
+		req := locker.Request{Keys: []string{"k"}, TTL: defaultTTL}
 		w.occupy("k", locker.WithoutRenewal())
 		outer := w.must(wrapped.Acquire(w.ctx, req))
 		w.unlock(w.must(wrapped.Acquire(outer.Context(), req)), outer)

@@ -58,7 +58,7 @@ func TestSharedWriterThatGivesUpLetsReadersIn(t *testing.T) {
 }
 
 func TestSharedDeadReaderDoesNotLiveOnThroughTheOthers(t *testing.T) {
-	simulate(t, func(t *testing.T, w *world) {
+	simulate(t, func(_ *testing.T, w *world) {
 		w.hold("k", locker.Shared())
 		living := w.occupy("k", locker.Shared())
 		w.link.always(swallow)

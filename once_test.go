@@ -49,10 +49,10 @@ func TestOnceRunsOnOneCallerAndAllReturnTogether(t *testing.T) {
 					time.Sleep(2 * defaultTTL)
 					return ctx.Err()
 				})
-				assert.NoError(t, err)
 				if ran {
 					reported.Add(1)
 				}
+				assert.NoError(t, err)
 			})
 		}
 		assert.Equal(t, 2*defaultTTL, timed(wg.Wait))

@@ -69,10 +69,10 @@ func TestNoOrphansAfterAFailedUnlock(t *testing.T) {
 		}
 		w.link.always(failWith(errCut), opRelease)
 		for _, lock := range locks {
-			go lock.Unlock()
+			go func() { assertMatches(t, lock.Unlock(), locker.ErrUnavailable) }()
 		}
 		pass(time.Second)
-		assertMatches(t, locks[0].Unlock(), locker.ErrUnavailable)
+		w.assertTaken("0")
 
 		w.link.mend()
 		pass(time.Second)

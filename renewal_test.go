@@ -40,7 +40,7 @@ func TestRenewalNeedsNoGoroutinePerLock(t *testing.T) {
 }
 
 func TestRenewalOutlastsAnOutageOfHalfTheTTL(t *testing.T) {
-	simulateEach(t, map[string]fault{"loud": failWith(errCut), "silent": swallow}, func(t *testing.T, w *world, outage fault) {
+	simulateEach(t, map[string]fault{"loud": failWith(errCut), "silent": swallow}, func(_ *testing.T, w *world, outage fault) {
 		lock := w.hold("k")
 		pass(3 * time.Second) // just before a renewal, which is the worst moment
 		w.link.always(outage)
@@ -52,7 +52,7 @@ func TestRenewalOutlastsAnOutageOfHalfTheTTL(t *testing.T) {
 }
 
 func TestRenewalThatHangsDoesNotHoldUpTheNext(t *testing.T) {
-	simulate(t, func(t *testing.T, w *world) {
+	simulate(t, func(_ *testing.T, w *world) {
 		lock := w.hold("k", locker.WithTTL(300*time.Millisecond)) // far less than the operation timeout
 		w.link.next(opExtend, swallow)
 		pass(5 * time.Second)

@@ -70,7 +70,7 @@ func TestTicketSurvivesBeingPassedByHand(t *testing.T) {
 		"line ending": func(s string) string { return " " + s + "\r\n" },
 		"wrapped":     func(s string) string { return s[:30] + "\n\t" + s[30:] },
 		"lower case":  strings.ToLower,
-	}, func(t *testing.T, w *world, handle func(string) string) {
+	}, func(_ *testing.T, w *world, handle func(string) string) {
 		w.unlock(w.must(w.locks.Resume(w.ctx, handle(w.detach(w.occupy("k"))))))
 	})
 }

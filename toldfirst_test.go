@@ -160,3 +160,16 @@ func TestToldFirstThoughTheContextIsAskedForLate(t *testing.T) {
 		assertMatches(t, cause(lock), locker.ErrLost)
 	})
 }
+
+func TestToldFirstIfAHookOutlastsTheLease(t *testing.T) {
+	slow := locker.WithHook(func(_ context.Context, e locker.Event) {
+		if e.Kind == locker.EventGrant {
+			time.Sleep(defaultTTL)
+		}
+	})
+	simulate(t, func(t *testing.T, w *world) {
+		j := w.observe(slow)
+		assertMatches(t, cause(w.hold("k", locker.WithoutRenewal())), locker.ErrLost)
+		assert.Equal(t, "attempt grant loss:lost", j.story())
+	})
+}
