@@ -2,6 +2,7 @@ package topology
 
 import (
 	"context"
+	"slices"
 	"testing"
 	"time"
 
@@ -9,61 +10,57 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/locker/locker"
-	"github.com/locker/locker/backend/redisstore"
+	"github.com/locker/locker/backend"
 	"github.com/locker/locker/internal/adapters"
 	"github.com/locker/locker/internal/redistest"
 )
 
 // failing is a topology whose master for keys tagged {key} can be replaced.
 type failing struct {
-	cfg      adapters.Config
-	settle   func() // waits until the replicas have all that was written
-	failOver func()
+	cfg    adapters.Config
+	settle func() // waits until the replicas have all that was written
+	// failOver returns the servers that hear what the new master publishes.
+	failOver func() []*redistest.Server
 }
 
-var failovers = map[string]func(*testing.T) failing{
-	"Cluster master killed": func(t *testing.T) failing {
+func failingCluster(strike func(master, replica *redistest.Server)) func(*testing.T) failing {
+	return func(t *testing.T) failing {
 		c := redistest.StartClusterWithReplicas(t)
-		return failing{atCluster(c), c.Settle, func() { c.KillMasterOf("key") }}
-	},
-	"Cluster master frozen": func(t *testing.T) failing {
-		c := redistest.StartClusterWithReplicas(t)
-		return failing{atCluster(c), c.Settle, func() { c.MasterOf("key").Freeze(); c.Masters() }}
-	},
-	"CLUSTER FAILOVER": func(t *testing.T) failing {
-		c := redistest.StartClusterWithReplicas(t)
-		return failing{atCluster(c), c.Settle, func() {
-			replica := replicaOf(c, "key")
-			replica.Do("CLUSTER", "FAILOVER")
+		master := c.MasterOf("key")
+		replica := replicaOf(c, master)
+		return failing{atCluster(c), c.Settle, func() []*redistest.Server {
+			strike(master, replica)
 			for start := time.Now(); c.MasterOf("key") != replica; time.Sleep(poll) {
 				require.Less(t, time.Since(start), patience, "the replica did not take over")
 			}
+			return c.Running()
 		}}
-	},
-	"Sentinel master killed": func(t *testing.T) failing {
-		s := redistest.StartSentinel(t, 1)
-		return failing{atSentinel(s), s.Settle, func() { s.KillMaster() }}
-	},
-	"Sentinel master frozen": func(t *testing.T) failing {
-		s := redistest.StartSentinel(t, 1)
-		return failing{atSentinel(s), s.Settle, func() { s.Master().Freeze(); s.Master() }}
-	},
-	"SENTINEL FAILOVER": func(t *testing.T) failing {
-		s := redistest.StartSentinel(t, 1)
-		// Until it is demoted the old master takes writes, and they are lost.
-		return failing{atSentinel(s), s.Settle, func() { s.Failover(); s.Settle() }}
-	},
+	}
 }
 
-// replicaOf returns the replica for key in a cluster that has not failed over.
-func replicaOf(c *redistest.Cluster, key string) *redistest.Server {
-	masters := c.Masters()
-	for i, master := range masters {
-		if master == c.MasterOf(key) {
-			return c.Nodes[len(masters)+i]
-		}
+func failingSentinel(strike func(*redistest.Sentinel)) func(*testing.T) failing {
+	return func(t *testing.T) failing {
+		s := redistest.StartSentinel(t, 1)
+		return failing{atSentinel(s), s.Settle, func() []*redistest.Server {
+			strike(s)
+			return []*redistest.Server{s.Master()}
+		}}
 	}
-	panic("the key has no master")
+}
+
+var failovers = map[string]func(*testing.T) failing{
+	"Cluster master killed":  failingCluster(func(master, _ *redistest.Server) { master.Kill() }),
+	"Cluster master frozen":  failingCluster(func(master, _ *redistest.Server) { master.Freeze() }),
+	"CLUSTER FAILOVER":       failingCluster(func(_, replica *redistest.Server) { replica.Do("CLUSTER", "FAILOVER") }),
+	"Sentinel master killed": failingSentinel(func(s *redistest.Sentinel) { s.Master().Kill() }),
+	"Sentinel master frozen": failingSentinel(func(s *redistest.Sentinel) { s.Master().Freeze() }),
+	// Until it is demoted the old master takes writes, and they are lost.
+	"SENTINEL FAILOVER": failingSentinel(func(s *redistest.Sentinel) { s.Failover(); s.Settle() }),
+}
+
+// replicaOf returns a master's replica in a cluster that has not failed over.
+func replicaOf(c *redistest.Cluster, master *redistest.Server) *redistest.Server {
+	return c.Nodes[len(c.Nodes)/2+slices.Index(c.Nodes, master)]
 }
 
 func TestHoldersAndWaitersCarryOnThroughFailover(t *testing.T) {
@@ -75,9 +72,18 @@ func TestHoldersAndWaitersCarryOnThroughFailover(t *testing.T) {
 			all := startContests(t, "{key}", servers.cfg)
 			servers.settle()
 
-			servers.failOver()
+			survivors := servers.failOver()
 
 			all.renewEventually(t)
+			eventually(t, "each waiting client to subscribe again", func(c *assert.CollectT) {
+				channels := make(map[string]bool)
+				for _, s := range survivors {
+					for _, channel := range s.Admin.PubSubChannels(t.Context(), backend.ReservedPrefix+"*").Val() {
+						channels[channel] = true
+					}
+				}
+				assert.Len(c, channels, len(adapters.All))
+			})
 			all.release(t)
 			all.served(t)
 		})
@@ -89,10 +95,7 @@ func TestHoldersAndWaitersCarryOnThroughFailover(t *testing.T) {
 func TestHolderIsToldOfGrantLostInFailover(t *testing.T) {
 	t.Parallel()
 	sentinel := redistest.StartSentinel(t, 1)
-	master := sentinel.Master()
-	// The replica is sent nothing more, and cannot connect again.
-	master.Do("ACL", "SETUSER", "default", "-psync", "-sync")
-	master.Do("CLIENT", "KILL", "TYPE", "replica")
+	cutOffReplicas(sentinel.Master())
 	var held []*locker.Lock
 	for _, a := range adapters.All {
 		held = append(held, lock(t, open(t, a, atSentinel(sentinel)), a.Name, locker.WithTTL(15*time.Second)))
@@ -111,17 +114,17 @@ func TestHolderIsToldOfGrantLostInFailover(t *testing.T) {
 }
 
 // After SENTINEL FAILOVER there are two masters for some seconds, and a client
-// may stay with the old one. Its renewals there must not count.
+// may stay with the old one. Its renewals there must not count, and do not if
+// it waits for all the replicas, since the new master was one of them.
 func TestReplicasKeepExclusionWhileSentinelHasTwoMasters(t *testing.T) {
 	t.Parallel()
-	sentinel := redistest.StartSentinel(t, 2)
-	confirmed := redisstore.WithReplicas(1)
+	sentinel := redistest.StartSentinel(t, 1)
 	var all contests
 	for _, a := range adapters.All {
 		// One holder follows the sentinels, and one never does.
 		for name, cfg := range map[string]adapters.Config{"following": atSentinel(sentinel), "staying": at(sentinel.Master())} {
 			c := &contest{key: a.Name + ":" + name, kind: name}
-			c.hold(t, open(t, a, cfg, confirmed), with(locker.WithTTL(4*time.Second)))
+			c.hold(t, open(t, a, cfg, oneReplica), with(locker.WithTTL(4*time.Second)))
 			all = append(all, c)
 		}
 	}
@@ -129,7 +132,7 @@ func TestReplicasKeepExclusionWhileSentinelHasTwoMasters(t *testing.T) {
 
 	master := sentinel.Failover()
 
-	waiters := open(t, adapters.GoRedis, at(master), confirmed)
+	waiters := open(t, adapters.GoRedis, at(master))
 	for _, c := range all {
 		c.wait(t, waiters, with())
 	}
