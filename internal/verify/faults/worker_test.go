@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
+	"runtime"
 	"strings"
 	"sync"
 	"time"
@@ -100,6 +101,7 @@ func runWorker(args []string) error {
 	if err := json.Unmarshal([]byte(args[0]), &o); err != nil {
 		return err
 	}
+	runtime.GOMAXPROCS(1) // the workers are many, and their threads would only spin
 	store, _ := o.Store.open(o.Adapter)
 	if o.Flaw != "" {
 		store = flaws[o.Flaw].wrap(store)
@@ -154,8 +156,8 @@ func flush() {
 	must(output.WriteTo(os.Stdout))
 }
 
-func report(operation string, err error) {
-	outcome := outcomeOK
+func report(operation string, err error) (outcome string) {
+	outcome = outcomeOK
 	switch {
 	case errors.Is(err, errFenced):
 		outcome = outcomeFenced
@@ -169,4 +171,5 @@ func report(operation string, err error) {
 		outcome = err.Error()
 	}
 	emit(event{Result: &result{operation, outcome}})
+	return outcome
 }

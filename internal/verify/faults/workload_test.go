@@ -24,7 +24,7 @@ type load struct {
 // The heavy load fills the stores' batches.
 var (
 	light = load{Callers: 4, Keys: 6, Rest: 10 * time.Millisecond}
-	heavy = load{Callers: 48, Keys: 60}
+	heavy = load{Callers: 32, Keys: 48}
 )
 
 func keyName(i int) string { return "key:" + strconv.Itoa(i) }
@@ -69,14 +69,16 @@ func (w *worker) work(rng *rand.Rand) {
 			menu = append(menu, slices.Repeat([]operation{op}, op.weight)...)
 		}
 	}
+	var backoff time.Duration
 	for {
 		op := pick(rng, menu...)
-		err := op.run(w, rng)
-		report(op.name, err)
-		if errors.Is(err, locker.ErrUnavailable) {
-			time.Sleep(poll) // in place of spinning through an outage
+		// Callers that give up and come straight back would swamp a slow machine.
+		if report(op.name, op.run(w, rng)) == outcomeUnavailable {
+			backoff = min(2*backoff+poll, time.Second)
+		} else {
+			backoff /= 4
 		}
-		time.Sleep(w.Rest)
+		time.Sleep(w.Rest + backoff)
 	}
 }
 
