@@ -17,7 +17,7 @@ import (
 // until polls on the test's own goroutine, so that done may fail the test.
 func until(t *testing.T, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(patience); !done(); time.Sleep(20 * time.Millisecond) {
 		require.True(t, time.Now().Before(deadline), "gave up waiting until %s", what)
 	}
 }

@@ -38,7 +38,7 @@ func TestScriptFlushBeforeEveryOperation(t *testing.T) {
 		defer s.proxy.Before(faultproxy.Named("EVALSHA"), func(faultproxy.Command) {
 			assert.NoError(t, s.server.Admin.ScriptFlush(context.Background()).Err())
 		}).Release()
-		locks := s.client(locker.WithOperationTimeout(patience))
+		locks := s.client()
 
 		s.untilBatched(func() {
 			require.NoError(t, together(20, func(i int) error {
@@ -84,7 +84,7 @@ func TestGoodNeighbourOneFailureDoesNotFailItsBatch(t *testing.T) {
 	onEachCase(t, dooms, func(t *testing.T, s *scene, doom func(*scene, string)) {
 		s.server.Do("ACL", "SETUSER", "app", "on", ">secret", "~*", "&*", "+@all")
 		store := s.adapter.Open(t, adapters.Config{Addr: s.proxy.Addr, Username: "app", Password: "secret"})
-		locks := s.clientOn(store, locker.WithOperationTimeout(patience))
+		locks := s.clientOn(store)
 		doom(s, s.queueName())
 
 		s.untilBatched(func() {

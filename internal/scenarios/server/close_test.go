@@ -21,7 +21,7 @@ func TestCleanCloseLeavesNothingRunning(t *testing.T) {
 			goleak.IgnoreAnyFunction("github.com/redis/rueidis.(*pipe)._backgroundWrite"))
 		subscriptions := func() int { return len(s.server.Admin.PubSubChannels(t.Context(), "*").Val()) }
 
-		locks := s.clientOn(store, locker.WithOperationTimeout(patience))
+		locks := s.clientOn(store)
 		held := s.hold(locks)
 		go func() {
 			<-held.Context().Done()
@@ -44,7 +44,7 @@ func TestCleanCloseLeavesNothingRunning(t *testing.T) {
 
 func TestCleanCloseLetsALockThatIsStillHeldLapse(t *testing.T) {
 	onEachAdapter(t, func(t *testing.T, s *scene) {
-		locks := s.client()
+		locks := s.client(usualTimeout)
 		held := s.hold(locks, locker.WithTTL(2*shortTTL))
 		require.NoError(t, locks.Close())
 		require.ErrorIs(t, context.Cause(held.Context()), locker.ErrClosed)

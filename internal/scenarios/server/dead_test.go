@@ -53,7 +53,7 @@ func TestFairDeadWaitersDelayTheLivingByFiveSecondsAtMost(t *testing.T) {
 		s.awaitWaiters(dead)
 
 		// Waiters that come and go must not push back the ends of the others' places.
-		impatient := s.fleet(1, locker.WithRetry(locker.LimitAttempts(1, nil)), locker.WithOperationTimeout(patience))[0]
+		impatient := s.fleet(1, locker.WithRetry(locker.LimitAttempts(1, nil)))[0]
 		require.NoError(t, together(churners, func(int) error {
 			for range churns {
 				assert.ErrorIs(t, impatient.Do(t.Context(), key, noWork), locker.ErrBusy)

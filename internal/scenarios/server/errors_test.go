@@ -37,7 +37,7 @@ func TestHonestErrorsWhenTheWaitEndsInAnOutage(t *testing.T) {
 	}
 	onEachCase(t, outages, func(t *testing.T, s *scene, interrupt func(*scene)) {
 		s.server.Do("SET", key, "theirs")
-		pending := s.enqueue(t.Context(), s.client(), locker.WithWait(6*time.Second))
+		pending := s.enqueue(t.Context(), s.client(usualTimeout), locker.WithWait(6*time.Second))
 		interrupt(s)
 
 		err := receive(t, pending).err

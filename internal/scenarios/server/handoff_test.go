@@ -78,7 +78,7 @@ func TestToldFirstWhenTheWakeUpWasSlow(t *testing.T) {
 func TestHandOffPassesOnWhenItsWaiterGivesUp(t *testing.T) {
 	onEachCase(t, modes, func(t *testing.T, s *scene, mode locker.LockOption) {
 		holder := s.hold(s.rival)
-		locks := s.client(noRetries, locker.WithOperationTimeout(patience))
+		locks := s.client(noRetries)
 		ctx, cancel := context.WithCancel(t.Context())
 		quitter := s.enqueue(ctx, locks, mode, locker.WithMetadata("quitter"))
 		next := s.enqueue(t.Context(), s.rival, locker.WithMetadata("next"))

@@ -46,7 +46,7 @@ func TestToldFirstAfterRenewals(t *testing.T) {
 	onEachCase(t, faults, func(t *testing.T, s *scene, fault func(*faultproxy.Proxy)) {
 		var renewals atomic.Int64
 		// A renewal that hangs must not put off the news, however long it may.
-		locks := s.client(counting(locker.EventRenew, &renewals), locker.WithOperationTimeout(patience))
+		locks := s.client(counting(locker.EventRenew, &renewals))
 		holder := s.hold(locks, locker.WithTTL(shortTTL))
 		until(t, "the lease is renewed", func() bool { return renewals.Load() > 0 })
 		fault(s.proxy)
@@ -83,7 +83,7 @@ func TestToldFirstAtTheMaximumHold(t *testing.T) {
 
 func TestToldFirstALateGrantIsNeverASuccess(t *testing.T) {
 	onEachCase(t, modes, func(t *testing.T, s *scene, mode locker.LockOption) {
-		locks := s.client(locker.WithOperationTimeout(patience))
+		locks := s.client()
 		reply := s.proxy.HoldReply(onKey)
 		pending := request(t.Context(), locks, mode, locker.WithTTL(time.Second), locker.WithWait(0))
 		reply.Wait(t)
@@ -159,7 +159,7 @@ func TestRenewalOutlastsAFailure(t *testing.T) {
 		},
 	}
 	onEachCase(t, failures, func(t *testing.T, s *scene, fail func(*scene)) {
-		lock := s.hold(s.client(), locker.WithTTL(ttl))
+		lock := s.hold(s.client(usualTimeout), locker.WithTTL(ttl))
 		firstLease := time.After(ttl)
 		fail(s)
 		<-firstLease

@@ -52,7 +52,7 @@ func TestMinHoldDoesNotApplyToAGrantThatNeverReachedItsCaller(t *testing.T) {
 	onEachCase(t, modes, func(t *testing.T, s *scene, mode locker.LockOption) {
 		ctx, cancel := context.WithCancel(t.Context())
 		reply := s.proxy.HoldReply(onKey)
-		pending := request(ctx, s.client(locker.WithOperationTimeout(patience)), mode, locker.WithMinHold(time.Hour))
+		pending := request(ctx, s.client(), mode, locker.WithMinHold(time.Hour))
 		reply.Wait(t)
 		require.Greater(t, s.ttlOf(key), 59*time.Minute)
 

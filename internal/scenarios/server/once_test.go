@@ -18,7 +18,7 @@ import (
 // returns waits for them all, and says how many were granted key and ran fn.
 func (s *scene) onceTogether(callers int, fn func(context.Context) error) (wait func() int) {
 	var runs, grants atomic.Int64
-	clients := s.fleet(3, noRetries, locker.WithOperationTimeout(patience), counting(locker.EventGrant, &grants))
+	clients := s.fleet(3, noRetries, counting(locker.EventGrant, &grants))
 	done := inBackground(func() error {
 		return together(callers, func(i int) error {
 			ran, err := clients[i%len(clients)].Once(s.t.Context(), key, longTTL, fn)

@@ -64,7 +64,7 @@ func TestNoOrphansWhenTheReplyComesAfterTheContextEnds(t *testing.T) {
 
 func TestNoOrphansWhenTheAcquireArrivesAfterItsCleanUp(t *testing.T) {
 	onEachCase(t, modes, func(t *testing.T, s *scene, mode locker.LockOption) {
-		locks := s.client(locker.WithOperationTimeout(patience))
+		locks := s.client()
 		ctx, cancel := context.WithCancel(t.Context())
 		late := s.proxy.HoldRequest(onKey)
 		pending := request(ctx, locks, mode)
@@ -120,7 +120,7 @@ func (unreleasing) Release(context.Context, backend.ReleaseRequest) error {
 
 func TestNoOrphansRenewalStopsThoughTheReleaseFails(t *testing.T) {
 	onEachAdapter(t, func(t *testing.T, s *scene) {
-		lock := s.hold(s.clientOn(unreleasing{s.store()}), locker.WithTTL(shortTTL))
+		lock := s.hold(s.clientOn(unreleasing{s.store()}, usualTimeout), locker.WithTTL(shortTTL))
 		require.ErrorIs(t, lock.Unlock(), locker.ErrUnavailable)
 
 		s.proxy.ResetCounts()
@@ -158,7 +158,7 @@ func TestNoOrphansWhenDoPanics(t *testing.T) {
 func TestNoOrphansAfterManyNames(t *testing.T) {
 	const names, callers = 100_000, 250
 	aloneOnEachAdapter(t, func(t *testing.T, s *scene) {
-		locks := s.fleet(1, locker.WithOperationTimeout(patience))[0]
+		locks := s.fleet(1)[0]
 		require.NoError(t, together(callers, func(first int) (err error) {
 			for i := first; i < names && err == nil; i += callers {
 				err = locks.Do(t.Context(), "order:"+strconv.Itoa(i), noWork)

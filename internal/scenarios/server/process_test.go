@@ -70,7 +70,8 @@ func role(play func(context.Context, *locker.Client, part) error) func([]string)
 			return err
 		}
 		defer closeStore()
-		locks := locker.New(store, locker.WithDefaults(modes[p.Mode], locker.WithTTL(p.TTL), locker.WithMinHold(p.MinHold)))
+		locks := locker.New(store, locker.WithOperationTimeout(patience),
+			locker.WithDefaults(modes[p.Mode], locker.WithTTL(p.TTL), locker.WithMinHold(p.MinHold)))
 		defer locks.Close()
 		return play(context.Background(), locks, p)
 	}

@@ -31,7 +31,7 @@ func TestPromptWithASilentServer(t *testing.T) {
 	onEachCase(t, silences, func(t *testing.T, s *scene, silence func(*scene) func()) {
 		// With one connection, most calls are stuck waiting for the pool.
 		store := s.adapter.Open(t, adapters.Config{Addr: s.proxy.Addr, PoolSize: 1})
-		locks := s.clientOn(store, locker.WithOperationTimeout(patience))
+		locks := s.clientOn(store)
 		ticket, err := s.hold(locks, locker.Shared()).Detach(t.Context(), longTTL)
 		require.NoError(t, err)
 		lock := s.hold(locks, locker.Shared())

@@ -49,7 +49,6 @@ func TestWaitingEachCallHasTheWholeBudgetOfASharedPolicy(t *testing.T) {
 		var attempts [callers]atomic.Int64
 		locks := s.client(
 			locker.WithRetry(locker.LimitAttempts(budget, locker.ExponentialBackoff(time.Millisecond, 10*time.Millisecond))),
-			locker.WithOperationTimeout(patience),
 			locker.WithHook(func(_ context.Context, e locker.Event) {
 				if caller, err := strconv.Atoi(e.Metadata); err == nil && e.Kind == locker.EventAttempt {
 					attempts[caller].Add(1)
@@ -107,7 +106,7 @@ func TestWaitingOutlastsAnOutage(t *testing.T) {
 	}
 	onEachCase(t, outages, func(t *testing.T, s *scene, interrupt func(*scene)) {
 		holder := s.hold(s.rival)
-		pending := s.enqueue(t.Context(), s.client())
+		pending := s.enqueue(t.Context(), s.client(usualTimeout))
 		interrupt(s)
 
 		_ = holder.Unlock() // a crash has freed the key already

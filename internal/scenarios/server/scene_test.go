@@ -35,8 +35,14 @@ var modes = map[string]locker.LockOption{
 	"permits":   locker.WithPermits(2),
 }
 
+// usualTimeout restores the library's default, for tests in which requests must
+// time out, or Close must give up.
+var usualTimeout = locker.WithOperationTimeout(2 * time.Second)
+
 // scene is a server, a proxy in front of it, and the adapter under test. Its
-// clients default to longTTL. Its methods are for the test's own goroutine.
+// clients default to longTTL, and have patience with each request, so that a
+// busy machine is not taken for a fault. Its methods are for the test's own
+// goroutine.
 type scene struct {
 	t       *testing.T
 	adapter adapters.Adapter
@@ -109,8 +115,11 @@ func (s *scene) fleet(n int, opts ...locker.Option) []*locker.Client {
 }
 
 func (s *scene) clientOn(b backend.Backend, opts ...locker.Option) *locker.Client {
-	defaults := locker.WithDefaults(locker.WithTTL(longTTL), locker.WithWait(patience))
-	c := locker.New(b, append([]locker.Option{defaults}, opts...)...)
+	defaults := []locker.Option{
+		locker.WithDefaults(locker.WithTTL(longTTL), locker.WithWait(patience)),
+		locker.WithOperationTimeout(patience),
+	}
+	c := locker.New(b, append(defaults, opts...)...)
 	s.t.Cleanup(func() { _ = c.Close() })
 	return c
 }
