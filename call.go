@@ -1,6 +1,7 @@
 package locker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -18,6 +19,7 @@ type call struct {
 
 	patient bool    // further attempts may follow, so join queues
 	ended   bool    // no further attempt belongs to this call
+	reached bool    // an attempt has come this far since the last pause
 	client  *Client // nil until the first attempt
 	req     Request
 	keys    []string // sorted, without duplicates
@@ -65,6 +67,7 @@ func (c *call) attempt(ctx context.Context, client *Client, req *Request) (lock 
 		c.client, c.req, c.keys = client, *req, sortedKeys(req.Keys)
 	}
 	c.attempts++
+	c.reached = true
 
 	if err, c.verdict = c.verdict, nil; err == nil {
 		err = c.gather(ctx)
@@ -143,13 +146,19 @@ func (c *call) freshen(ctx context.Context) error {
 // pause waits for d between attempts. Meanwhile it keeps the call's place in
 // the queue and follows up wake-ups, and it returns early if that settles the
 // call. An error means that the wait is over.
-func (c *call) pause(ctx context.Context, d time.Duration, last error) error {
+func (c *call) pause(ctx context.Context, req *Request, d time.Duration, last error) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.last = last
+	if !c.reached && c.client != nil {
+		// Middleware turned the attempt away or changed it. A key that was won
+		// now might never be collected.
+		c.giveUp()
+	}
+	c.reached = false
 	var closing <-chan struct{}
-	if c.client != nil {
-		closing = c.client.life.open.Done()
+	if client := cmp.Or(c.client, req.client); client != nil {
+		closing = client.life.open.Done()
 	}
 
 	start := time.Now()

@@ -121,7 +121,7 @@ func (c *Client) Acquire(ctx context.Context, req Request) (*Lock, error) {
 	if req.Wait == 0 && !req.NoWait {
 		req.Wait, req.NoWait = d.Wait, d.NoWait
 	}
-	if req.mode() == (backend.Mode{}) {
+	if req.mode() == (backend.Mode{}) && !req.modeSet {
 		req.Shared, req.Permits = d.Shared, d.Permits
 	}
 	return c.acquire(ctx, req)
@@ -138,6 +138,7 @@ func (c *Client) request(keys []string, opts []LockOption) Request {
 
 // acquire sends a request down the chain of middleware.
 func (c *Client) acquire(ctx context.Context, req Request) (*Lock, error) {
+	req.client = c
 	if len(c.hooks) == 0 {
 		return c.chain.Acquire(ctx, req)
 	}
@@ -151,6 +152,9 @@ func (c *Client) acquire(ctx context.Context, req Request) (*Lock, error) {
 
 // attempt is the end of the chain: one try for the request's keys.
 func (c *Client) attempt(ctx context.Context, req Request) (*Lock, error) {
+	if req.ticket != nil {
+		req.Keys = []string{req.ticket.key} // it has been through any rewriting once
+	}
 	if err := c.admit(&req); err != nil {
 		return nil, err
 	}

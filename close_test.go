@@ -161,3 +161,13 @@ func TestCleanCloseRacesWithCalls(t *testing.T) {
 		}
 	})
 }
+
+func TestCleanCloseCutsAnAcquireShortAndCleansUpAfterIt(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		w.link.next(opAcquire, swallowReply)
+		waiter := queue(w.ctx, w.locks, "k", locker.WithTTL(time.Hour))
+		assert.Zero(t, timed(func() { require.NoError(t, w.locks.Close()) }))
+		assertMatches(t, errOf(waiter.wait()), locker.ErrClosed)
+		w.assertFree("k")
+	})
+}

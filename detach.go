@@ -58,8 +58,8 @@ func (l *lease) detach(lock *Lock) (string, error) {
 	owed, from := l.owed(), l.origin
 	l.mu.Unlock()
 
+	defer l.client.life.remove(l)
 	l.emit(from, EventDetach, nil)
-	l.client.life.remove(l)
 	t := ticket{key: l.key, token: l.token, mode: lock.mode, minHold: owed.request().Linger}
 	return t.encode(), nil
 }

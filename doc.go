@@ -31,7 +31,6 @@
 // # Errors
 //
 // Test errors with [errors.Is]. [ErrBusy] and [ErrUnavailable] are worth
-// another try; [ErrLost], [ErrInvalid] and [ErrClosed] are not. Nor are
-// [errors.ErrUnsupported], for a feature that the store lacks, and
-// [backend.ErrRefused], for a wrong password or a missing permission.
+// another try; [ErrLost], [ErrInvalid], [ErrRefused] and [ErrClosed] are not.
+// Nor is [errors.ErrUnsupported], for a feature that the store lacks.
 package locker

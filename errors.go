@@ -25,6 +25,10 @@ var (
 	// what is wrong.
 	ErrInvalid = backend.ErrInvalid
 
+	// ErrRefused means that the store will go on refusing, as for a wrong
+	// password or a missing permission. The error wraps the store's own.
+	ErrRefused = backend.ErrRefused
+
 	// ErrClosed means that the [Client] was closed.
 	ErrClosed = errors.New("locker: client is closed")
 )

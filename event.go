@@ -5,13 +5,11 @@ import (
 	"errors"
 	"strconv"
 	"time"
-
-	"github.com/locker/locker/backend"
 )
 
 // Hook observes a client; see [WithHook]. It is called concurrently, on the
-// goroutine where the event happens, so it must be quick and must not call the
-// client or its locks.
+// goroutine where the event happens, which may be one of the client's own. It
+// must be quick, and must neither panic nor call the client or its locks.
 //
 // ctx has the values of the context that the lock was asked for with. It may
 // have ended.
@@ -106,7 +104,7 @@ var outcomes = [...]struct {
 	{ErrLost, "lost"},
 	{ErrInvalid, "invalid"},
 	{errors.ErrUnsupported, "unsupported"},
-	{backend.ErrRefused, "refused"},
+	{ErrRefused, "refused"},
 	{context.Canceled, "canceled"},
 	{context.DeadlineExceeded, "timeout"},
 }

@@ -30,7 +30,7 @@ type Info struct {
 	Kind Kind
 	// Permits is the limit on holders, for KindPermits.
 	Permits int
-	// Holders are in order of their grants. A foreign key has none.
+	// Holders are in order of their fences. A foreign key has none.
 	Holders []Holder
 	// TTL is the time until the last lease lapses. It is negative if the key
 	// never expires.

@@ -74,11 +74,23 @@ func (c *Client) cleanUp(releases ...release) <-chan struct{} {
 }
 
 // cleanUpNow is cleanUp for a caller that can spare a moment.
-func (c *Client) cleanUpNow(releases ...release) {
+func (c *Client) cleanUpNow(releases ...release) { awaitBriefly(c.cleanUp(releases...)) }
+
+// briefly runs fn in the background, and waits a moment for it.
+func (c *Client) briefly(fn func()) {
+	done := make(chan struct{})
+	c.life.spawn(func() {
+		defer close(done)
+		fn()
+	})
+	awaitBriefly(done)
+}
+
+func awaitBriefly(done <-chan struct{}) {
 	grace := time.NewTimer(choreGrace)
 	defer grace.Stop()
 	select {
-	case <-c.cleanUp(releases...):
+	case <-done:
 	case <-grace.C:
 	}
 }

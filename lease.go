@@ -126,8 +126,8 @@ func (l *lease) lose(cause error) {
 	from := l.origin
 	l.mu.Unlock()
 
+	defer l.client.life.remove(l)
 	l.emit(from, EventLoss, cause)
-	l.client.life.remove(l)
 }
 
 // interrupt asks the holders to unlock because the client is closing.

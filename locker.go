@@ -27,6 +27,10 @@ func (f Func) Acquire(ctx context.Context, req Request) (*Lock, error) { return 
 // the errors that it does not handle. Not all of those are failures, since
 // [Client.Once] learns by one that its work is done; [ErrUnavailable] is the one
 // that speaks of the store's health.
+//
+// Keys that it rewrites are the ones that [Lock.FenceOf] knows, and
+// [Client.Inspect] and [Client.Break] pass through no middleware. For a prefix,
+// the store's own option serves better.
 type Middleware func(next Locker) Locker
 
 // Request describes the lock that a call wants. Each field but Keys is set by
@@ -50,6 +54,7 @@ type Request struct {
 	invalid error   // a mistake that the fields above cannot show
 	once    bool    // the call is Once
 	ticket  *ticket // the call is Resume
+	client  *Client // nil in middleware that wraps a Client from outside
 	call    *call   // what Retry keeps from one attempt to the next
 
 	// These are set only for a client with hooks.

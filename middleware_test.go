@@ -42,7 +42,10 @@ func TestMiddlewareMayChangeTheRequest(t *testing.T) {
 		lock := w.hold("k")
 		w.assertFree("k")
 		assert.Equal(t, time.Minute, w.info("tenant:k").TTL)
-		w.unlock(w.reenter(lock, "k"), lock)
+		w.unlock(w.reenter(lock, "k"))
+		ticket, err := lock.Detach(w.ctx, time.Hour)
+		require.NoError(t, err)
+		w.unlock(w.must(w.locks.Resume(w.ctx, ticket)))
 		assert.True(t, w.once(w.locks))
 		assert.False(t, w.once(w.locks))
 	}, locker.WithMiddleware(tenant))
@@ -127,10 +130,60 @@ func TestMiddlewareInsideRetryMayAskForAnotherKeyEachTime(t *testing.T) {
 func TestMiddlewareMayWrapAClient(t *testing.T) {
 	simulate(t, func(_ *testing.T, w *world) {
 		wrapped := locker.Reentrant()(locker.Retry(nil)(w.locks))
-		req := locker.Request{Keys: []string{"k"}, TTL: defaultTTL}
+		req := locker.Request{Keys: []string{"k"}}
 		w.occupy("k", locker.WithoutRenewal())
 		outer := w.must(wrapped.Acquire(w.ctx, req))
 		w.unlock(w.must(wrapped.Acquire(outer.Context(), req)), outer)
 		w.assertFree("k")
 	}, locker.WithoutRetry(), locker.WithoutReentrancy())
+}
+
+func insideRetry(m locker.Middleware) []locker.Option {
+	return []locker.Option{locker.WithoutRetry(), locker.WithMiddleware(locker.Retry(nil), m)}
+}
+
+func TestMiddlewareThatChangesEachAttemptStillGetsTheLock(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		holder := w.occupy("k")
+		waiter := queue(w.within(time.Minute), w.locks, "k")
+		pass(time.Second)
+		w.unlock(holder)
+		lock, err := waiter.wait()
+		require.NoError(t, err)
+		w.unlock(lock)
+	}, insideRetry(before(func(req *locker.Request) { req.Metadata = time.Now().String() }))...)
+}
+
+func TestMiddlewareThatTurnsAttemptsAwayHoldsNothingAndEndsAtClose(t *testing.T) {
+	var open atomic.Bool
+	breaker := func(next locker.Locker) locker.Locker {
+		return locker.Func(func(ctx context.Context, req locker.Request) (*locker.Lock, error) {
+			if open.Load() {
+				return nil, locker.ErrUnavailable
+			}
+			return next.Acquire(ctx, req)
+		})
+	}
+	simulate(t, func(t *testing.T, w *world) {
+		holder := w.occupy("k")
+		queued := queue(w.within(time.Hour), w.locks, "k")
+		open.Store(true)
+		neverSent := queue(w.within(time.Hour), w.locks, "k")
+		w.unlock(holder)
+		pass(time.Minute)
+		w.assertFree("k")
+
+		require.NoError(t, w.locks.Close())
+		assertMatches(t, errOf(queued.wait()), locker.ErrClosed)
+		assertMatches(t, errOf(neverSent.wait()), locker.ErrClosed)
+	}, insideRetry(breaker)...)
+}
+
+func TestMiddlewareMayApplyAnOptionOverADefault(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		req := locker.Request{Keys: []string{"k"}}
+		locker.Exclusive()(&req)
+		w.must(w.locks.Acquire(w.ctx, req))
+		assert.Equal(t, locker.KindExclusive, w.info("k").Kind)
+	}, locker.WithDefaults(locker.Shared()))
 }

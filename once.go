@@ -54,17 +54,23 @@ func (c *Client) Once(ctx context.Context, key string, remember time.Duration, f
 	if err := fn(lock.attach(ctx)); err != nil {
 		return true, err
 	}
-	if !held.rememberFor(remember) {
-		return true, invalid("the function of Once unlocked its own lock, so nothing is remembered")
+	if err := held.rememberFor(remember); err != nil {
+		return true, err
 	}
 	return true, lock.Unlock()
 }
 
-// rememberFor makes the release record that the work is done, unless it is too
-// late for that.
-func (l *lease) rememberFor(d time.Duration) bool {
+// rememberFor makes the release record that the work is done. It returns an
+// error unless the next Unlock is that release.
+func (l *lease) rememberFor(d time.Duration) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.remember = d
-	return len(l.holds) > 0
+	switch {
+	case len(l.holds) == 0:
+		return invalid("the function of Once unlocked its own lock, so nothing is remembered")
+	case len(l.holds) > 1:
+		return invalid("the function of Once left a nested hold locked, so nothing is remembered until its Unlock")
+	}
+	return nil
 }

@@ -165,3 +165,17 @@ func TestOnceRemembersNothingOfAMisuse(t *testing.T) {
 		assert.True(t, w.once(w.rival))
 	})
 }
+
+func TestOnceSaysSoIfANestedHoldDelaysTheRecord(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		var nested *locker.Lock
+		ran, err := w.locks.Once(w.ctx, "k", time.Hour, func(ctx context.Context) (err error) {
+			nested, err = w.locks.Lock(ctx, "k")
+			return err
+		})
+		assert.True(t, ran)
+		assertInvalid(t, err, "nested hold")
+		w.unlock(nested)
+		assert.False(t, w.once(w.rival))
+	})
+}

@@ -113,3 +113,22 @@ func TestPromptUnlockEndsTheContextBeforeItReleases(t *testing.T) {
 		assert.Len(t, w.link.sent(opRelease), 1)
 	})
 }
+
+func TestPromptWhenAFailedReentryIsLeftWithTheLastHold(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		a := w.hold("a")
+		b := w.must(w.locks.Lock(a.Context(), "b"))
+		w.reenter(b, "b")
+		both := start(func() (*locker.Lock, error) {
+			return w.locks.LockAll(b.Context(), []string{"a", "b"}, locker.WithWait(time.Second))
+		})
+		w.link.always(swallow, opRelease)
+		w.unlock(a)
+
+		took := timed(func() { assertMatches(t, errOf(both.wait()), locker.ErrBusy, context.DeadlineExceeded) })
+		assert.LessOrEqual(t, took, time.Second+100*time.Millisecond)
+		w.link.mend()
+		pass(5 * time.Second)
+		w.assertFree("a")
+	})
+}

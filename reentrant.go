@@ -59,7 +59,11 @@ func (r *reentrant) reenter(ctx context.Context, inner *Lock, req *Request) (*Lo
 		if len(outers) == 0 {
 			break
 		}
-		if err := req.validate(); err != nil {
+		checked := *req
+		if req.client == nil {
+			checked.TTL = cmp.Or(req.TTL, defaultTTL) // the client has yet to fill it in
+		}
+		if err := checked.validate(); err != nil {
 			return nil, err
 		}
 		if len(outers) < len(keys) {
@@ -93,7 +97,11 @@ func (r *reentrant) nest(ctx context.Context, req *Request, keys []string, outer
 			err = held.enter(outer, lock)
 		}
 		if err != nil {
-			_ = lock.Unlock() // the caller hears of err, and the outer holders of any loss
+			if i > 0 {
+				// It may have become the last hold on a key, and the caller
+				// cannot wait for a release.
+				held.client.briefly(func() { _ = lock.Unlock() })
+			}
 			return nil, err
 		}
 		lock.leases = append(lock.leases, held)

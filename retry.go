@@ -50,7 +50,7 @@ func (r *retrier) Acquire(ctx context.Context, req Request) (lock *Lock, err err
 		if !waiting {
 			waiting = c.report(ctx, Event{Kind: EventWait, Err: err})
 		}
-		if stop := c.pause(ctx, delay, err); stop != nil {
+		if stop := c.pause(ctx, &req, delay, err); stop != nil {
 			return nil, stop
 		}
 		c.report(ctx, Event{Kind: EventRetry, Err: err})

@@ -16,13 +16,15 @@ var resendPauses = [...]time.Duration{0, 5 * time.Millisecond, 20 * time.Millise
 
 // send runs one exchange with the backend within the operation timeout,
 // resending it after a transient failure. If that persists, the error is
-// ErrUnavailable; if ctx ended, it matches the context's error too.
+// ErrUnavailable; if ctx ended, it matches the context's error too. Close cuts
+// the exchange short, to leave time for cleaning up after it.
 func (c *Client) send(ctx context.Context, request func(context.Context) error) error {
 	if ctx.Err() != nil {
 		return waitEnded(ctx, nil)
 	}
 	op, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
+	defer context.AfterFunc(c.life.open, cancel)()
 	return c.sendWithin(ctx, op, request)
 }
 
@@ -64,6 +66,8 @@ func (c *Client) failed(ctx, op context.Context, err error) error {
 		return waitEnded(ctx, nil) // no fault of the store's
 	case ctx.Err() != nil:
 		return waitEnded(ctx, unavailable(err))
+	case errors.Is(op.Err(), context.Canceled):
+		return ErrClosed
 	}
 	if end, _ := op.Deadline(); time.Until(end) <= 0 && errors.Is(err, context.DeadlineExceeded) {
 		// The caller must not take our deadline for its own.
@@ -76,7 +80,7 @@ func (c *Client) failed(ctx, op context.Context, err error) error {
 // only repeat.
 func final(err error) bool {
 	return errors.Is(err, ErrLost) || errors.Is(err, ErrInvalid) ||
-		errors.Is(err, backend.ErrRefused) || errors.Is(err, errors.ErrUnsupported)
+		errors.Is(err, ErrRefused) || errors.Is(err, errors.ErrUnsupported)
 }
 
 // inDoubt reports whether a request that ended with err may have run, or may

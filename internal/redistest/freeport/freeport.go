@@ -11,7 +11,9 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"runtime"
 	"strconv"
+	"syscall"
 )
 
 // Redis Cluster also listens on its port plus busOffset. Those ports lie above
@@ -51,6 +53,12 @@ func (p *Port) Addr() string { return addr(p.Number) }
 func (p *Port) Release() { _ = p.claim.Close() }
 
 func checkFree(numbers ...int) error {
+	// A child that was forked meanwhile would keep the listener open until its
+	// exec. On other systems Listen may take this lock itself.
+	if runtime.GOOS == "linux" {
+		syscall.ForkLock.RLock()
+		defer syscall.ForkLock.RUnlock()
+	}
 	for _, n := range numbers {
 		ln, err := net.Listen("tcp", addr(n))
 		if err != nil {
