@@ -23,8 +23,9 @@ const (
 
 // exitError is an error that names its exit code. With no cause it is silent.
 type exitError struct {
-	code  int
-	cause error
+	code   int
+	cause  error
+	signal os.Signal // what ended the command or the wait, if a signal did
 }
 
 func (e *exitError) Error() string {
@@ -35,11 +36,11 @@ func (e *exitError) Error() string {
 }
 
 func usagef(format string, args ...any) error {
-	return &exitError{exitUsage, fmt.Errorf(format, args...)}
+	return &exitError{code: exitUsage, cause: fmt.Errorf(format, args...)}
 }
 
-func interrupted(sig os.Signal) error {
-	return &exitError{code: exitSignal + int(sig.(syscall.Signal))}
+func interrupted(sig os.Signal) *exitError {
+	return &exitError{code: exitSignal + int(sig.(syscall.Signal)), signal: sig}
 }
 
 func exitCode(err error) int {

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"os/exec"
+	"os/signal"
 	"syscall"
 	"time"
 
@@ -24,13 +25,23 @@ const (
 	killLimit = 2 * time.Second
 )
 
+// dieOfInterrupt ends lockctl by SIGINT, where it can. A shell stops its script
+// at Ctrl-C only if the command dies of it, and carries on after a status of 130.
+func dieOfInterrupt() {
+	signal.Reset(unix.SIGINT)
+	// The first process of a container is immune.
+	if self := os.Getpid(); self != 1 && !signal.Ignored(unix.SIGINT) && unix.Kill(self, unix.SIGINT) == nil {
+		time.Sleep(killLimit) // another thread may receive it
+	}
+}
+
 // job is a running command and its descendants.
 //
 // The command stays in lockctl's process group, so the terminal, pipelines and
 // the shell's job control treat it as if lockctl were not there. The price is
 // that its descendants have to be looked up.
 type job struct {
-	ended <-chan ending
+	ended <-chan *exitError
 
 	command   *os.Process
 	members   map[int]bool // those of its processes that were last seen alive
@@ -44,14 +55,14 @@ func startJob(cmd *exec.Cmd) (*job, error) {
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
-	ended := make(chan ending, 1)
+	ended := make(chan *exitError, 1)
 	go reap(cmd.Process.Pid, ended)
 	return &job{ended: ended, command: cmd.Process, members: map[int]bool{}, strangers: strangers}, nil
 }
 
 // reap reports the end of the process pid. It also collects the orphans that
 // lockctl adopts, which would otherwise pile up as zombies.
-func reap(pid int, ended chan<- ending) {
+func reap(pid int, ended chan<- *exitError) {
 	for {
 		var status syscall.WaitStatus
 		child, err := syscall.Wait4(-1, &status, 0, nil)
@@ -61,9 +72,9 @@ func reap(pid int, ended chan<- ending) {
 			return // no child is left
 		case child != pid:
 		case status.Signaled():
-			ended <- ending{code: exitSignal + int(status.Signal()), signaled: true}
+			ended <- interrupted(status.Signal())
 		default:
-			ended <- ending{code: status.ExitStatus()}
+			ended <- &exitError{code: status.ExitStatus()}
 		}
 	}
 }

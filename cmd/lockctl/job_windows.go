@@ -10,9 +10,12 @@ import (
 
 var relayedSignals = []os.Signal{os.Interrupt, syscall.SIGTERM}
 
+// dieOfInterrupt does nothing, since Windows has only exit codes.
+func dieOfInterrupt() {}
+
 // job is a running command and its descendants.
 type job struct {
-	ended   <-chan ending
+	ended   <-chan *exitError
 	command *os.Process
 }
 
@@ -20,10 +23,10 @@ func startJob(cmd *exec.Cmd) (*job, error) {
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
-	ended := make(chan ending, 1)
+	ended := make(chan *exitError, 1)
 	go func() {
 		_ = cmd.Wait() // its finding is the exit code
-		ended <- ending{code: cmd.ProcessState.ExitCode()}
+		ended <- &exitError{code: cmd.ProcessState.ExitCode()}
 	}()
 	return &job{ended, cmd.Process}, nil
 }

@@ -7,6 +7,7 @@
 package main
 
 import (
+	"errors"
 	"os"
 
 	"github.com/alecthomas/kong"
@@ -53,6 +54,9 @@ func main() {
 	err := execute(os.Args[1:])
 	if text := explain(err); text != "" {
 		say(text)
+	}
+	if exit, ok := errors.AsType[*exitError](err); ok && exit.signal == os.Interrupt {
+		dieOfInterrupt()
 	}
 	os.Exit(exitCode(err))
 }

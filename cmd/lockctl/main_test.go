@@ -103,7 +103,15 @@ func finish(t *testing.T, cmd *exec.Cmd) result {
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	err := cmd.Run()
 	require.NotNil(t, cmd.ProcessState, err)
-	return result{cmd.ProcessState.ExitCode(), stdout.String(), stderr.String()}
+	return result{shellStatus(cmd.ProcessState), stdout.String(), stderr.String()}
+}
+
+// shellStatus returns what a shell would put in $?.
+func shellStatus(state *os.ProcessState) int {
+	if status := state.Sys().(syscall.WaitStatus); status.Signaled() {
+		return exitSignal + int(status.Signal())
+	}
+	return state.ExitCode()
 }
 
 // output runs lockctl, which must succeed without a complaint.

@@ -98,14 +98,14 @@ func milliseconds(ttl time.Duration) int64 {
 func printJSON[T record | []record](value T) error {
 	document, err := json.MarshalIndent(value, "", "  ")
 	if err != nil {
-		return &exitError{exitOutput, err}
+		return &exitError{code: exitOutput, cause: err}
 	}
 	return write(append(escapeJSON(document), '\n'))
 }
 
 func write(output []byte) error {
 	if _, err := os.Stdout.Write(output); err != nil {
-		return &exitError{exitOutput, err}
+		return &exitError{code: exitOutput, cause: err}
 	}
 	return nil
 }

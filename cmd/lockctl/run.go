@@ -124,12 +124,12 @@ func (r *runCommand) supervise(lock *locker.Lock, cmd *exec.Cmd, signals <-chan 
 			job.stop(r.grace())
 			return context.Cause(held)
 		case end := <-job.ended:
-			if end.signaled {
+			if end.signal != nil {
 				// It had no chance to stop its children, who would otherwise
 				// carry on its work without the lock.
 				job.stop(r.grace())
 			}
-			return &exitError{code: end.code}
+			return end
 		}
 	}
 }
@@ -139,12 +139,6 @@ func (r *runCommand) supervise(lock *locker.Lock, cmd *exec.Cmd, signals <-chan 
 // gets half of that, so that it is dead before anyone else has the lock.
 func (r *runCommand) grace() time.Duration {
 	return min(time.Duration(r.TTL)/10, time.Second) / 2
-}
-
-// ending is how a job's command ended.
-type ending struct {
-	code     int
-	signaled bool
 }
 
 // findCommand fails for a command that is missing or not executable, so that a
@@ -165,5 +159,5 @@ func cannotRun(name string, err error) error {
 	for errors.Unwrap(err) != nil { // each layer repeats the name
 		err = errors.Unwrap(err)
 	}
-	return &exitError{code, fmt.Errorf("cannot run %q: %w", name, err)}
+	return &exitError{code: code, cause: fmt.Errorf("cannot run %q: %w", name, err)}
 }

@@ -64,7 +64,7 @@ func status(t *testing.T, p *testproc.Process) int {
 	t.Helper()
 	err := p.Wait()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
-		return exit.ExitCode()
+		return shellStatus(exit.ProcessState)
 	}
 	require.NoError(t, err)
 	return 0

@@ -67,7 +67,7 @@ func (u *terminal) await(text string) (before string) {
 
 func (u *terminal) status() int {
 	_ = u.cmd.Wait() // its finding is the exit code
-	return u.cmd.ProcessState.ExitCode()
+	return shellStatus(u.cmd.ProcessState)
 }
 
 func TestCommandReadsTheTerminal(t *testing.T) {
@@ -123,4 +123,21 @@ func TestLongWaitNamesTheHolderOnATerminal(t *testing.T) {
 	user.press(ctrlC)
 	assert.Equal(t, exitSignal+2, user.status())
 	assert.Zero(t, s.info("k").Waiters)
+}
+
+func TestCtrlCStopsTheScriptThatRanLockctl(t *testing.T) {
+	t.Parallel()
+	if _, err := exec.LookPath("bash"); err != nil {
+		t.Skip("needs bash, which stops only if its command dies of the interrupt")
+	}
+	s := newSite(t)
+	interrupt := func(prompt string) {
+		user := onTerminal(t, s.shell(`exec bash -c '"$LOCKCTL" run k -- sh -c "echo ready; exec sleep 60"; exit 0'`))
+		user.await(prompt)
+		user.press(ctrlC)
+		assert.Equal(t, exitSignal+2, user.status(), prompt)
+	}
+	interrupt("ready")
+	hold(t, s.locks, "k")
+	interrupt("waiting")
 }
