@@ -42,7 +42,10 @@ func (r *runCommand) Run(server *serverFlags) error {
 	if len(r.Command) < 2 || r.Command[0] != "--" {
 		return usagef("expected KEY -- COMMAND; see lockctl run --help")
 	}
-	wait := newWaiter(r.Wait != nil)
+	if r.NoWait {
+		r.Wait = new(duration)
+	}
+	wait := newWaiter(r.Wait)
 	locks, err := server.connect(locker.WithHook(wait.observe))
 	if err != nil {
 		return err
@@ -65,7 +68,14 @@ func (r *runCommand) Run(server *serverFlags) error {
 		return err
 	}
 
-	err = r.supervise(lock, cmd, signals)
+	if wait.waited {
+		// A lock that came by hand-off starts with a short lease, whose margin
+		// would not cover the grace.
+		err = lock.Extend(lock.Context(), time.Duration(r.TTL))
+	}
+	if err == nil {
+		err = r.supervise(lock, cmd, signals)
+	}
 	switch unlockErr := lock.Unlock(); {
 	case errors.Is(unlockErr, locker.ErrLost):
 		return unlockErr
@@ -82,12 +92,6 @@ func (r *runCommand) options() []locker.LockOption {
 		locker.WithMinHold(time.Duration(r.MinHold)),
 		locker.WithMetadata(fmt.Sprintf("host=%s pid=%d", host, os.Getpid())),
 	}
-	if r.NoWait {
-		options = append(options, locker.WithWait(0))
-	}
-	if r.Wait != nil {
-		options = append(options, locker.WithWait(time.Duration(*r.Wait)))
-	}
 	if r.Shared {
 		options = append(options, locker.Shared())
 	}
@@ -99,15 +103,12 @@ func (r *runCommand) options() []locker.LockOption {
 
 // supervise runs cmd until it ends or the lock does. The error has its status.
 func (r *runCommand) supervise(lock *locker.Lock, cmd *exec.Cmd, signals <-chan os.Signal) error {
-	// A lock that came by hand-off starts with a short lease, whose margin
-	// would not cover the grace.
 	held := lock.Context()
-	if err := lock.Extend(held, time.Duration(r.TTL)); err != nil {
-		return err
-	}
 	select {
 	case sig := <-signals:
 		return interrupted(sig)
+	case <-held.Done():
+		return context.Cause(held)
 	default:
 	}
 

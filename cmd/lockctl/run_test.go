@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -122,6 +123,40 @@ func TestBusyLock(t *testing.T) {
 	p.Expect("ran")
 	assert.Zero(t, status(t, p))
 	assert.Empty(t, p.Stderr())
+}
+
+func TestWaitShorterThanARoundTripStillGetsAnAnswer(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	proxy := faultproxy.Start(t, s.url)
+	proxy.SetLatency(20 * time.Millisecond)
+	args := runArgs("echo ran", "--redis", proxy.Addr, "--wait", "1ms")
+	assert.Equal(t, "ran\n", s.output(args...))
+	hold(t, s.locks, "k")
+	s.fails(exitBusy, "busy", args...)
+}
+
+func TestWaitThatEndsDuringARequestReportsTheLastAnswer(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	hold(t, s.locks, "k")
+	proxy := faultproxy.Start(t, s.url)
+	var scripts atomic.Int32
+	proxy.HoldRequest(func(c faultproxy.Command) bool { return faultproxy.Script()(c) && scripts.Add(1) > 1 })
+	s.fails(exitBusy, "busy", runArgs("echo ran", "--redis", proxy.Addr, "--wait", "1")...)
+}
+
+// If a request after the grant failed, the minimum hold would keep the whole
+// fleet from a job that never ran.
+func TestCommandStartsStraightAfterAnImmediateGrant(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	hold(t, s.locks, "loads the script")
+	proxy := faultproxy.Start(t, s.url)
+	p := s.start(untilEOF, "--redis", proxy.Addr, "--no-wait", "--min-hold=1h", "--ttl=1h")
+	p.Expect("ready")
+	assert.Equal(t, 1, proxy.Count("EVAL", "EVALSHA"))
+	assert.Zero(t, status(t, p))
 }
 
 func TestMinHoldKeepsTheLockTaken(t *testing.T) {

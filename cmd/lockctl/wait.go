@@ -21,17 +21,19 @@ const (
 // waiter follows the wait for a lock. It explains a long one, and ends one that
 // an unreachable server would make endless.
 type waiter struct {
-	ctx     context.Context
-	giveUp  context.CancelCauseFunc
-	limited bool // the user has said how long to keep trying
-	tell    func(string)
+	ctx    context.Context
+	giveUp context.CancelCauseFunc
+	limit  *duration // how long to keep trying, if the user has said
+	tell   func(string)
 
+	attempts int
+	waited   bool      // the first attempt failed
 	answered time.Time // when the server last said that the lock is busy
 	told     string
 }
 
-func newWaiter(limited bool) *waiter {
-	w := &waiter{limited: limited, tell: func(string) {}}
+func newWaiter(limit *duration) *waiter {
+	w := &waiter{limit: limit, tell: func(string) {}}
 	w.ctx, w.giveUp = context.WithCancelCause(context.Background())
 	if term.IsTerminal(int(os.Stderr.Fd())) {
 		w.tell = say
@@ -51,7 +53,7 @@ func (w *waiter) lock(locks *locker.Client, key string, options []locker.LockOpt
 		case <-w.ctx.Done():
 		}
 	}()
-	lock, err := locks.Lock(w.ctx, key, options...)
+	lock, err := w.acquire(locks, key, options)
 	w.giveUp(err)
 
 	if sig, ok := <-caught; ok {
@@ -66,16 +68,41 @@ func (w *waiter) lock(locks *locker.Client, key string, options []locker.LockOpt
 	return lock, nil
 }
 
+// acquire lets the first attempt finish whatever the limit. Otherwise a limit
+// shorter than connecting takes would make a sound server look unreachable.
+func (w *waiter) acquire(locks *locker.Client, key string, options []locker.LockOption) (*locker.Lock, error) {
+	start := time.Now()
+	lock, first := locks.TryLock(w.ctx, key, options...)
+	if !errors.Is(first, locker.ErrBusy) && !errors.Is(first, locker.ErrUnavailable) || w.ctx.Err() != nil {
+		return lock, first
+	}
+	if w.limit != nil {
+		left := time.Duration(*w.limit) - time.Since(start)
+		if left <= 0 {
+			return nil, first
+		}
+		options = append(options, locker.WithWait(left))
+	}
+	w.waited = true
+	lock, err := locks.Lock(w.ctx, key, options...)
+	if errors.Is(err, context.DeadlineExceeded) && w.attempts <= 2 {
+		return nil, first // the second may have been cut short
+	}
+	return lock, err
+}
+
 // observe is the client's hook. Attempts come one at a time.
 func (w *waiter) observe(_ context.Context, e locker.Event) {
-	switch {
-	case e.Kind != locker.EventAttempt:
+	if e.Kind != locker.EventAttempt {
 		return
+	}
+	w.attempts++
+	switch {
 	case errors.Is(e.Err, locker.ErrBusy):
 		w.answered = time.Now()
 	case !errors.Is(e.Err, locker.ErrUnavailable):
 		return
-	case !w.limited && (w.answered.IsZero() || time.Since(w.answered) >= longOutage):
+	case w.limit == nil && (w.answered.IsZero() || time.Since(w.answered) >= longOutage):
 		w.giveUp(e.Err)
 		return
 	}

@@ -14,7 +14,7 @@ import (
 
 func TestWaitOutlastsAFailoverButNotALongOutage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		unlimited, limited := newWaiter(false), newWaiter(true)
+		unlimited, limited := newWaiter(nil), newWaiter(new(duration(24*time.Hour)))
 		attempt := func(after time.Duration, err error) {
 			time.Sleep(after)
 			for _, w := range []*waiter{unlimited, limited} {
