@@ -44,7 +44,7 @@ func (b *Backend) Extend(ctx context.Context, req backend.ExtendRequest) error {
 	}
 	t := poll(ctx, b, ask, func(t *tally[struct{}]) progress {
 		switch {
-		case len(t.yes) >= b.majority(), b.blocks(len(t.no)):
+		case len(t.yes) >= b.majority(), b.blocks(h.lacking(t)):
 			return settled
 		case b.blocks(len(t.no) + len(t.failures)):
 			return passable // not extended, but is it lost?
@@ -57,7 +57,7 @@ func (b *Backend) Extend(ctx context.Context, req backend.ExtendRequest) error {
 		confirmed = true
 		h.confirm(nil, start.Add(req.TTL))
 		return nil
-	case b.blocks(len(t.no)):
+	case b.blocks(h.lacking(t)):
 		return backend.ErrLost
 	}
 	return b.noMajority(ctx, t.failures)

@@ -145,3 +145,66 @@ func TestNodesWithoutFencesAreRepairedToo(t *testing.T) {
 		assert.NoError(t, f.extend("a", 0))
 	})
 }
+
+func TestToldAtOnceWhenTheUnreachableNodeNeverHadTheLease(t *testing.T) {
+	for name, learn := range map[string]func(*locker.Lock) error{
+		"by Extend": func(lock *locker.Lock) error { return lock.Extend(context.Background(), ttl) },
+		"by Unlock": (*locker.Lock).Unlock,
+	} {
+		for state, third := range map[string]fault{"down": {err: errDown}, "silent": {delay: forever}} {
+			t.Run(name+", "+state, func(t *testing.T) {
+				inBubble(t, 3, func(t *testing.T, f *fleet) {
+					f.set(fault{}, fault{}, fault{err: errDown})
+					lock, err := f.client().Lock(t.Context(), key)
+					require.NoError(t, err)
+					f.set()
+					f.nodes[0].restart()
+					f.grant("b")
+
+					f.set(fault{}, fault{}, third)
+					assert.Zero(t, took(func() { assert.ErrorIs(t, learn(lock), locker.ErrLost) }))
+				})
+			})
+		}
+	}
+}
+
+func TestAnUnansweredAcquireMayHaveTheLease(t *testing.T) {
+	for name, third := range map[string]fault{
+		"its reply is lost": {replyErr: errCut},
+		"it is on its way":  {delay: 100 * time.Millisecond},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, 3, func(t *testing.T, f *fleet) {
+				f.set(fault{}, fault{}, third)
+				fence := f.grant("a")
+				f.set(fault{}, fault{}, fault{err: errDown})
+				f.nodes[0].restart()
+				err := f.extend("a", fence)
+				require.Error(t, err)
+				assert.NotErrorIs(t, err, backend.ErrLost)
+			})
+		})
+	}
+}
+
+func TestOnlyTheFenceSurvivesARestartUnderABareMajority(t *testing.T) {
+	inBubble(t, 3, func(t *testing.T, f *fleet) {
+		f.set(fault{}, fault{}, fault{err: errDown})
+		first, err := f.client().Lock(t.Context(), key)
+		require.NoError(t, err)
+		f.set()
+		time.Sleep(time.Second)
+		f.nodes[0].restart()
+
+		second, err := f.client().TryLock(t.Context(), key)
+		require.NoError(t, err)
+		require.NoError(t, first.Context().Err(), "both hold the key")
+		assert.Greater(t, second.Fence(), first.Fence())
+
+		time.Sleep(renewal)
+		require.ErrorIs(t, context.Cause(first.Context()), locker.ErrLost)
+		require.ErrorIs(t, first.Unlock(), locker.ErrLost)
+		assert.NoError(t, second.Unlock())
+	})
+}

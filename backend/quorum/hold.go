@@ -30,6 +30,7 @@ type grant struct {
 // seat is a hold's standing on one node.
 type seat struct {
 	acquires *sync.WaitGroup // those in flight; nil before the first
+	pending  int             // how many those are
 	granted  bool
 	fence    int64 // the node's own, which need not be the quorum's
 	doubt    bool  // an acquire may have run, or may yet run, unseen
@@ -78,6 +79,7 @@ func (h *hold) beginAcquire(node int) bool {
 		s.acquires = new(sync.WaitGroup)
 	}
 	s.acquires.Add(1)
+	s.pending++
 	return true
 }
 
@@ -89,6 +91,7 @@ func (h *hold) endAcquire(node int, res backend.AcquireResult, err error) {
 		s.granted, s.fence = true, max(s.fence, res.Fence) // answers may cross
 	}
 	s.doubt = s.doubt || inDoubt(err) || res.Abandon
+	s.pending--
 	s.acquires.Done()
 }
 
@@ -137,6 +140,23 @@ func (h *hold) release() (abandoned bool) {
 	h.released = true
 	h.expiry.Stop()
 	return h.abandoned
+}
+
+// lacking counts the nodes that are known to lack the token: those that voted
+// no and, of those that gave no answer, the ones that never granted it.
+func (h *hold) lacking(t *tally[struct{}]) int {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	n := len(t.no)
+	if h.grant == nil {
+		return n // the seats may not tell the whole story
+	}
+	for node, s := range h.seats {
+		if !t.answered[node] && !s.taken() && s.pending == 0 {
+			n++
+		}
+	}
+	return n
 }
 
 // heardFromGrantors reports whether every node that granted the key has voted.

@@ -29,6 +29,7 @@ func voteOn(err error) vote[struct{}] {
 type tally[T any] struct {
 	yes, no  []T
 	heard    []bool // by node
+	answered []bool // by node: heard, and not with a failure
 	failures failures
 }
 
@@ -38,7 +39,7 @@ func (t *tally[T]) answers() int { return len(t.yes) + len(t.no) }
 func (t *tally[T]) complete() bool { return t.answers()+len(t.failures) == len(t.heard) }
 
 func (t *tally[T]) add(v vote[T]) {
-	t.heard[v.node] = true
+	t.heard[v.node], t.answered[v.node] = true, v.err == nil
 	switch {
 	case v.err != nil:
 		t.failures = append(t.failures, fmt.Errorf("node %d: %w", v.node, v.err))
@@ -64,7 +65,7 @@ const (
 func poll[T any](
 	ctx context.Context, b *Backend, ask func(ctx context.Context, node int) vote[T], judge func(*tally[T]) progress,
 ) *tally[T] {
-	t := &tally[T]{heard: make([]bool, len(b.nodes))}
+	t := &tally[T]{heard: make([]bool, len(b.nodes)), answered: make([]bool, len(b.nodes))}
 	votes := make(chan vote[T], len(b.nodes))
 	detached := context.WithoutCancel(ctx)
 	for node := range b.nodes {

@@ -45,16 +45,16 @@ func (b *Backend) Release(ctx context.Context, req backend.ReleaseRequest) error
 	}
 	t := poll(ctx, b, ask, func(t *tally[struct{}]) progress {
 		switch {
-		case len(t.yes) >= b.majority(), b.blocks(len(t.no)) && h.heardFromGrantors(t.heard):
+		case len(t.yes) >= b.majority(), b.blocks(h.lacking(t)) && h.heardFromGrantors(t.heard):
 			return settled
-		case t.answers() >= b.majority(), b.blocks(len(t.no)):
+		case t.answers() >= b.majority(), b.blocks(h.lacking(t)):
 			return passable
 		}
 		return open
 	})
 
 	switch {
-	case b.blocks(len(t.no)):
+	case b.blocks(h.lacking(t)):
 		return backend.ErrLost
 	case t.answers() >= b.majority():
 		return nil // a majority is rid of the token, and nothing shows that it was lost
