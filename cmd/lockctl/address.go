@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"net"
 	"net/url"
 	"regexp"
@@ -18,10 +19,16 @@ import (
 
 var (
 	schemeAtStart = regexp.MustCompile(`^([a-zA-Z][a-zA-Z0-9+.-]*)://`)
+	brokenScheme  = regexp.MustCompile(`(?i)^rediss?([:;]/|:?//|:\\)`)
 	nextURL       = regexp.MustCompile(`(?i)[,\s]+(rediss?://)`)
 	queryOption   = regexp.MustCompile(`\?\w+=`)
 	hostAndPort   = regexp.MustCompile(`^(?:\[([0-9a-fA-F:.]+(?:%[\w.-]+)?)\]|([\w.-]*[a-zA-Z.][\w.-]*))(?::([^:]*))?$`)
 )
+
+var errScheme = errors.New("the scheme must be redis:// or rediss://")
+
+// maxConnections bounds the pool's options. Go-redis panics at huge ones.
+const maxConnections = 1 << 16
 
 // parseAddresses returns the options for each server in a list of addresses,
 //
@@ -47,9 +54,13 @@ func parseAddress(address, defaultPort string) ([]*redis.Options, error) {
 	scheme := "redis"
 	if match := schemeAtStart.FindStringSubmatch(address); match != nil {
 		scheme, address = strings.ToLower(match[1]), address[len(match[0]):]
+	} else if brokenScheme.MatchString(address) {
+		return nil, errScheme
+	} else if strings.HasPrefix(address, `"`) || strings.HasPrefix(address, "'") {
+		return nil, errors.New("it starts with a quotation mark, which no shell has removed")
 	}
 	if scheme != "redis" && scheme != "rediss" {
-		return nil, errors.New("the scheme must be redis:// or rediss://")
+		return nil, errScheme
 	}
 
 	var user, password string
@@ -62,6 +73,9 @@ func parseAddress(address, defaultPort string) ([]*redis.Options, error) {
 	}
 	address, query, _ := strings.Cut(address, "?")
 	hosts, db, _ := strings.Cut(address, "/")
+	if hosts == "" && strings.Contains(db, ".sock") {
+		return nil, errors.New("a Unix socket is not supported; give host:port")
+	}
 	db = strings.Trim(db, "/")
 	if _, err := strconv.ParseUint(cmp.Or(db, "0"), 10, 31); err != nil {
 		return nil, errors.New(`what follows the host and "/" must be a database number`)
@@ -76,6 +90,11 @@ func parseAddress(address, defaultPort string) ([]*redis.Options, error) {
 		server, err := redis.ParseURL((&url.URL{Scheme: scheme, Host: host, Path: "/" + db, RawQuery: query}).String())
 		if err != nil {
 			return nil, errors.New(`an option after "?" is unknown to go-redis, or has a wrong value`)
+		}
+		for _, n := range []int{server.PoolSize, server.MinIdleConns, server.MaxIdleConns, server.MaxActiveConns} {
+			if n < 0 || n > maxConnections {
+				return nil, fmt.Errorf(`a number of connections after "?" must be from 0 to %d`, maxConnections)
+			}
 		}
 		server.Username, server.Password = user, password
 		servers = append(servers, server)

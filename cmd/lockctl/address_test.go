@@ -14,6 +14,8 @@ import (
 func TestAddressesAsPeopleTypeThem(t *testing.T) {
 	for address, want := range map[string]string{
 		"db":                                   "db:6379/0",
+		"redis:7000/1":                         "redis:7000/1",
+		"redis/1":                              "redis:6379/1",
 		"db:7000":                              "db:7000/0",
 		"10.0.0.1":                             "10.0.0.1:6379/0",
 		" \tREDIS://my_db.example:7000/ \r\n":  "my_db.example:7000/0",
@@ -60,6 +62,12 @@ func TestBadAddressesAreExplainedAndNotQuoted(t *testing.T) {
 		"db:65536":                      "port",
 		"http://:hunter2@db":            "scheme",
 		"redis://ann:1/hunter2":         "database number",
+		"redis:/:hunter2@db":            "scheme",
+		"Redis//:hunter2@db":            "scheme",
+		`"redis://:hunter2@db"`:         "quotation mark",
+		"/run/redis.sock":               "Unix socket",
+		"db?pool_size=2147483647":       "number of connections",
+		"db?min_idle_conns=-1":          "number of connections",
 		"redis://db/-1":                 "database number",
 		"redis://db?hunter2=1":          "option",
 		"redis://db?password=p@hunter2": "%40",
@@ -95,6 +103,10 @@ func TestPasswordIsNeverPrinted(t *testing.T) {
 		{exitUsage, "bool", []string{"list", "--cluster=" + url}},
 		{exitUsage, "bool", []string{"list", "--cluster=Ann:HUNTER2@" + server.Addr()}},
 		{exitUsage, "--cacert", []string{"list", "--cacert", url}},
+		{exitUsage, "--redis", []string{"inspect", url}},
+		{exitUsage, "--redis", []string{"break", url}},
+		{exitUsage, "--redis", []string{"list", url}},
+		{exitUsage, "--redis", []string{"run", url, "--", s.command().Path}},
 		{exitNotFound, "cannot run", []string{"run", "k", "--", url}},
 	} {
 		assert.NotContains(t, strings.ToLower(s.fails(tc.code, tc.reason, tc.args...).stderr), "hunter2")

@@ -16,6 +16,9 @@ func (*breakCommand) Help() string {
 }
 
 func (c *breakCommand) Run(server *serverFlags) error {
+	if err := refuseAddress(c.Key); err != nil {
+		return err
+	}
 	if server.Quorum {
 		return usagef("a quorum cannot be broken in one step; break the key on each server, without --quorum")
 	}

@@ -3,11 +3,15 @@ package main
 import (
 	"errors"
 	"reflect"
+	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/alecthomas/kong"
 )
+
+var urlWithPassword = regexp.MustCompile(`(?is)^\W*rediss?://.*(@|password=)`)
 
 // duration is a flag that takes Go's syntax, or plain seconds as flock(1) does.
 type duration time.Duration
@@ -22,6 +26,27 @@ func (d *duration) UnmarshalText(text []byte) error {
 		return errors.New("expected a duration such as 90s, 500ms or 1h30m, or seconds such as 90 or 1.5")
 	}
 	*d = duration(parsed)
+	return nil
+}
+
+// count is a flag that takes a decimal number. Kong's own decoder reads 010 as 8.
+type count int
+
+func (c *count) UnmarshalText(text []byte) error {
+	n, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	if err != nil {
+		return errors.New("expected a whole number")
+	}
+	*c = count(n)
+	return nil
+}
+
+// refuseAddress keeps a server's URL, typed without --redis, from being printed
+// or stored as a lock's name along with its password.
+func refuseAddress(key string) error {
+	if urlWithPassword.MatchString(key) {
+		return usagef("the key looks like a server's address with a password; give that in --redis or REDIS_URL")
+	}
 	return nil
 }
 

@@ -12,6 +12,9 @@ type inspectCommand struct {
 }
 
 func (c *inspectCommand) Run(server *serverFlags) error {
+	if err := refuseAddress(c.Key); err != nil {
+		return err
+	}
 	locks, err := server.connect()
 	if err != nil {
 		return err

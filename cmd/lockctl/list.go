@@ -24,6 +24,9 @@ type listCommand struct {
 }
 
 func (c *listCommand) Run(server *serverFlags) error {
+	if err := refuseAddress(c.Pattern); err != nil {
+		return err
+	}
 	locks, err := server.connect()
 	if err != nil {
 		return err

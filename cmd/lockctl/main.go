@@ -9,6 +9,7 @@ package main
 import (
 	"errors"
 	"os"
+	"strings"
 
 	"github.com/alecthomas/kong"
 	"github.com/redis/go-redis/v9/logging"
@@ -62,11 +63,24 @@ func main() {
 }
 
 func execute(args []string) error {
+	if len(args) > 0 && args[0] == "help" {
+		args = append([]string{"--help"}, args[1:]...)
+	}
 	var line commandLine
-	parser := kong.Must(&line, kong.Name("lockctl"), kong.Description(description), verbatimStrings())
+	parser := kong.Must(&line, kong.Name("lockctl"), kong.Description(description), kong.Help(printHelp), verbatimStrings())
 	selected, err := parser.Parse(args)
 	if err != nil {
 		return usagef("%s; see lockctl --help", hideArguments(err.Error(), args))
 	}
 	return selected.Run(&line.Server)
+}
+
+// printHelp adds the "--" that run requires, which kong leaves out of its usage.
+func printHelp(options kong.HelpOptions, ctx *kong.Context) error {
+	var text strings.Builder
+	ctx.Stdout = &text
+	if err := kong.DefaultHelpPrinter(options, ctx); err != nil {
+		return err
+	}
+	return write([]byte(strings.ReplaceAll(text.String(), "<key> <command> ... [flags]", "[flags] <key> -- <command> ...")))
 }

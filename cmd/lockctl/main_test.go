@@ -151,9 +151,10 @@ func (s *site) info(key string) locker.Info {
 func TestHelpHasExamplesAndNoPassword(t *testing.T) {
 	t.Parallel()
 	s := &site{t: t, url: "redis://:hunter2@" + redistest.Mini(t).Addr()}
-	for _, args := range [][]string{{"--help"}, {"run", "-h"}} {
+	for _, args := range [][]string{{"--help"}, {"run", "-h"}, {"help"}, {"help", "run"}} {
 		help := s.output(args...)
 		assert.Contains(t, help, "lockctl run --no-wait --min-hold 5m backup -- ./backup.sh")
+		assert.Contains(t, help, "run [flags] <key> -- <command>")
 		assert.NotContains(t, help, "hunter2")
 	}
 }
@@ -164,32 +165,36 @@ func TestWrongUsageIsExplainedAndSendsNothing(t *testing.T) {
 	s := &site{t: t, url: server.Addr()}
 	expand := strings.NewReplacer("ADDR", server.Addr(), "CMD", os.Args[0], "EMPTY", "")
 	for line, reason := range map[string]string{
-		"":                                     "expected one of",
-		"lsit":                                 `did you mean "list"`,
-		"run k":                                "<command>",
-		"run k --":                             "KEY -- COMMAND",
-		"run k CMD":                            "KEY -- COMMAND",
-		"run -- nice CMD":                      "KEY -- COMMAND",
-		"run EMPTY -- CMD":                     "empty key",
-		"run __locker:k -- CMD":                "reserved",
-		"run --wiat 1 k -- CMD":                "unknown flag --wiat",
-		"run --ttl 0 k -- CMD":                 "TTL of 0s",
-		"run --ttl soon k -- CMD":              "--ttl: expected a duration",
-		"run --wait=-1 k -- CMD":               "--wait: expected a duration",
-		"run --wait 1 --no-wait k -- CMD":      "can't be used together",
-		"run --shared --permits 2 k -- CMD":    "can't be used together",
-		"run --permits 0 k -- CMD":             "0 permits",
-		"list --replicas=-1":                   "-1 replicas",
-		"list --prefix {":                      "hash tag",
-		"list --redis EMPTY":                   "the host is missing",
-		"list --redis ADDR,ADDR":               "several addresses need",
-		"list --cluster --quorum":              "can't be used together",
-		"list --cluster --redis ADDR/1":        "only with database 0",
-		"list --sentinel EMPTY":                "name of a master",
-		"list --quorum":                        "at least 3",
-		"list --quorum --redis ADDR,ADDR,ADDR": "given twice",
-		"list --cacert no-such-file":           "--cacert",
-		"break --quorum k":                     "on each server",
+		"":                                  "expected one of",
+		"lsit":                              `did you mean "list"`,
+		"run k":                             "<command>",
+		"run k --":                          "KEY -- COMMAND",
+		"run k CMD":                         "KEY -- COMMAND",
+		"run -- nice CMD":                   "KEY -- COMMAND",
+		"run EMPTY -- CMD":                  "empty key",
+		"run __locker:k -- CMD":             "reserved",
+		"run --wiat 1 k -- CMD":             "unknown flag --wiat",
+		"run --ttl 0 k -- CMD":              "TTL of 0s",
+		"run --ttl soon k -- CMD":           "--ttl: expected a duration",
+		"run --wait=-1 k -- CMD":            "--wait: expected a duration",
+		"run --wait 1 --no-wait k -- CMD":   "can't be used together",
+		"run --shared --permits 2 k -- CMD": "can't be used together",
+		"run --permits 0 k -- CMD":          "0 permits",
+		"run --permits 0x2 k -- CMD":        "--permits: expected a whole number",
+		"run k --ttl -- CMD":                "--ttl: expected a value",
+		"list --cluster --redis ADDR,redis://:pw@ADDR":  "differs from the first",
+		"list --sentinel m --redis ADDR --redis ADDR/1": "differs from the first",
+		"list --replicas=-1":                            "-1 replicas",
+		"list --prefix {":                               "hash tag",
+		"list --redis EMPTY":                            "the host is missing",
+		"list --redis ADDR,ADDR":                        "several addresses need",
+		"list --cluster --quorum":                       "can't be used together",
+		"list --cluster --redis ADDR/1":                 "only with database 0",
+		"list --sentinel EMPTY":                         "name of a master",
+		"list --quorum":                                 "at least 3",
+		"list --quorum --redis ADDR,ADDR,ADDR":          "given twice",
+		"list --cacert no-such-file":                    "--cacert",
+		"break --quorum k":                              "on each server",
 	} {
 		t.Run(line, func(t *testing.T) {
 			args := strings.Fields(line)
@@ -221,4 +226,10 @@ func TestDurations(t *testing.T) {
 	for _, text := range []string{"", ".", "-1", "-1s", "1,5", "1.2.3", "1d", "1m30", "NaN", "1e3", "99999999999999"} {
 		assert.Error(t, new(duration).UnmarshalText([]byte(text)), text)
 	}
+}
+
+func TestCountsAreDecimal(t *testing.T) {
+	var c count
+	require.NoError(t, c.UnmarshalText([]byte(" 010 ")))
+	assert.Equal(t, count(10), c)
 }

@@ -21,6 +21,7 @@ var (
 	wording = strings.NewReplacer(
 		"locker: ", "",
 		": context deadline exceeded", " (the wait is over)",
+		"expected value value", "expected a value", // kong's
 		"the backend lacks", "a quorum lacks",
 		"a Cluster client", "--cluster",
 		"redisstore.WithSharding()", "--sharding",

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/locker/locker"
@@ -16,11 +17,11 @@ import (
 
 type runCommand struct {
 	TTL     duration  `default:"10s" help:"How long the lock outlives a holder that dies. It is renewed while the command runs."`
-	Wait    *duration `xor:"wait" placeholder:"DURATION" help:"Give up after this long. The default is to wait for as long as the lock is busy."`
-	NoWait  bool      `xor:"wait" help:"Give up at once if the lock is busy."`
+	Wait    *duration `short:"w" xor:"wait" placeholder:"DURATION" help:"Give up after this long. The default is to wait for as long as the lock is busy."`
+	NoWait  bool      `short:"n" xor:"wait" help:"Give up at once if the lock is busy."`
 	MinHold duration  `placeholder:"DURATION" help:"Keep the lock taken for this long, even if the command ends sooner."`
-	Shared  bool      `xor:"mode" help:"Hold the lock together with others who give --shared."`
-	Permits *int      `xor:"mode" placeholder:"N" help:"Let up to N hold the lock at once."`
+	Shared  bool      `short:"s" xor:"mode" help:"Hold the lock together with others who give --shared."`
+	Permits *count    `xor:"mode" placeholder:"N" help:"Let up to N hold the lock at once."`
 
 	Key     string   `arg:"" help:"The lock's name."`
 	Command []string `arg:"" passthrough:"partial" help:"After --, the command and its arguments. No shell reads them."`
@@ -38,6 +39,9 @@ Examples:
 }
 
 func (r *runCommand) Run(server *serverFlags) error {
+	if err := refuseAddress(r.Key); err != nil {
+		return err
+	}
 	// Without this, an empty $KEY would make the command's first word the key.
 	if len(r.Command) < 2 || r.Command[0] != "--" {
 		return usagef("expected KEY -- COMMAND; see lockctl run --help")
@@ -96,7 +100,7 @@ func (r *runCommand) options() []locker.LockOption {
 		options = append(options, locker.Shared())
 	}
 	if r.Permits != nil {
-		options = append(options, locker.WithPermits(*r.Permits))
+		options = append(options, locker.WithPermits(int(*r.Permits)))
 	}
 	return options
 }
@@ -114,8 +118,10 @@ func (r *runCommand) supervise(lock *locker.Lock, cmd *exec.Cmd, signals <-chan 
 
 	cmd.Env = append(os.Environ(), "LOCK_KEY="+r.Key, "LOCK_FENCE="+strconv.FormatInt(lock.Fence(), 10))
 	job, err := startJob(cmd)
-	if err != nil {
-		return cannotRun(cmd.Args[0], err)
+	if errors.Is(err, fs.ErrNotExist) { // the file itself was found
+		return cannotRun(cmd.Args[0], err, `; check its interpreter, and that the #! line has no carriage return`)
+	} else if err != nil {
+		return cannotRun(cmd.Args[0], err, "")
 	}
 	for {
 		select {
@@ -147,12 +153,16 @@ func (r *runCommand) grace() time.Duration {
 func findCommand(args []string) (*exec.Cmd, error) {
 	path, err := exec.LookPath(args[0])
 	if err != nil && !errors.Is(err, exec.ErrDot) { // PATH is the user's to choose
-		return nil, cannotRun(args[0], err)
+		hint := ""
+		if strings.ContainsAny(args[0], " =|;") {
+			hint = "; no shell reads the command, so for a shell's syntax use sh -c"
+		}
+		return nil, cannotRun(args[0], err, hint)
 	}
 	return &exec.Cmd{Path: path, Args: args, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}, nil
 }
 
-func cannotRun(name string, err error) error {
+func cannotRun(name string, err error, hint string) error {
 	code := exitCannotRun
 	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
 		code = exitNotFound
@@ -160,5 +170,5 @@ func cannotRun(name string, err error) error {
 	for errors.Unwrap(err) != nil { // each layer repeats the name
 		err = errors.Unwrap(err)
 	}
-	return &exitError{code: code, cause: fmt.Errorf("cannot run %q: %w", name, err)}
+	return &exitError{code: code, cause: fmt.Errorf("cannot run %q: %w%s", name, err, hint)}
 }

@@ -190,6 +190,7 @@ func TestBadCommandIsFoundBeforeTheLockIsTaken(t *testing.T) {
 	} {
 		s.fails(code, "cannot run "+strconv.Quote(name), "run", "k", "--", name)
 	}
+	s.fails(exitNotFound, "use sh -c", "run", "k", "--", "echo ran")
 	assert.Zero(t, server.CommandCount())
 }
 
@@ -200,6 +201,21 @@ func TestCommandThatFailsToStartFreesTheLock(t *testing.T) {
 	require.Zero(t, finish(t, exec.Command("sh", "-c", `echo garbage >"$0"; chmod +x "$0"`, path)).code)
 	s.fails(exitCannotRun, "exec format error", "run", "k", "--", path)
 	assert.Equal(t, locker.KindFree, s.info("k").Kind)
+}
+
+func TestMissingInterpreterIsNamedAsTheCause(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(t.TempDir(), "from-windows")
+	require.Zero(t, finish(t, exec.Command("sh", "-c", `printf '#!/bin/sh\r\n' >"$0"; chmod +x "$0"`, path)).code)
+	newSite(t).fails(exitNotFound, "interpreter", "run", "k", "--", path)
+}
+
+func TestFlocksShortFlags(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	hold(t, s.locks, "k", locker.Shared())
+	s.fails(exitBusy, "busy", runArgs("echo ran", "-n")...)
+	assert.Equal(t, "ran\n", s.output(runArgs("echo ran", "-s", "-w", "5")...))
 }
 
 func TestUnreachableServer(t *testing.T) {

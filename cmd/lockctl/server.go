@@ -21,7 +21,7 @@ type serverFlags struct {
 	Sentinel *string  `xor:"topology" placeholder:"MASTER" help:"The addresses are sentinels that watch MASTER. Their own password, if any, is $$REDIS_SENTINEL_PASSWORD."`
 	Quorum   bool     `xor:"topology" help:"The addresses are independent servers, and a lock needs most of them."`
 	Prefix   string   `placeholder:"TEXT" help:"Put TEXT before every key. All who share a lock must give the same."`
-	Replicas int      `placeholder:"N" help:"Count a grant or renewal only when N replicas have it."`
+	Replicas count    `placeholder:"N" help:"Count a grant or renewal only when N replicas have it."`
 	Sharding bool     `help:"The server is one address that enforces Cluster slots."`
 	CACert   string   `name:"cacert" placeholder:"FILE" help:"For rediss://, trust the certificates in this PEM file and not the system's."`
 }
@@ -44,7 +44,7 @@ func (f *serverFlags) connect(lockerOptions ...locker.Option) (*connection, erro
 		return nil, err
 	}
 
-	options := []redisstore.Option{redisstore.WithPrefix(f.Prefix), redisstore.WithReplicas(f.Replicas)}
+	options := []redisstore.Option{redisstore.WithPrefix(f.Prefix), redisstore.WithReplicas(int(f.Replicas))}
 	if f.Sharding {
 		options = append(options, redisstore.WithSharding())
 	}
@@ -145,6 +145,10 @@ func (f *serverFlags) groupClient(servers []*redis.Options) (redis.UniversalClie
 	for _, server := range servers {
 		if server.TLSConfig != nil && first.TLSConfig == nil {
 			return nil, usagef("if any address is rediss://, the first must be")
+		}
+		if server.DB != 0 && server.DB != first.DB ||
+			server.Password != "" && (server.Username != first.Username || server.Password != first.Password) {
+			return nil, usagef("the database or password of %s differs from the first address's, which serves for all", server.Addr)
 		}
 		group.Addrs = append(group.Addrs, server.Addr)
 	}
