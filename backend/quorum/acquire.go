@@ -38,6 +38,7 @@ func (b *Backend) Acquire(ctx context.Context, req backend.AcquireRequest) (back
 		}
 		if res, n := commonest(t.yes, grantedFence); n >= b.majority() {
 			h.confirm(&grant{res.Fence, req.Metadata}, start.Add(req.TTL))
+			b.ledger.keep(holdID{req.Key, req.Token}, h)
 			return backend.AcquireResult{Outcome: backend.Granted, Fence: res.Fence}, nil
 		}
 		for _, res := range t.yes {

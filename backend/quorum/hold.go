@@ -46,13 +46,15 @@ func (h *hold) seat(node int) seat {
 	return h.seats[node]
 }
 
-// touch keeps the hold in the ledger for its lease and one more request.
-func (h *hold) touch() {
+// touch keeps the hold in the ledger for its lease and one more request. It
+// reports false, and does nothing, if the hold has been released.
+func (h *hold) touch() bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if !h.released {
 		h.expiry.Reset(max(time.Until(h.ends), 0) + h.slack)
 	}
+	return !h.released
 }
 
 // reopen notes a call to Acquire, and returns the fence of an earlier one.
@@ -104,7 +106,8 @@ func (h *hold) forgetFence(node int) {
 }
 
 // confirm notes that a majority holds the key until ends. If g is nil, the
-// grant stays as it was.
+// grant stays as it was. Without one there is nothing to restore, and so no
+// reason to remember the hold for the length of a lease.
 func (h *hold) confirm(g *grant, ends time.Time) {
 	defer h.touch()
 	h.mu.Lock()
@@ -112,7 +115,7 @@ func (h *hold) confirm(g *grant, ends time.Time) {
 	if g != nil {
 		h.grant = g
 	}
-	if ends.After(h.ends) {
+	if h.grant != nil && ends.After(h.ends) {
 		h.ends = ends
 	}
 }

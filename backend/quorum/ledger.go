@@ -13,6 +13,10 @@ type ledger struct {
 	releases map[lane]chan struct{} // closed when the lane's releases so far have been tried
 }
 
+func newLedger() *ledger {
+	return &ledger{holds: make(map[holdID]*hold), releases: make(map[lane]chan struct{})}
+}
+
 type holdID struct{ key, token string }
 
 // lane is one key on one node.
@@ -24,20 +28,36 @@ type lane struct {
 // hold returns the token's hold, which is new if the ledger has none. A hold
 // that is never released is forgotten once its lease and its requests are over.
 func (b *Backend) hold(key, token string) *hold {
-	l, id := &b.ledger, holdID{key, token}
+	l, id := b.ledger, holdID{key, token}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	h := l.holds[id]
 	if h == nil {
 		h = &hold{seats: make([]seat, len(b.nodes)), slack: 2 * b.timeout}
-		h.expiry = time.AfterFunc(h.slack, func() { l.forget(id, h) })
-		if l.holds == nil {
-			l.holds = make(map[holdID]*hold)
-		}
+		h.expiry = time.AfterFunc(h.slack, func() { l.expire(id, h) })
 		l.holds[id] = h
 	}
 	h.touch()
 	return h
+}
+
+// keep follows a grant. The hold may have expired during its own Acquire, as
+// when the process was paused, and without it nothing could be repaired.
+func (l *ledger) keep(id holdID, h *hold) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if h.touch() {
+		l.holds[id] = h
+	}
+}
+
+// expire is forget for the hold's timer, which may have fired just before a grant.
+func (l *ledger) expire(id holdID, h *hold) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if _, left := h.lease(); left <= 0 && l.holds[id] == h {
+		delete(l.holds, id)
+	}
 }
 
 func (l *ledger) forget(id holdID, h *hold) {
@@ -55,9 +75,6 @@ func (l *ledger) announceRelease(at lane) (tried func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	earlier := l.releases[at]
-	if l.releases == nil {
-		l.releases = make(map[lane]chan struct{})
-	}
 	l.releases[at] = done
 
 	finish := func() {

@@ -38,7 +38,7 @@ type Backend struct {
 	features backend.Features
 	timeout  time.Duration
 
-	ledger  ledger
+	ledger  *ledger
 	resends atomic.Int64 // releases that wait to be sent again
 }
 
@@ -74,7 +74,7 @@ func New(nodes []backend.Backend, opts ...Option) (*Backend, error) {
 		}
 	}
 
-	b := &Backend{nodes: slices.Clone(nodes), timeout: defaultTimeout}
+	b := &Backend{nodes: slices.Clone(nodes), timeout: defaultTimeout, ledger: newLedger()}
 	for _, opt := range opts {
 		opt(b)
 	}
