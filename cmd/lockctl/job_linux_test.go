@@ -83,6 +83,18 @@ func TestChildrenOfASignalledCommandDoNotOutliveTheLock(t *testing.T) {
 	assert.Equal(t, locker.KindFree, s.info("k").Kind)
 }
 
+func TestChildrenOfASignalledCommandCleanUpUnderTheLock(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	// The clean-up takes longer than the grace after a loss.
+	p := s.start(`(trap 'sleep 1; "$LOCKCTL" list | grep -o exclusive; exit' TERM; echo ready; ` + idle + `) & wait`)
+	p.Expect("ready")
+
+	require.NoError(t, syscall.Kill(p.PID(), syscall.SIGTERM))
+	p.Expect("exclusive")
+	assert.Equal(t, exitSignal+15, status(t, p))
+}
+
 func TestOtherProcessesAreLeftAlone(t *testing.T) {
 	t.Parallel()
 	const bystander = `sleep 60 >/dev/null 2>&1 & echo $!`

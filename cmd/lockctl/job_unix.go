@@ -3,6 +3,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"maps"
 	"os"
@@ -102,10 +103,24 @@ func (j *job) inForeground() bool {
 	return err == nil && ours == foreground && its == foreground
 }
 
-// stop terminates the job's processes, and kills those that outlast grace.
-func (j *job) stop(grace time.Duration) {
-	deadline := time.Now().Add(grace)
+// stop terminates the job's processes, and kills those that outlast the end of
+// ctx by grace.
+func (j *job) stop(ctx context.Context, grace time.Duration) {
+	// Looking for processes takes time, which must come out of the grace.
+	ended := make(chan time.Time, 1)
+	defer context.AfterFunc(ctx, func() { ended <- time.Now() })()
 	j.signal(unix.SIGTERM)
+	var deadline time.Time
+	for deadline.IsZero() {
+		select {
+		case end := <-ended:
+			deadline = end.Add(grace)
+		case <-time.After(pollInterval):
+			if !j.signal(0) {
+				return
+			}
+		}
+	}
 	for time.Now().Before(deadline) && j.signal(0) {
 		time.Sleep(min(pollInterval, time.Until(deadline)))
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"os"
 	"os/exec"
 	"strconv"
@@ -35,7 +36,7 @@ func startJob(cmd *exec.Cmd) (*job, error) {
 func (*job) relay(os.Signal) {}
 
 // stop kills the job's processes at once, since Windows has no SIGTERM.
-func (j *job) stop(time.Duration) {
+func (j *job) stop(context.Context, time.Duration) {
 	if exec.Command("taskkill", "/T", "/F", "/PID", strconv.Itoa(j.command.Pid)).Run() != nil {
 		_ = j.command.Kill()
 	}

@@ -15,6 +15,10 @@ import (
 	"github.com/locker/locker"
 )
 
+// cleanUpTime is how long terminated processes may take while the lock is still
+// held. It leaves room within the 10 s that Docker gives lockctl itself.
+const cleanUpTime = 8 * time.Second
+
 type runCommand struct {
 	TTL     duration  `default:"10s" help:"How long the lock outlives a holder that dies. It is renewed while the command runs."`
 	Wait    *duration `short:"w" xor:"wait" placeholder:"DURATION" help:"Give up after this long. The default is to wait for as long as the lock is busy."`
@@ -128,13 +132,15 @@ func (r *runCommand) supervise(lock *locker.Lock, cmd *exec.Cmd, signals <-chan 
 		case sig := <-signals:
 			job.relay(sig)
 		case <-held.Done():
-			job.stop(r.grace())
+			job.stop(held, r.grace())
 			return context.Cause(held)
 		case end := <-job.ended:
 			if end.signal != nil {
 				// It had no chance to stop its children, who would otherwise
 				// carry on its work without the lock.
-				job.stop(r.grace())
+				cleanUp, cancel := context.WithTimeout(held, cleanUpTime)
+				job.stop(cleanUp, r.grace())
+				cancel()
 			}
 			return end
 		}
