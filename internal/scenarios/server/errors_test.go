@@ -44,8 +44,6 @@ func TestHonestErrorsWhenTheWaitEndsInAnOutage(t *testing.T) {
 		require.ErrorIs(t, err, context.DeadlineExceeded)
 		require.ErrorIs(t, err, locker.ErrUnavailable)
 		require.NotErrorIs(t, err, locker.ErrBusy)
-		s.proxy.Unsilence()
-		s.proxy.Up()
 	})
 }
 

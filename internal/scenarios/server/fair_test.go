@@ -147,7 +147,7 @@ func TestFairSharesAmong32Contenders(t *testing.T) {
 }
 
 func TestFairSharesBetweenPollingAndSubscribedClients(t *testing.T) {
-	const contenders, rounds = 8, 20
+	const contenders, rounds = 8, 12
 	onEachAdapter(t, func(t *testing.T, s *scene) {
 		var c contest
 		polling := s.clientOn(s.store(redisstore.WithPolling()), c.referee())

@@ -55,7 +55,6 @@ func TestToldFirstWhenCutOffJustAfterAHandOff(t *testing.T) {
 		locks := s.client(noRetries, on(locker.EventGrant, s.proxy.Silence))
 		lock, _ := s.handOffAfter(wait, locks, locker.WithTTL(3*shortTTL))
 		s.requireToldFirst(lock)
-		s.proxy.Unsilence()
 	})
 }
 
@@ -70,8 +69,6 @@ func TestToldFirstWhenTheWakeUpWasSlow(t *testing.T) {
 
 		require.NoError(t, holder.Unlock())
 		s.requireToldFirst(s.granted(pending))
-		s.proxy.SetLatency(0)
-		s.proxy.Unsilence()
 	})
 }
 

@@ -51,8 +51,6 @@ func TestToldFirstAfterRenewals(t *testing.T) {
 		until(t, "the lease is renewed", func() bool { return renewals.Load() > 0 })
 		fault(s.proxy)
 		s.requireToldFirst(holder)
-		s.proxy.Unsilence()
-		s.proxy.Up()
 	})
 }
 
@@ -139,7 +137,6 @@ func TestExclusiveALateRenewalNeverRevivesTheLease(t *testing.T) {
 
 		renewal.Deliver(t)
 		assert.False(t, s.taken())
-		s.proxy.Up()
 	})
 }
 

@@ -53,8 +53,8 @@ func (s *scene) lockedBy(p *testproc.Process) int64 {
 	return fence
 }
 
-// role gives play a client that is set up as its part says.
-func role(play func(context.Context, *locker.Client, part) error) func([]string) error {
+// role gives act a client that is set up as its part says.
+func role(act func(context.Context, *locker.Client, part) error) func([]string) error {
 	return func(args []string) error {
 		var p part
 		if err := json.Unmarshal([]byte(args[0]), &p); err != nil {
@@ -73,7 +73,7 @@ func role(play func(context.Context, *locker.Client, part) error) func([]string)
 		locks := locker.New(store, locker.WithOperationTimeout(patience),
 			locker.WithDefaults(modes[p.Mode], locker.WithTTL(p.TTL), locker.WithMinHold(p.MinHold)))
 		defer locks.Close()
-		return play(context.Background(), locks, p)
+		return act(context.Background(), locks, p)
 	}
 }
 

@@ -50,14 +50,33 @@ type scene struct {
 	proxy   *faultproxy.Proxy
 	// rival uses another adapter, and is not behind the proxy.
 	rival *locker.Client
+
+	clients []*locker.Client
+	locks   []*locker.Lock
 }
 
-func newScene(t *testing.T, adapter adapters.Adapter) *scene {
+// play runs test in a new scene.
+func play(t *testing.T, adapter adapters.Adapter, test func(*testing.T, *scene)) {
 	s := &scene{t: t, adapter: adapter, server: redistest.Start(t)}
 	s.proxy = faultproxy.Start(t, s.server.Addr)
+	defer s.end()
 	s.rival = s.clientOn(s.nthAdapter(1).Open(t, adapters.Config{Addr: s.server.Addr}))
 	s.inspect() // loads the script, without which a held request cannot run
-	return s
+	test(t, s)
+}
+
+// end does not leave its work to t.Cleanup, which would stop a restarted server
+// first, and so have the clients wait for it.
+func (s *scene) end() {
+	s.proxy.SetLatency(0)
+	s.proxy.Unsilence()
+	s.proxy.Up()
+	for _, lock := range s.locks {
+		_ = lock.Unlock() // many are lost on purpose
+	}
+	for _, c := range s.clients {
+		_ = c.Close()
+	}
 }
 
 // onEachAdapter runs test once for each adapter, alongside other tests.
@@ -66,7 +85,7 @@ func onEachAdapter(t *testing.T, test func(*testing.T, *scene)) {
 	for _, adapter := range adapters.All {
 		t.Run(adapter.Name, func(t *testing.T) {
 			t.Parallel()
-			test(t, newScene(t, adapter))
+			play(t, adapter, test)
 		})
 	}
 }
@@ -75,7 +94,7 @@ func onEachAdapter(t *testing.T, test func(*testing.T, *scene)) {
 // that looks at the whole process.
 func aloneOnEachAdapter(t *testing.T, test func(*testing.T, *scene)) {
 	for _, adapter := range adapters.All {
-		t.Run(adapter.Name, func(t *testing.T) { test(t, newScene(t, adapter)) })
+		t.Run(adapter.Name, func(t *testing.T) { play(t, adapter, test) })
 	}
 }
 
@@ -120,7 +139,7 @@ func (s *scene) clientOn(b backend.Backend, opts ...locker.Option) *locker.Clien
 		locker.WithOperationTimeout(patience),
 	}
 	c := locker.New(b, append(defaults, opts...)...)
-	s.t.Cleanup(func() { _ = c.Close() })
+	s.clients = append(s.clients, c)
 	return c
 }
 
@@ -134,7 +153,7 @@ func (s *scene) hold(c *locker.Client, opts ...locker.LockOption) *locker.Lock {
 func (s *scene) keep(o outcome) *locker.Lock {
 	s.t.Helper()
 	require.NoError(s.t, o.err)
-	s.t.Cleanup(func() { _ = o.lock.Unlock() })
+	s.locks = append(s.locks, o.lock)
 	return o.lock
 }
 

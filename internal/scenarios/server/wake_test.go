@@ -33,7 +33,6 @@ func TestFairWakeUpsAreOnlyHints(t *testing.T) {
 		s.requireHolders(lock)
 		require.NoError(t, lock.Unlock())
 		s.granted(later)
-		s.proxy.Unsilence()
 	})
 }
 
