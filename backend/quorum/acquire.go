@@ -72,6 +72,9 @@ func (b *Backend) pollAcquire(ctx context.Context, h *hold, req backend.AcquireR
 		case len(t.yes) >= b.majority() && req.MinFence == 0:
 			return settled // without a floor, the rest are unlikely to agree either
 		case t.answers() >= b.majority(), b.blocks(len(t.no) + len(t.failures)):
+			if !b.expectsMore(t.heard) {
+				return settled // while it waited, a partial grant would keep everyone out
+			}
 			return passable
 		}
 		return open
@@ -83,7 +86,7 @@ func (b *Backend) acquireOn(ctx context.Context, node int, h *hold, req backend.
 	if !h.beginAcquire(node) {
 		return res, errReleased
 	}
-	err = b.send(ctx, func(ctx context.Context) (err error) {
+	err = b.send(ctx, node, func(ctx context.Context) (err error) {
 		res, err = b.nodes[node].Acquire(ctx, req)
 		return err
 	})

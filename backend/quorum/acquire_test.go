@@ -321,3 +321,39 @@ func TestExclusiveAndFencedUnderRandomFaults(t *testing.T) {
 		})
 	}
 }
+
+func TestASplitVoteDoesNotWaitForANodeKnownToBeSilent(t *testing.T) {
+	inBubble(t, 3, func(t *testing.T, f *fleet) {
+		f.plant(0, "other", 0)
+		split := func(token string) time.Duration {
+			defer func() { _ = f.release(token) }()
+			return took(func() {
+				res, err := f.acquire(token)
+				require.NoError(t, err)
+				assert.Equal(t, backend.Busy, res.Outcome)
+			})
+		}
+		f.set(fault{}, fault{}, fault{delay: forever})
+		assert.Equal(t, timeout/8, split("a"), "the node may only be slow")
+		time.Sleep(timeout)
+		assert.Zero(t, split("b"))
+
+		// The node answers a resent release.
+		f.set(fault{}, fault{}, fault{delay: time.Millisecond})
+		time.Sleep(4 * timeout)
+		f.grant("c")
+	})
+}
+
+func TestToldFirstAfterASlowGrant(t *testing.T) {
+	inBubble(t, 3, func(t *testing.T, f *fleet) {
+		// The first node's lease starts at once, and the grant comes with the second's.
+		f.advanceCounter(0, 1<<51)
+		f.advanceCounter(1, 1<<51)
+		f.set(fault{}, fault{delay: time.Second}, fault{err: errDown})
+		lock, err := f.client().Lock(t.Context(), key, locker.WithTTL(5*time.Second), locker.WithoutRenewal(), locker.WithMetadata("a"))
+		require.NoError(t, err)
+		assert.Equal(t, 3500*time.Millisecond, took(func() { <-lock.Context().Done() }), "the TTL, less the second that it took and a tenth")
+		assert.Equal(t, []string{"a", "a", "-"}, f.holders())
+	})
+}

@@ -32,7 +32,7 @@ func (b *Backend) Extend(ctx context.Context, req backend.ExtendRequest) error {
 	ask := func(ctx context.Context, node int) vote[struct{}] {
 		own := req
 		own.Fence = cmp.Or(h.seat(node).fence, req.Fence) // only a majority has the quorum's
-		v := voteOn(b.send(ctx, func(ctx context.Context) error { return b.nodes[node].Extend(ctx, own) }))
+		v := voteOn(b.send(ctx, node, func(ctx context.Context) error { return b.nodes[node].Extend(ctx, own) }))
 		if !v.yes && v.err == nil {
 			go func() {
 				if <-counted; confirmed {

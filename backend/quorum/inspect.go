@@ -14,7 +14,7 @@ func (b *Backend) inspect(ctx context.Context, req backend.InspectRequest) (back
 		return backend.State{}, err
 	}
 	ask := func(ctx context.Context, node int) (v vote[backend.State]) {
-		v.err = b.send(ctx, func(ctx context.Context) (err error) {
+		v.err = b.send(ctx, node, func(ctx context.Context) (err error) {
 			v.value, err = b.nodes[node].Features().Inspect(ctx, req)
 			return err
 		})

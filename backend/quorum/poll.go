@@ -111,15 +111,27 @@ func (b *Backend) judgeFailures(f failures) progress {
 }
 
 // send runs one request to a node within the timeout.
-func (b *Backend) send(ctx context.Context, request func(context.Context) error) error {
+func (b *Backend) send(ctx context.Context, node int, request func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, b.timeout)
 	defer cancel()
+	start := time.Now()
 	err := request(ctx)
+	b.silent[node].Store(voteOn(err).err != nil && time.Since(start) > b.patience())
 	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
 		// The caller must not take our deadline for its own.
 		return fmt.Errorf("no answer within %v", b.timeout)
 	}
 	return err
+}
+
+// expectsMore reports whether a node that has yet to vote is likely to.
+func (b *Backend) expectsMore(heard []bool) bool {
+	for node, ok := range heard {
+		if !ok && !b.silent[node].Load() {
+			return true
+		}
+	}
+	return false
 }
 
 // commonest returns the item whose key occurs most often, and how often that is.

@@ -7,12 +7,15 @@
 //
 // Nodes are asked in parallel, and a call returns as soon as a majority has
 // settled it. Requests to the others carry on in the background, each for at
-// most the timeout; see [WithTimeout].
+// most the timeout; see [WithTimeout]. Closing a client does not wait for them,
+// so a process that exits may leave a lease on a minority, where it lapses.
 //
 // A renewal that a majority confirms also restores the lease on nodes that have
-// lost it, so nodes may restart empty one at a time, a renewal apart. Until that
-// renewal, a node that restarted can help another caller to a majority. To rule
-// that out, have it persist every write, or keep it away for the longest TTL.
+// lost it, unless another caller has the key there just then. So a hold outlasts
+// nodes that restart empty one at a time, a few renewals apart. But if only a
+// bare majority has the lease, one that restarts can help another caller to a
+// majority. To rule that out, have nodes persist every write, or keep one that
+// restarts away for the longest TTL.
 //
 // A quorum offers exclusive locks. It has fences, metadata, minimum holds and
 // Inspect if all its nodes do. It has no queue, so waiters poll and are served
@@ -39,7 +42,8 @@ type Backend struct {
 	timeout  time.Duration
 
 	ledger  *ledger
-	resends atomic.Int64 // releases that wait to be sent again
+	resends atomic.Int64  // releases that wait to be sent again
+	silent  []atomic.Bool // by node: its last request was slow to fail
 }
 
 // An Option configures a [Backend].
@@ -50,7 +54,8 @@ type Option func(*Backend)
 // timeout; raise the two together.
 //
 // When a majority has answered but does not agree, as in a split vote, a call
-// waits for the other nodes for an eighth of this time.
+// waits for the other nodes for an eighth of this time. An acquire does not wait
+// for a node whose last request went unanswered.
 func WithTimeout(d time.Duration) Option {
 	return func(b *Backend) { b.timeout = d }
 }
@@ -81,7 +86,7 @@ func New(nodes []backend.Backend, opts ...Option) (*Backend, error) {
 	if b.timeout <= 0 {
 		return nil, invalid("the quorum's timeout must be positive, not %v", b.timeout)
 	}
-	b.features = b.commonFeatures()
+	b.features, b.silent = b.commonFeatures(), make([]atomic.Bool, len(nodes))
 	return b, nil
 }
 

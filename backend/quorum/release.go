@@ -63,7 +63,7 @@ func (b *Backend) Release(ctx context.Context, req backend.ReleaseRequest) error
 }
 
 func (b *Backend) releaseOn(ctx context.Context, node int, req backend.ReleaseRequest) vote[struct{}] {
-	return voteOn(b.send(ctx, func(ctx context.Context) error { return b.nodes[node].Release(ctx, req) }))
+	return voteOn(b.send(ctx, node, func(ctx context.Context) error { return b.nodes[node].Release(ctx, req) }))
 }
 
 // releaseUntilDone is releaseOn, and after a transient failure sets a timer to
