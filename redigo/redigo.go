@@ -40,7 +40,7 @@ func (p poolConn) Send(ctx context.Context, cmds []redisstore.Command) {
 	}
 	defer conn.Close()
 	exchange(ctx, conn, cmds)
-	if isReadOnly(&cmds[0]) {
+	if err := cmds[0].Err; err != nil && strings.HasPrefix(err.Error(), "READONLY ") {
 		// The master has become a replica, and the pool would keep the
 		// connection to it. It drops one that has failed.
 		_, _ = redis.ReceiveWithTimeout(conn, time.Nanosecond)
@@ -77,15 +77,22 @@ func exchange(ctx context.Context, conn redis.Conn, cmds []redisstore.Command) {
 		return
 	}
 	for i := range cmds {
-		cmds[i].Reply, cmds[i].Err = text(redis.ReceiveWithTimeout(conn, timeLeft(ctx)))
+		cmds[i].Reply, cmds[i].Err = text(receive(ctx, conn))
 	}
 }
 
-// isReadOnly reports whether a replica refused cmd. A script reports that in
-// its reply, in which the spaces of users' text are escaped.
-func isReadOnly(cmd *redisstore.Command) bool {
-	const refusal = "READONLY You can't write"
-	return strings.Contains(cmd.Reply, refusal) || cmd.Err != nil && strings.Contains(cmd.Err.Error(), refusal)
+// receive reads a reply by the context's deadline. A read timeout, unlike
+// ReceiveContext, needs no goroutine.
+func receive(ctx context.Context, conn redis.Conn) (any, error) {
+	var timeout time.Duration
+	if deadline, ok := ctx.Deadline(); ok {
+		timeout = max(time.Until(deadline), time.Nanosecond)
+	}
+	reply, err := redis.ReceiveWithTimeout(conn, timeout)
+	if err != nil && strings.HasSuffix(err.Error(), "does not support ConnWithTimeout") {
+		return conn.Receive() // a wrapper hides the timeouts, and the script has run
+	}
+	return reply, err
 }
 
 func arguments(cmd *redisstore.Command) []any {
@@ -94,15 +101,6 @@ func arguments(cmd *redisstore.Command) []any {
 		args[i] = arg
 	}
 	return args
-}
-
-// timeLeft is a read timeout, which unlike DoContext needs no goroutine.
-func timeLeft(ctx context.Context) time.Duration {
-	deadline, ok := ctx.Deadline()
-	if !ok {
-		return 0
-	}
-	return max(time.Until(deadline), time.Nanosecond)
 }
 
 func text(reply any, err error) (string, error) {
@@ -129,13 +127,12 @@ func fail(cmds []redisstore.Command, err error) {
 func subscribe(ctx context.Context, conn redis.Conn, channel string, ready func(), message func(string)) error {
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	sub := redis.PubSubConn{Conn: conn}
+	sub := redis.PubSubConn{Conn: patient{conn}}
 	if err := sub.Subscribe(channel); err != nil {
 		return err
 	}
 	for {
-		// No timeout, whatever the connection was dialled with.
-		switch received := sub.ReceiveWithTimeout(0).(type) {
+		switch received := sub.Receive().(type) {
 		case error:
 			return received
 		case redis.Subscription:
@@ -145,3 +142,8 @@ func subscribe(ctx context.Context, conn redis.Conn, channel string, ready func(
 		}
 	}
 }
+
+// patient receives with no timeout, whatever the connection was dialled with.
+type patient struct{ redis.Conn }
+
+func (p patient) Receive() (any, error) { return receive(context.Background(), p.Conn) }

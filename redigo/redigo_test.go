@@ -45,6 +45,17 @@ func TestPoolStaysOpenUntilItsOwnerClosesIt(t *testing.T) {
 	adaptertest.Fails(t, store, backend.ErrRefused, "closed pool")
 }
 
+// The wrapper hides the connection's methods for timeouts.
+func TestWrappedConnectionsWork(t *testing.T) {
+	addr := redistest.Mini(t).Addr()
+	pool := &redis.Pool{MaxIdle: 8, Dial: func() (redis.Conn, error) {
+		conn, err := redis.Dial("tcp", addr)
+		return struct{ redis.Conn }{conn}, err
+	}}
+	defer pool.Close()
+	adaptertest.Use(t, redigo.New(pool))
+}
+
 // The cluster has no pools, and has not been told to read its slots.
 func TestClusterStaysOpenUntilItsOwnerClosesIt(t *testing.T) {
 	cluster := &redisc.Cluster{StartupNodes: redistest.StartCluster(t).Addrs()}

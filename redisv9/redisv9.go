@@ -21,7 +21,8 @@ import (
 //
 // A [redis.Ring] or [redis.MultiDBClient] moves keys to another server when one
 // fails, which would let two callers hold a lock. With those every operation
-// returns [backend.ErrInvalid]; see package quorum instead.
+// returns [backend.ErrInvalid]; see package quorum instead. So it does with a
+// [redis.AutoPipeliner], which may hide one. The store batches by itself.
 func New(client redis.UniversalClient, opts ...redisstore.Option) *redisstore.Store {
 	if v := reflect.ValueOf(client); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
 		return redisstore.New(nil)
@@ -30,6 +31,8 @@ func New(client redis.UniversalClient, opts ...redisstore.Option) *redisstore.St
 	switch client := client.(type) {
 	case *redis.Ring, *redis.MultiDBClient:
 		c.invalid = fmt.Errorf("%w: %T moves keys when a server fails, so it cannot keep locks", backend.ErrInvalid, client)
+	case *redis.AutoPipeliner:
+		c.invalid = fmt.Errorf("%w: pass the client that the AutoPipeliner was made from", backend.ErrInvalid)
 	case cluster:
 		c.cluster = client
 		return redisstore.NewCluster(c, opts...)
@@ -121,7 +124,8 @@ func (c *conn) read(ctx context.Context, into *redisstore.Command, cmd command, 
 		into.Reply = strconv.FormatInt(n, 10)
 	case err == nil:
 		into.Reply, into.Err = cmd.Text()
-	case c.cluster == nil && errors.Is(err, redis.ErrClosed):
+	case c.cluster == nil && errors.Is(err, redis.ErrClosed) && errors.Is(c.client.Ping(ctx).Err(), redis.ErrClosed):
+		// One connection that Sentinel's change of master closed says so too.
 		into.Err = fmt.Errorf("%w: %w", backend.ErrRefused, err)
 	case c.cluster != nil && !errors.As(err, &fromServer):
 		// go-redis looks for a new master only when it retries.

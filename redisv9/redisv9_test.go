@@ -1,6 +1,8 @@
 package redisv9_test
 
 import (
+	"context"
+	"sync/atomic"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
@@ -62,13 +64,38 @@ func TestClusterClientThatReadsFromReplicasLocksOnMasters(t *testing.T) {
 	adaptertest.Use(t, redisv9.New(rdb, redisstore.WithReplicas(1)))
 }
 
-func TestAutoPipelinerWorksButCannotWaitForReplicas(t *testing.T) {
+func TestAutoPipelinerIsRefused(t *testing.T) {
 	rdb := redis.NewClient(&redis.Options{Addr: redistest.Mini(t).Addr()})
 	defer rdb.Close()
-	for _, open := range []func() (*redis.AutoPipeliner, error){rdb.AutoPipeline, rdb.AsyncAutoPipeline} {
-		client, err := open()
-		require.NoError(t, err)
-		adaptertest.Use(t, redisv9.New(client))
-		adaptertest.Fails(t, redisv9.New(client, redisstore.WithReplicas(1)), locker.ErrInvalid, "WithReplicas needs")
+	client, err := rdb.AutoPipeline()
+	require.NoError(t, err)
+	adaptertest.Fails(t, redisv9.New(client), locker.ErrInvalid, "AutoPipeliner")
+}
+
+func TestWrappedClientWorksButCannotWaitForReplicas(t *testing.T) {
+	rdb := redis.NewClient(&redis.Options{Addr: redistest.Mini(t).Addr()})
+	defer rdb.Close()
+	wrapped := struct{ redis.UniversalClient }{rdb}
+	adaptertest.Use(t, redisv9.New(wrapped))
+	adaptertest.Fails(t, redisv9.New(wrapped, redisstore.WithReplicas(1)), locker.ErrInvalid, "WithReplicas needs")
+}
+
+// closedOnce fails its first command as go-redis does when Sentinel names a new
+// master during a connection's handshake.
+type closedOnce struct {
+	*redis.Client
+	failed atomic.Bool
+}
+
+func (c *closedOnce) Process(ctx context.Context, cmd redis.Cmder) error {
+	if !c.failed.Swap(true) {
+		return redis.ErrClosed
 	}
+	return c.Client.Process(ctx, cmd)
+}
+
+func TestClosedConnectionIsNotTakenForAClosedClient(t *testing.T) {
+	rdb := redis.NewClient(&redis.Options{Addr: redistest.Mini(t).Addr()})
+	defer rdb.Close()
+	adaptertest.Use(t, redisv9.New(&closedOnce{Client: rdb}))
 }

@@ -25,7 +25,9 @@ import (
 // pool for its subscription. [redisstore.WithReplicas] borrows others from it.
 //
 // Leave ClientOption.ConnLifetime unset. With it rueidis may send a release
-// twice unseen, and Unlock would then report a lost lock.
+// twice unseen, and Unlock would then report a lost lock. Set ConnWriteTimeout
+// to a fifth of the TTL or less. rueidis keeps a connection that has died
+// silently for that long, and its default of 10 s outlasts the default lease.
 func New(client rueidis.Client, opts ...redisstore.Option) *redisstore.Store {
 	// rueidis.NewClient can return a nil pointer along with its error.
 	if v := reflect.ValueOf(client); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {

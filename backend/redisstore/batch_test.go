@@ -215,3 +215,28 @@ func TestTheScriptIsSentOnlyToAServerThatLacksIt(t *testing.T) {
 	require.NoError(t, conn.rdb.ScriptFlush(t.Context()).Err())
 	assert.Equal(t, []string{"EVALSHA", "EVAL"}, names("C"))
 }
+
+func TestTwoCopiesOfAReleaseInOneBatchHandOffOnce(t *testing.T) {
+	conn := spyOnMini(t)
+	store := redisstore.New(conn)
+	acquire(t, store, request("job", "H"), backend.Granted)
+	for _, token := range []string{"W1", "W2"} {
+		req := request("job", token)
+		req.Metadata, req.Place = token, backend.Place{Address: "A", Attempt: 1}
+		acquire(t, store, req, backend.Busy)
+	}
+
+	// Timing cannot be relied on to put both in one batch, so the call is made up.
+	conn.intercept = func(_ context.Context, cmd *redisstore.Command) bool {
+		head, counter, keys, rest := cmd.Args[:2], cmd.Args[3:4], cmd.Args[4:6], cmd.Args[6:]
+		require.Equal(t, []string{"r21", "H"}, rest[2:])
+		cmd.Args = slices.Concat(head, []string{"5"}, counter, keys, keys, rest[:2], []string{"r21r21", "H", "H"})
+		return false
+	}
+	require.ErrorContains(t, store.Release(t.Context(), backend.ReleaseRequest{Key: "job", Token: "H"}), `"K\nK"`)
+	conn.intercept = nil
+
+	state := inspect(t, store, "job")
+	assert.Equal(t, "W1", state.Holders[0].Metadata)
+	assert.Equal(t, 1, state.Waiters)
+}

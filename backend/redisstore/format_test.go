@@ -148,7 +148,7 @@ func TestFormatWritesHoldersThatHoldTogether(t *testing.T) {
 				{Score: -(base + 2), Member: "locker1:h:BOB:8000000000000002:b"},
 				{Score: -(base + 1), Member: "fALICE"},
 				{Score: -(base + 1), Member: "locker1:h:ALICE:8000000000000001:a"},
-				{Score: test.header, Member: "locker1"},
+				{Score: test.header, Member: "__locker:1"},
 				{Score: 60000, Member: "tALICE"},
 				{Score: got[6].Score, Member: "tBOB"},
 			}, got)
@@ -244,7 +244,7 @@ func TestFormatReadsHoldersThatHoldTogether(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			g := startGolden(t)
 			// The last lease ends at 190,000 and the set in 90,000, so now is 100,000.
-			g.server.Do("ZADD", v1Lock, test.header, "locker1",
+			g.server.Do("ZADD", v1Lock, test.header, "__locker:1",
 				-40, "fDEAD", -40, "locker1:h:DEAD:40:d", 99000, "tDEAD",
 				-41, "fALICE", -41, "locker1:h:ALICE:41:a", 190000, "tALICE",
 				-42, "fBOB", -42, "locker1:h:BOB:42:b", 160000, "tBOB")

@@ -102,6 +102,13 @@ func (s *Store) bareReleaseOp(req *backend.ReleaseRequest) *op {
 	return o
 }
 
+// buryOp touches the tombstone alone.
+func (s *Store) buryOp(req *backend.ReleaseRequest) *op {
+	o := s.newOp('B', req.Key)
+	o.keys[0] = s.companion(o.slot, tombstoneKey, req.Token)
+	return o
+}
+
 func (s *Store) transferOp(req *backend.TransferRequest) *op {
 	o := s.newOp('T', req.Key)
 	o.confirm = s.replicas > 0

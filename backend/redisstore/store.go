@@ -102,11 +102,10 @@ func (s *Store) Release(ctx context.Context, req backend.ReleaseRequest) error {
 	}
 	// While a slot migrates, only a script with one key can run. The waiters'
 	// own timers then stand in for the hand-off.
-	err := s.do(ctx, s.bareReleaseOp(&req)).status()
-	if err != nil && req.Tombstone {
-		return out.err // the tombstone is still owed
+	if req.Tombstone && s.do(ctx, s.buryOp(&req)).status() != nil {
+		return out.err
 	}
-	return err
+	return s.do(ctx, s.bareReleaseOp(&req)).status()
 }
 
 func (s *Store) transfer(ctx context.Context, req backend.TransferRequest) (int64, error) {

@@ -72,7 +72,7 @@ var recordPattern = regexp.MustCompile(`^locker1:[hcr]:[0-9A-Za-z]+:[0-9]+:`)
 
 // looksOurs reports whether s has the marks of a version 1 lock.
 func (s stored) looksOurs() bool {
-	header, hasHeader := s.members["locker1"]
+	header, hasHeader := s.members["__locker:1"]
 	return recordPattern.MatchString(s.text) || hasHeader && header <= 0 && s.life > 0
 }
 
@@ -107,8 +107,8 @@ func FuzzLockKey(f *testing.F) {
 		"", "1", "c29tZSByZWRzeW5jIHRva2Vu", "a b\nc%", "\x00\xff", "locker1", "locker1:h:", "locker1:h:T:", "locker1:x:T:1:",
 		"locker1:h:T:-1:", "locker2:h:T:1:", "locker1:h:T:1:", "locker1:r:T:1:%zz\n", "locker1:h:T:99999999999999999999:",
 	}, []string{
-		"1 alice\n2 bob", "1 locker1", "inf a\n-inf b", "0 locker1", "-2 locker1\n9000 tT", "-inf locker1\ninf t", "-0.5 locker1\n1e300 tT",
-		"0 locker1\n-5 fT\n-5 locker1:h:T:5:m\n60000 tT", "-2 locker1\n-5 fT\n-5 junk\n60000 tT",
+		"1 alice\n2 bob", "1 __locker:1", "inf a\n-inf b", "0 __locker:1", "-2 __locker:1\n9000 tT", "-inf __locker:1\ninf t", "-0.5 __locker:1\n1e300 tT",
+		"0 __locker:1\n-5 fT\n-5 locker1:h:T:5:m\n60000 tT", "-2 __locker:1\n-5 fT\n-5 junk\n60000 tT",
 	})
 	f.Fuzz(func(t *testing.T, text string, isSet, expires bool) {
 		ctx, content := t.Context(), storedFrom(text, isSet, expires)

@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"net"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -26,6 +27,10 @@ type Config struct {
 
 	// PoolSize, unless it is 0, limits the client's pool.
 	PoolSize int
+
+	// SilenceLimit, unless it is 0, is how long rueidis keeps a connection that
+	// does not answer. The other clients drop one at the first timeout.
+	SilenceLimit time.Duration
 
 	// Dialer, unless it is nil, makes the connections, without TLS. It can put
 	// a proxy before servers that the client discovers.

@@ -43,7 +43,7 @@ func dialRueidis(cfg Config, opts ...redisstore.Option) (*redisstore.Store, func
 		}
 	}
 	client, err := rueidis.NewClient(rueidis.ClientOption{
-		DialCtxFn:   dial,
+		DialCtxFn: dial, ConnWriteTimeout: cfg.SilenceLimit,
 		InitAddress: cfg.addrs(), Sentinel: rueidis.SentinelOption{MasterSet: cfg.MasterName},
 		Username: cfg.Username, Password: cfg.Password, SelectDB: cfg.DB, TLSConfig: cfg.TLS, BlockingPoolSize: cfg.PoolSize,
 		// miniredis needs both of these, and locks use no cache.

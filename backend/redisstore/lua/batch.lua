@@ -100,13 +100,19 @@ end
 
 if settled < count then
   operations = operations or defineOperations()
-  local names = { A = 'acquire', R = 'release', E = 'extend', T = 'transfer', I = 'inspect', X = 'evict' }
+  local names = { A = 'acquire', R = 'release', B = 'bury', E = 'extend', T = 'transfer', I = 'inspect', X = 'evict' }
+  local READONLY = "READONLY You can't write against a read only replica."
   local i, k, a = 1, firstKey, firstArg
   for letter, keys, args in string.gmatch(string.upper(codes), '(%a)(%d)(%d)') do
     if not lines[i] then
       -- One operation's failure must not fail the others.
       local ok, line = pcall(operations[names[letter]], k, tonumber(keys), a, tonumber(args))
       lines[i] = ok and line or 'E ' .. string.gsub(type(line) == 'table' and line.err or tostring(line), '\n', ' ')
+      if not ok and find(lines[i], READONLY, 1, true) then
+        -- Nothing was written. Clients look for this error, to drop their
+        -- connection to a master that has become a replica.
+        return { err = READONLY }
+      end
     end
     i, k, a = i + 1, k + keys, a + args
   end

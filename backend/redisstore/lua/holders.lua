@@ -3,7 +3,7 @@
 -- A holder's record is "locker1:STATE:TOKEN:FENCE:METADATA". An exclusive lock
 -- is that record as a string. Holders that hold together are a sorted set:
 --
---   "locker1"       minus the number of permits; 0 for readers
+--   "__locker:1"    minus the number of permits; 0 for readers
 --   "f" .. token    minus the fence, which leads to the record
 --   the record      minus the fence
 --   "t" .. token    when the lease ends
@@ -16,7 +16,7 @@ local EXCLUSIVE, SHARED, FOREIGN = 0, -1, -2 -- modes; a positive one is permits
 local HELD = 'h'
 local CLAIMED = 'c' -- handed to a waiter for longer than the TTL that it wants
 local LINGERING = 'r' -- released, and kept for a minimum hold
-local HEADER = 'locker1'
+local HEADER = '__locker:1' -- no member that somebody's data would have
 
 local function parseRecord(record, ttl)
   local _, last, state, token, fence = string.find(record, '^locker1:([hcr]):(%w+):(%d+):')

@@ -139,9 +139,16 @@ function operations.release(k, keys, a, args)
   return released and 'K' or 'L'
 end
 
--- handOff follows the quick release in batch.lua. Keys: lock, queue.
+-- handOff follows the quick release in batch.lua. The key need not be free: the
+-- batch may have two copies of one release. Keys: lock, queue.
 function operations.handOff(k)
-  advance({ key = KEYS[k] }, openQueue(KEYS[k + 1]))
+  advance(load(KEYS[k]), openQueue(KEYS[k + 1]))
+end
+
+-- Keys: tombstone.
+function operations.bury(k)
+  bury(KEYS[k])
+  return 'K'
 end
 
 -- Keys: lock, the old token's tombstone, the new token's.

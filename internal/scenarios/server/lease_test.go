@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/locker/locker"
+	"github.com/locker/locker/internal/adapters"
 	"github.com/locker/locker/internal/faultproxy"
 )
 
@@ -156,7 +157,8 @@ func TestRenewalOutlastsAFailure(t *testing.T) {
 		},
 	}
 	onEachCase(t, failures, func(t *testing.T, s *scene, fail func(*scene)) {
-		lock := s.hold(s.client(usualTimeout), locker.WithTTL(ttl))
+		store := s.adapter.Open(t, adapters.Config{Addr: s.proxy.Addr, SilenceLimit: ttl / 5})
+		lock := s.hold(s.clientOn(store, usualTimeout), locker.WithTTL(ttl))
 		firstLease := time.After(ttl)
 		fail(s)
 		<-firstLease

@@ -113,7 +113,7 @@ func TestGoodNeighbourForeignKeysAreBusyAndUnchanged(t *testing.T) {
 		{"SADD", key, "a"},
 		{"HSET", key, "a", 1},
 		{"ZADD", key, 1, "a"},
-		{"ZADD", key, 1, "locker1"},
+		{"ZADD", key, 0, "locker1", 3, "locker2"},
 		{"PFADD", key, "a"},
 		{"XADD", key, "*", "a", 1},
 	}

@@ -2,7 +2,9 @@ package topology
 
 import (
 	"context"
+	"net"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -146,4 +148,26 @@ func TestReplicasKeepExclusionWhileSentinelHasTwoMasters(t *testing.T) {
 		c.letGo()
 	}
 	all.served(t)
+}
+
+// rueidis keeps its connections whatever they answer, as the manual says.
+func TestClientFollowsANameThatMovesToTheNewMaster(t *testing.T) {
+	t.Parallel()
+	for _, a := range []adapters.Adapter{adapters.GoRedis, adapters.Redigo} {
+		t.Run(a.Name, func(t *testing.T) {
+			old, next := redistest.Start(t), redistest.Start(t)
+			var named atomic.Pointer[redistest.Server]
+			named.Store(old)
+			cfg := at(old)
+			cfg.Dialer = func(ctx context.Context, network, _ string) (net.Conn, error) {
+				return new(net.Dialer).DialContext(ctx, network, named.Load().Addr)
+			}
+			locks := open(t, a, cfg)
+			require.NoError(t, try(t, locks, "key"))
+
+			old.ReplicaOf(next.Addr)
+			named.Store(next)
+			require.NoError(t, locks.Do(t.Context(), "key", nothing))
+		})
+	}
 }

@@ -33,7 +33,8 @@ func TestMain(m *testing.M) {
 	// The command line, which is parsed later, can still override this.
 	_ = flag.Set("test.parallel", "6")
 	logging.Disable()
-	goleak.VerifyTestMain(m)
+	// A rueidis client sleeps before it reads the slots again, even if it is closed.
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/redis/rueidis.(*call).DelayDo.func1"))
 }
 
 // eachAdapter runs a parallel subtest for each adapter.

@@ -1,12 +1,15 @@
 package topology
 
 import (
+	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/locker/locker"
+	"github.com/locker/locker/backend"
 	"github.com/locker/locker/internal/adapters"
 	"github.com/locker/locker/internal/redistest"
 )
@@ -77,6 +80,36 @@ func TestClusterAcquireWaitsOutSlotMigration(t *testing.T) {
 			require.ErrorIs(t, try(t, locks, key+"held"), locker.ErrBusy)
 			require.NoError(t, held.Unlock())
 		})
+	}
+}
+
+func TestNoOrphansFromACleanUpDuringSlotMigration(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t)
+	for _, a := range adapters.All {
+		for _, held := range []bool{true, false} {
+			store := a.Open(t, atCluster(cluster))
+			req := backend.AcquireRequest{Key: fmt.Sprint(a.Name, held), Token: "T", TTL: time.Hour}
+			rival := req
+			if !held {
+				rival.Token = "R"
+			}
+			_, err := store.Acquire(t.Context(), rival)
+			require.NoError(t, err)
+
+			m := cluster.BeginMigration(req.Key)
+			err = store.Release(t.Context(), backend.ReleaseRequest{Key: req.Key, Token: req.Token, Tombstone: true})
+			require.Equal(t, held, err == nil, "%s: %v", req.Key, err)
+			m.Finish()
+
+			if !held {
+				require.ErrorIs(t, err, locker.ErrLost)
+				require.NoError(t, store.Release(t.Context(), backend.ReleaseRequest{Key: req.Key, Token: rival.Token}))
+			}
+			late, err := store.Acquire(t.Context(), req)
+			require.NoError(t, err)
+			assert.Equal(t, backend.Busy, late.Outcome, req.Key)
+		}
 	}
 }
 
