@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -69,7 +70,7 @@ func TestStragglersOutliveTheCall(t *testing.T) {
 func TestHonestErrorsWithoutAMajority(t *testing.T) {
 	free, silent := fault{}, fault{delay: forever}
 	down, cut, refused := fault{err: errDown}, fault{replyErr: errCut}, fault{err: errRefused}
-	slowRefused := fault{err: errRefused, delay: time.Millisecond}
+	slowRefused, slowDown := fault{err: errRefused, delay: time.Millisecond}, fault{err: errDown, delay: time.Millisecond}
 	all := []error{locker.ErrBusy, locker.ErrUnavailable, backend.ErrRefused, backend.ErrNotApplied, context.DeadlineExceeded}
 
 	for name, test := range map[string]struct {
@@ -91,7 +92,7 @@ func TestHonestErrorsWithoutAMajority(t *testing.T) {
 		"two refuse":                {[]fault{free, refused, refused}, nil, backend.ErrRefused, "WRONGPASS"},
 		"two refuse, one is down":   {[]fault{down, refused, slowRefused}, nil, backend.ErrRefused, "WRONGPASS"},
 		"even split":                {[]fault{free, free, free, free}, []int{0, 1}, locker.ErrBusy, "other"},
-		"half taken, and half down": {[]fault{free, free, down, down}, []int{0, 1}, locker.ErrBusy, "other"},
+		"half taken, and half down": {[]fault{free, free, slowDown, slowDown}, []int{0, 1}, locker.ErrBusy, "other"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inBubble(t, len(test.faults), func(t *testing.T, f *fleet) {
@@ -168,6 +169,7 @@ func TestWaitingLeavesNoTombstones(t *testing.T) {
 		_, err := f.client().Lock(t.Context(), key, locker.WithWait(ttl/2))
 		require.ErrorIs(t, err, locker.ErrBusy)
 		time.Sleep(time.Second)
+		synctest.Wait()
 		for _, n := range f.nodes {
 			assert.Greater(t, n.acquires, 10)
 			assert.Zero(t, n.tombstones)

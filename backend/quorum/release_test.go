@@ -33,8 +33,8 @@ func TestNoOrphansAfterAFailedMinority(t *testing.T) {
 				time.Sleep(5 * time.Second)
 				f.set()
 				time.Sleep(5 * time.Second)
-				assert.Equal(t, 1, f.nodes[0].acquires)
 				assert.Equal(t, []string{"-", "-", "-"}, f.holders())
+				assert.Equal(t, 1, f.nodes[0].acquires)
 			})
 		})
 	}
