@@ -31,7 +31,7 @@ func TestPromptAtTheMajority(t *testing.T) {
 			assert.Equal(t, backend.Busy, res.Outcome)
 			assert.Equal(t, fence, res.Holder.Fence)
 		}))
-		assert.Equal(t, trip, took(func() { require.NoError(t, f.extend("a", fence)) }))
+		assert.Equal(t, trip, took(func() { require.NoError(t, f.extend(fence)) }))
 		assert.Equal(t, trip, took(func() { require.NoError(t, f.release("a")) }))
 	})
 }
@@ -131,7 +131,7 @@ func TestHonestErrorsWrapTheNodes(t *testing.T) {
 func TestAMinorityMayRefuse(t *testing.T) {
 	inBubble(t, 3, func(t *testing.T, f *fleet) {
 		f.set(fault{err: errRefused})
-		require.NoError(t, f.extend("a", f.grant("a")))
+		require.NoError(t, f.extend(f.grant("a")))
 		require.NoError(t, f.release("a"))
 	})
 }
@@ -244,7 +244,7 @@ func TestFencedWhenMajoritiesDiffer(t *testing.T) {
 				f.set(faults...)
 				fence := f.grant("a")
 				require.Greater(t, fence, last, "node %d is ahead and node %d is down", ahead, out)
-				require.NoError(t, f.extend("a", fence))
+				require.NoError(t, f.extend(fence))
 				require.NoError(t, f.release("a"))
 				last = fence
 			}
@@ -274,7 +274,7 @@ func TestSafeToResendWhenAStragglerIsAhead(t *testing.T) {
 		f.set(fault{}, fault{delay: time.Millisecond})
 		assert.Equal(t, fence, f.grant("a"))
 		f.set(fault{}, fault{err: errDown})
-		assert.NoError(t, f.extend("a", fence), "each node is extended by its own fence")
+		assert.NoError(t, f.extend(fence), "each node is extended by its own fence")
 	})
 }
 

@@ -35,7 +35,7 @@ func (b *Backend) noMajority(ctx context.Context, f failures) error {
 	if refusals := f.permanent(); b.blocks(len(refusals)) {
 		err.causes, err.permanent = refusals, true
 	} else if ctx.Err() != nil {
-		err.causes = append(f, ctx.Err())
+		err.causes = append(err.causes, ctx.Err())
 	}
 	return err
 }

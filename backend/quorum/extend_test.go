@@ -69,11 +69,11 @@ func TestRepairLeavesOtherHoldersAlone(t *testing.T) {
 		f.plant(0, "other", 0)
 		fence := f.grant("a")
 		time.Sleep(ttl / 2)
-		require.NoError(t, f.extend("a", fence))
+		require.NoError(t, f.extend(fence))
 		assert.Equal(t, []string{"other", "a", "a"}, f.holders())
 
 		time.Sleep(ttl/2 + time.Second)
-		require.NoError(t, f.extend("a", fence))
+		require.NoError(t, f.extend(fence))
 		assert.Equal(t, []string{"a", "a", "a"}, f.holders())
 	})
 }
@@ -84,7 +84,7 @@ func TestRepairRestoresTheLongestLease(t *testing.T) {
 		require.NoError(t, f.Extend(t.Context(), backend.ExtendRequest{Key: key, Token: "a", TTL: time.Hour}))
 		time.Sleep(10 * time.Minute)
 		f.nodes[0].restart()
-		require.NoError(t, f.extend("a", fence))
+		require.NoError(t, f.extend(fence))
 
 		time.Sleep(50*time.Minute - time.Second)
 		assert.Equal(t, []string{"a", "a", "a"}, f.holders())
@@ -104,13 +104,13 @@ func TestRepairNeverRevivesAReleasedLease(t *testing.T) {
 				fence := f.grant("a")
 				f.set(slow)
 				f.nodes[0].restart()
-				require.NoError(t, f.extend("a", fence))
+				require.NoError(t, f.extend(fence))
 				f.set()
 				require.NoError(t, f.release("a"))
 
 				time.Sleep(3 * timeout)
 				assert.Equal(t, []string{"-", "-", "-"}, f.holders())
-				assert.ErrorIs(t, f.extend("a", fence), backend.ErrLost)
+				assert.ErrorIs(t, f.extend(fence), backend.ErrLost)
 			})
 		})
 	}
@@ -125,7 +125,7 @@ func TestExtendDoesNotCountAGrantMadeAnew(t *testing.T) {
 			f.nodes[node].store.Lose(key)
 			f.plant(node, "a", 0)
 		}
-		assert.ErrorIs(t, f.extend("a", fence), backend.ErrLost)
+		assert.ErrorIs(t, f.extend(fence), backend.ErrLost)
 	})
 }
 
@@ -138,11 +138,11 @@ func TestNodesWithoutFencesAreRepairedToo(t *testing.T) {
 		for _, n := range f.nodes {
 			synctest.Wait()
 			n.restart()
-			require.NoError(t, f.extend("a", 0))
+			require.NoError(t, f.extend(0))
 			require.Equal(t, []string{"a", "a", "a"}, f.holders())
 		}
 		f.set(fault{err: errDown})
-		assert.NoError(t, f.extend("a", 0))
+		assert.NoError(t, f.extend(0))
 	})
 }
 
@@ -180,7 +180,7 @@ func TestAnUnansweredAcquireMayHaveTheLease(t *testing.T) {
 				fence := f.grant("a")
 				f.set(fault{}, fault{}, fault{err: errDown})
 				f.nodes[0].restart()
-				err := f.extend("a", fence)
+				err := f.extend(fence)
 				require.Error(t, err)
 				assert.NotErrorIs(t, err, backend.ErrLost)
 			})

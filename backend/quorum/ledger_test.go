@@ -85,7 +85,7 @@ func TestRepairAfterAPauseDuringTheAcquire(t *testing.T) {
 		fence := f.grant("a")
 		synctest.Wait()
 		f.nodes[0].restart()
-		require.NoError(t, f.extend("a", fence))
+		require.NoError(t, f.extend(fence))
 		assert.Equal(t, []string{"a", "a", "a"}, f.holders())
 	})
 }

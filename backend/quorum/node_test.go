@@ -194,8 +194,9 @@ func (f *fleet) grant(token string) (fence int64) {
 	return res.Fence
 }
 
-func (f *fleet) extend(token string, fence int64) error {
-	return f.Extend(f.t.Context(), backend.ExtendRequest{Key: key, Token: token, TTL: ttl, Fence: fence})
+// extend renews the lease of token "a".
+func (f *fleet) extend(fence int64) error {
+	return f.Extend(f.t.Context(), backend.ExtendRequest{Key: key, Token: "a", TTL: ttl, Fence: fence})
 }
 
 func (f *fleet) release(token string) error {

@@ -2,6 +2,7 @@ package quorum_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"testing"
 	"time"
@@ -100,8 +101,9 @@ func TestPromptWithOneSilentServer(t *testing.T) {
 			done := make(chan error, 1)
 			go func() {
 				done <- locks.Do(ctx, key, func(ctx context.Context) error {
-					_, err := locks.TryLock(t.Context(), key)
-					assert.ErrorIs(t, err, locker.ErrBusy)
+					if _, err := locks.TryLock(t.Context(), key); !errors.Is(err, locker.ErrBusy) {
+						return errors.Join(errors.New("a second caller was not told that the key is busy"), err)
+					}
 					return locker.FromContext(ctx).Extend(ctx, time.Minute)
 				})
 			}()
