@@ -117,7 +117,7 @@ func (j *job) stop(ctx context.Context, grace time.Duration) {
 			deadline = end.Add(grace)
 		case <-time.After(pollInterval):
 			if !j.signal(0) {
-				return
+				deadline = time.Now()
 			}
 		}
 	}

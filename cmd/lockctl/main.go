@@ -72,7 +72,7 @@ func execute(args []string) error {
 	if err != nil {
 		return usagef("%s; see lockctl --help", hideArguments(err.Error(), args))
 	}
-	return selected.Run(&line.Server)
+	return line.Server.suggestScheme(selected.Run(&line.Server))
 }
 
 // printHelp adds the "--" that run requires, which kong leaves out of its usage.

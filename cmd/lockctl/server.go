@@ -2,8 +2,13 @@ package main
 
 import (
 	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
 	"os"
+	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/redis/go-redis/v9"
 
@@ -82,6 +87,23 @@ func (f *serverFlags) servers() ([]*redis.Options, error) {
 		servers = append(servers, more...)
 	}
 	return servers, f.trust(servers)
+}
+
+// suggestScheme adds the likely cause to the errors that follow from speaking TLS
+// to a server that does not, or the reverse. Neither side says so.
+func (f *serverFlags) suggestScheme(err error) error {
+	if !errors.Is(err, locker.ErrUnavailable) {
+		return err
+	}
+	servers, _ := f.servers()
+	secure := slices.ContainsFunc(servers, func(server *redis.Options) bool { return server.TLSConfig != nil })
+	switch {
+	case secure && strings.Contains(err.Error(), "no answer"):
+		return fmt.Errorf("%w; if the server has no TLS, use redis://", err)
+	case !secure && (errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET)):
+		return fmt.Errorf("%w; if the server requires TLS, use rediss://", err)
+	}
+	return err
 }
 
 // trust applies --cacert.

@@ -97,3 +97,11 @@ func TestTLS(t *testing.T) {
 	s.fails(exitUsage, "needs a rediss://", "list", "--redis", server.Addr, "--cacert", server.CertFile())
 	s.excludes("--cacert", server.CertFile())
 }
+
+func TestWrongSchemeIsSuggestedAsTheCause(t *testing.T) {
+	t.Parallel()
+	s := &site{t: t, url: "redis://" + redistest.StartTLS(t).Addr}
+	s.fails(exitUnavailable, "use rediss://", "inspect", "k")
+	s.url = "rediss://" + redistest.Start(t).Addr
+	s.fails(exitUnavailable, "use redis://", "inspect", "k")
+}
