@@ -20,6 +20,7 @@ import (
 const (
 	callers  = 150
 	machines = 3
+	lifetime = 10 * time.Minute // of an entry
 	page     = "today's best sellers"
 )
 
@@ -34,18 +35,29 @@ func get(ctx context.Context, env *demo.Env, locks *locker.Client, name string, 
 	// The rebuild is remembered for less time than the entry lasts, so that
 	// the next miss rebuilds again.
 	_, err = locks.Once(ctx, "rebuild:"+name, time.Minute, func(ctx context.Context) error {
-		return env.Redis.Set(ctx, env.Key(name), build(), 10*time.Minute).Err()
+		return env.Redis.Set(ctx, env.Key(name), build(), lifetime).Err()
 	})
 	if err != nil {
 		return "", err
 	}
-	return env.Redis.Get(ctx, env.Key(name)).Result()
+	entry, err = env.Redis.Get(ctx, env.Key(name)).Result()
+	if errors.Is(err, redis.Nil) { // evicted while its rebuild is still remembered
+		entry = build()
+		err = env.Redis.Set(ctx, env.Key(name), entry, lifetime).Err()
+	}
+	return entry, err
 }
 
 func run(ctx context.Context, env *demo.Env) error {
+	var turns atomic.Int32
+	countTurns := locker.WithHook(func(_ context.Context, e locker.Event) {
+		if e.Kind == locker.EventGrant {
+			turns.Add(1)
+		}
+	})
 	var fleet [machines]*locker.Client
 	for i := range fleet {
-		fleet[i] = env.NewLocks()
+		fleet[i] = env.NewLocks(countTurns)
 		defer fleet[i].Close()
 	}
 
@@ -72,6 +84,9 @@ func run(ctx context.Context, env *demo.Env) error {
 	if n := builds.Load(); n != 1 {
 		return fmt.Errorf("the entry was rebuilt %d times", n)
 	}
-	fmt.Printf("%d callers, 1 rebuild. The last returned %v after it.\n", callers, time.Since(*built.Load()).Round(time.Millisecond))
+	if n := turns.Load(); n != 1 {
+		return fmt.Errorf("%d callers took a turn at the lock", n)
+	}
+	fmt.Printf("%d callers, 1 rebuild, 1 turn at the lock. The last returned %v after it.\n", callers, time.Since(*built.Load()).Round(time.Millisecond))
 	return nil
 }

@@ -1,12 +1,15 @@
 package main
 
 import (
+	"context"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/locker/locker/examples/internal/demo"
 	"github.com/locker/locker/examples/internal/demotest"
 	"github.com/locker/locker/internal/redistest"
 )
@@ -35,6 +38,18 @@ func TestStockRefusesAStaleFence(t *testing.T) {
 	sold, err := stock.sales(ctx)
 	require.NoError(t, err)
 	assert.Equal(t, sales{Rueidis: 1}, sold)
+}
+
+// The fence alone would keep the count exact, and so hide a lock that does not
+// exclude.
+func TestStaleFenceUnderALeaseThatLastedIsAFailure(t *testing.T) {
+	env := &demo.Env{Redis: redis.NewClient(&redis.Options{Addr: redistest.Mini(t).Addr()})}
+	defer env.Redis.Close()
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+	defer cancel()
+	require.NoError(t, env.Redis.HSet(ctx, env.Key(locked), "left", 1, "fence", int64(1<<53-1), "ready", len(sellers)).Err())
+
+	require.ErrorIs(t, seller(ctx, env, []string{locked, "go-redis"}), errStaleFence)
 }
 
 func TestBadRedisURLFailsWithoutShowingThePassword(t *testing.T) {

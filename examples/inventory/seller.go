@@ -37,9 +37,9 @@ func seller(ctx context.Context, env *demo.Env, args []string) error {
 		switch {
 		case errors.Is(err, errSoldOut):
 			return nil
-		case errors.Is(err, errStaleFence), errors.Is(err, locker.ErrLost):
+		case errors.Is(err, locker.ErrLost):
 			// This process stalled past its lease. The fence kept the stock right.
-		case err != nil:
+		case err != nil: // even errStaleFence: if the lease lasted, two held the lock
 			return err
 		}
 	}

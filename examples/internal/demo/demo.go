@@ -78,8 +78,8 @@ func (e *Env) Key(name string) string {
 }
 
 // NewLocks returns a new client, such as each machine of a fleet would have.
-func (e *Env) NewLocks() *locker.Client {
-	return locker.New(redisv9.New(e.Redis, redisstore.WithPrefix(e.Prefix)))
+func (e *Env) NewLocks(opts ...locker.Option) *locker.Client {
+	return locker.New(redisv9.New(e.Redis, redisstore.WithPrefix(e.Prefix)), opts...)
 }
 
 func (e *Env) deleteKeys(ctx context.Context) error {
