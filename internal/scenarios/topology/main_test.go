@@ -34,7 +34,9 @@ func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "6")
 	logging.Disable()
 	// A rueidis client sleeps before it reads the slots again, even if it is closed.
-	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/redis/rueidis.(*call).DelayDo.func1"))
+	goleak.VerifyTestMain(m,
+		goleak.IgnoreAnyFunction("github.com/redis/rueidis.(*call).DelayDo.func1"),
+		goleak.IgnoreAnyFunction("github.com/redis/rueidis.(*clusterClient)._refresh.func2"))
 }
 
 // eachAdapter runs a parallel subtest for each adapter.
