@@ -24,7 +24,7 @@ type Client struct {
 	janitor janitor
 	lastID  atomic.Uint64
 
-	detached atomic.Pointer[sharedTimeout] // see sendDetached
+	untilClose, detached sharedTimeout // the operation timeout, for send and sendDetached
 }
 
 // New returns a client for b. It sends nothing and starts no goroutine until
@@ -41,6 +41,8 @@ func New(b backend.Backend, opts ...Option) *Client {
 	}
 	c.life.init()
 	c.inbox.init()
+	c.untilClose = sharedTimeout{parent: c.life.open, length: c.timeout}
+	c.detached = sharedTimeout{parent: context.Background(), length: c.timeout}
 
 	c.chain = Func(c.attempt)
 	for _, wrap := range slices.Backward(append(c.middleware, c.reentrant, c.retry)) {

@@ -22,28 +22,14 @@ func (c *Client) send(ctx context.Context, request func(context.Context) error) 
 	if ctx.Err() != nil {
 		return waitEnded(ctx, nil)
 	}
-	op, cancel := context.WithTimeout(ctx, c.timeout)
-	defer cancel()
-	defer context.AfterFunc(c.life.open, cancel)()
+	op := &limited{caller: ctx, limit: c.untilClose.begin()}
+	defer op.release()
 	return c.sendWithin(ctx, op, request)
 }
 
-// sendDetached is send for a request that nobody can cancel. Those that start
-// at about the same time share a context, which saves each a timer.
+// sendDetached is send for a request that nobody can cancel.
 func (c *Client) sendDetached(request func(context.Context) error) error {
-	shared := c.detached.Load()
-	if shared == nil || time.Since(shared.start) > c.timeout/100 {
-		shared = &sharedTimeout{start: time.Now()}
-		shared.ctx, shared.cancel = context.WithTimeout(context.Background(), c.timeout)
-		c.detached.Store(shared)
-	}
-	return c.sendWithin(context.Background(), shared.ctx, request)
-}
-
-type sharedTimeout struct {
-	start  time.Time
-	ctx    context.Context
-	cancel context.CancelFunc // never called: others may be using ctx
+	return c.sendWithin(context.Background(), c.detached.begin(), request)
 }
 
 // sendWithin is send with op as ctx bounded by the operation timeout.

@@ -62,18 +62,29 @@ func (s *Store) do(ctx context.Context, o *op) outcome {
 	o.deadline, _ = ctx.Deadline()
 	s.lineFor(o).submit(o)
 
+	ended, limited := eitherDone(ctx)
 	select {
 	case <-o.done:
 		out := o.outcome
 		*o = op{done: o.done}
 		s.ops.Put(o)
 		return out
-	case <-ctx.Done():
-		if !o.taken.Swap(true) {
-			return outcome{err: fmt.Errorf("%w: %w", backend.ErrNotApplied, ctx.Err())}
-		}
-		return outcome{err: ctx.Err()}
+	case <-ended:
+	case <-limited:
 	}
+	if !o.taken.Swap(true) {
+		return outcome{err: fmt.Errorf("%w: %w", backend.ErrNotApplied, ctx.Err())}
+	}
+	return outcome{err: ctx.Err()}
+}
+
+// eitherDone returns two channels, of which one is closed when ctx ends. For
+// the contexts of a locker.Client, that is far cheaper than Done.
+func eitherDone(ctx context.Context) (_, _ <-chan struct{}) {
+	if two, ok := ctx.(interface{ EitherDone() (_, _ <-chan struct{}) }); ok {
+		return two.EitherDone()
+	}
+	return ctx.Done(), nil
 }
 
 // lanes are the lines to one server. Operations that wait for replicas have
@@ -120,7 +131,7 @@ func (l *line) submit(o *op) {
 	}
 	l.mu.Unlock()
 	if start {
-		go l.drain()
+		go l.drain(false)
 	}
 }
 
@@ -143,22 +154,30 @@ func (l *line) rescue() {
 	l.mu.Lock()
 	l.senders++
 	l.mu.Unlock()
-	l.drain()
+	l.drain(true)
 }
 
-// drain is a sender. It sends batches until nothing is pending.
-func (l *line) drain() {
+// drain is a sender. It sends batches for as long as it is needed.
+func (l *line) drain(stalled bool) {
 	growStack(0)
-	for batch := l.take(nil); len(batch) > 0; batch = l.take(batch[:0]) {
+	for batch := l.take(nil, stalled); len(batch) > 0; batch = l.take(batch[:0], stalled) {
 		l.send(batch)
 	}
 }
 
 // take appends the next batch. If there is none, the caller is no longer a
-// sender.
-func (l *line) take(batch []*op) []*op {
+// sender. One that is not full is left to the usual senders, unless they are
+// stalled.
+func (l *line) take(batch []*op, stalled bool) []*op {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.senders > usualSenders && len(l.pending) < maxBatch && !stalled {
+		l.senders--
+		if !l.armed {
+			l.watch()
+		}
+		return nil
+	}
 	n := 0
 	for ; n < len(l.pending) && len(batch) < maxBatch; n++ {
 		if o := l.pending[n]; !o.taken.Swap(true) {

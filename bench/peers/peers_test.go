@@ -15,10 +15,13 @@ import (
 
 var rounds = flag.Int("rounds", 1, "how many turns each library gets at each benchmark")
 
-var libraries = slices.Concat(workload.Ours(), redsyncs, []workload.Subject{redislockSubject, rueidislockSubject})
+var (
+	libraries  = slices.Concat(workload.Ours(), redsyncs, []workload.Subject{redislockSubject, rueidislockSubject})
+	withFloors = slices.Concat(libraries, floors)
+)
 
-func BenchmarkManyKeys(b *testing.B)  { compare(b, workload.ManyKeys, slices.Concat(libraries, floors)) }
-func BenchmarkOneCaller(b *testing.B) { compare(b, workload.OneCaller, slices.Concat(libraries, floors)) }
+func BenchmarkManyKeys(b *testing.B)  { compare(b, workload.ManyKeys, withFloors) }
+func BenchmarkOneCaller(b *testing.B) { compare(b, workload.OneCaller, withFloors) }
 func BenchmarkHotKey(b *testing.B)    { compare(b, workload.HotKey, libraries) }
 func BenchmarkHandOff(b *testing.B)   { compare(b, workload.HandOff, libraries) }
 
