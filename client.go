@@ -22,6 +22,7 @@ type Client struct {
 	life    lifecycle
 	inbox   inbox
 	janitor janitor
+	backlog backlog
 	lastID  atomic.Uint64
 
 	untilClose, detached sharedTimeout // the operation timeout, for send and sendDetached

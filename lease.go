@@ -27,6 +27,8 @@ type lease struct {
 	doubt  bool // a request for the token may still be on its way
 	once   bool // Once owns the lease
 
+	waiting bool // in the client's backlog, whose mutex guards this
+
 	mu       sync.Mutex
 	state    leaseState
 	cause    error     // why the lease was lost

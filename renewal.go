@@ -12,6 +12,9 @@ import (
 // TTL. A hold that is shorter than this saves the request.
 const claimRenewal = 10 * time.Millisecond
 
+// maxRenewalPause is the longest time between tries at one renewal.
+const maxRenewalPause = time.Second
+
 // validFor is the part of a lease that its holder may use. The rest allows for
 // clocks that run at different rates and for the holder to stop: a tenth of a
 // lease up to 10 s, and a hundredth of what is beyond that.
@@ -74,12 +77,22 @@ func (l *lease) tick() {
 	now := time.Now()
 	renew := l.state == leaseHeld && l.renewing && !now.Before(l.due)
 	if renew {
-		l.due = now.Add(min(l.ttl/6, time.Second))
+		l.due = now.Add(min(l.ttl/6, maxRenewalPause))
 	}
 	l.schedule()
+	left := l.deadline.Sub(now)
 	l.mu.Unlock()
 
-	if renew && l.client.life.enter() == nil {
+	if renew {
+		l.client.backlog.renew(l, left)
+	}
+}
+
+func (l *lease) renew() {
+	l.mu.Lock()
+	wanted := l.renewing // which may have changed while it waited
+	l.mu.Unlock()
+	if wanted && l.client.life.enter() == nil {
 		defer l.client.life.exit()
 		_ = l.extend(l.client.life.open, l.ttl, l.ttl) // hooks hear of a failure, and the timer retries
 	}

@@ -39,6 +39,41 @@ func TestRenewalNeedsNoGoroutinePerLock(t *testing.T) {
 	})
 }
 
+// holdMany takes far more locks than can be renewed at once.
+func (w *world) holdMany() (locks []*locker.Lock) {
+	for _, key := range numberedKeys(5000) {
+		locks = append(locks, w.hold(key))
+	}
+	return locks
+}
+
+func TestRenewalsThatFallDueTogetherTakeTurns(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		locks := w.holdMany()
+		w.link.always(delayReply(time.Millisecond), opExtend)
+		pass(defaultTTL / 3)
+		assert.Len(t, w.link.sent(opExtend), 1024)
+		pass(10 * time.Millisecond)
+		assert.Len(t, w.link.sent(opExtend), len(locks))
+		w.unlock(locks...)
+	})
+}
+
+func TestRenewalsThatHangCostNoWaitingOneItsLease(t *testing.T) {
+	simulate(t, func(_ *testing.T, w *world) {
+		locks := w.holdMany()
+		w.link.always(func(context.Context, func() error) error {
+			time.Sleep(defaultTTL)
+			return nil
+		}, opExtend)
+		pass(defaultTTL / 3)
+		w.link.mend()
+		short := w.hold("short", locker.WithTTL(time.Second))
+		pass(2 * defaultTTL)
+		w.unlock(append(locks, short)...)
+	})
+}
+
 func TestRenewalOutlastsAnOutageOfHalfTheTTL(t *testing.T) {
 	simulateEach(t, map[string]fault{"loud": failWith(errCut), "silent": swallow}, func(_ *testing.T, w *world, outage fault) {
 		lock := w.hold("k")
