@@ -4,6 +4,8 @@ import (
 	"bufio"
 	"io"
 	"time"
+
+	"github.com/locker/locker/internal/alarm"
 )
 
 const (
@@ -17,7 +19,7 @@ type lane struct {
 	link  *link
 	queue chan *frame
 	out   *bufio.Writer
-	alarm alarm
+	alarm alarm.Alarm
 }
 
 func newLane(l *link, to io.Writer) *lane {
@@ -26,7 +28,7 @@ func newLane(l *link, to io.Writer) *lane {
 
 // run passes each frame to handle when it is due, until the queue is closed.
 func (l *lane) run(handle func(*frame, *lane)) {
-	defer l.alarm.close()
+	defer l.alarm.Close()
 	for f := range l.queue {
 		due := f.arrived.Add(time.Duration(l.link.proxy.latency.Load()))
 		if time.Until(due) > 0 {
@@ -52,7 +54,7 @@ func (l *lane) sleepUntil(due time.Time) {
 		}
 	}
 	if d := time.Until(due); d > 0 {
-		if err := l.alarm.sleep(d); err != nil {
+		if err := l.alarm.Sleep(d); err != nil {
 			l.link.proxy.t.Errorf("faultproxy: %v", err)
 		}
 	}

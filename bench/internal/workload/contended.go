@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/locker/locker/internal/adapters"
+	"github.com/locker/locker/internal/alarm"
 )
 
 // waitLimit bounds each wait for a contended key. A wait that fails counts with
@@ -37,7 +38,7 @@ func HotKey(b *testing.B, s Subject, server adapters.Config) {
 		waits                     [clients * each][]time.Duration
 		wg                        sync.WaitGroup
 	)
-	turn := func(i int) {
+	turn := func(i int, hold *alarm.Alarm) {
 		ctx, cancel := context.WithTimeout(ctx, waitLimit)
 		defer cancel()
 		start := time.Now()
@@ -49,7 +50,7 @@ func HotKey(b *testing.B, s Subject, server adapters.Config) {
 		if holders.Add(1) > 1 && ctx.Err() == nil {
 			overlaps.Add(1)
 		}
-		time.Sleep(time.Millisecond)
+		assert.NoError(b, hold.Sleep(time.Millisecond))
 		holders.Add(-1)
 		shares[i]++
 		_ = unlock() // a lock that is left behind shows in the figures
@@ -63,8 +64,11 @@ func HotKey(b *testing.B, s Subject, server adapters.Config) {
 	b.ResetTimer()
 	for i := range shares {
 		wg.Go(func() {
+			// With time.Sleep, any traffic during a hold would lengthen it.
+			var hold alarm.Alarm
+			defer hold.Close()
 			for ctx.Err() == nil {
-				turn(i)
+				turn(i, &hold)
 			}
 		})
 	}

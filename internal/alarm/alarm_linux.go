@@ -1,4 +1,4 @@
-package faultproxy
+package alarm
 
 import (
 	"os"
@@ -7,15 +7,16 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// An alarm sleeps for less than a millisecond, which time.Sleep rounds up in
+// An Alarm sleeps for less than a millisecond, which time.Sleep rounds up in
 // an idle process. A timerfd wakes the runtime's poller on time, and costs
 // neither a thread nor a spinning core.
-type alarm struct {
+type Alarm struct {
 	fd   int
 	file *os.File
 }
 
-func (a *alarm) sleep(d time.Duration) error {
+// Sleep returns after d.
+func (a *Alarm) Sleep(d time.Duration) error {
 	if a.file == nil {
 		fd, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_NONBLOCK|unix.TFD_CLOEXEC)
 		if err != nil {
@@ -31,7 +32,8 @@ func (a *alarm) sleep(d time.Duration) error {
 	return err
 }
 
-func (a *alarm) close() {
+// Close frees what Sleep has set up.
+func (a *Alarm) Close() {
 	if a.file != nil {
 		_ = a.file.Close()
 	}
