@@ -5,13 +5,8 @@ import (
 	"time"
 )
 
-const (
-	// maxRenewers is more than it takes to keep a store busy.
-	maxRenewers = 1024
-	// A lease with less than urgentRenewal left waits for no other, so renewals
-	// that hang cannot cost it its last tries.
-	urgentRenewal = 2 * maxRenewalPause
-)
+// maxRenewers is more than it takes to keep a store busy.
+const maxRenewers = 1024
 
 // backlog bounds the goroutines that renew. Locks that were taken together fall
 // due together, and a goroutine for each would slow the process down just when
@@ -23,9 +18,10 @@ type backlog struct {
 }
 
 // renew renews l, which lasts for left, and then those that wait. If enough
-// goroutines are at that work, it leaves l to them.
+// goroutines are at that work, it leaves l to them, unless this is its last try
+// with time for a whole exchange.
 func (b *backlog) renew(l *lease, left time.Duration) {
-	if left < urgentRenewal {
+	if left < l.client.timeout+maxRenewalPause {
 		l.renew()
 	} else if b.admit(l) {
 		for ; l != nil; l = b.next() {

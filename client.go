@@ -31,7 +31,7 @@ type Client struct {
 // New returns a client for b. It sends nothing and starts no goroutine until
 // it is used. Several clients may share a backend.
 func New(b backend.Backend, opts ...Option) *Client {
-	c := &Client{backend: b, features: b.Features(), config: config{
+	c := &Client{backend: b, config: config{
 		defaults:  Request{TTL: defaultTTL},
 		timeout:   defaultTimeout,
 		reentrant: Reentrant(),
@@ -39,6 +39,11 @@ func New(b backend.Backend, opts ...Option) *Client {
 	}}
 	for _, opt := range opts {
 		opt(&c.config)
+	}
+	if b == nil {
+		c.invalid = invalid("the backend is nil")
+	} else {
+		c.features = b.Features()
 	}
 	c.life.init()
 	c.inbox.init()

@@ -107,3 +107,11 @@ func TestNilOptionValuesAreIgnored(t *testing.T) {
 		require.NoError(t, w.locks.Do(context.Background(), "k", nothing))
 	}, locker.WithHook(nil), locker.WithLogger(nil), locker.WithRetry(nil), locker.WithMiddleware(nil))
 }
+
+func TestNilBackendIsInvalid(t *testing.T) {
+	locks := locker.New(nil)
+	defer locks.Close()
+	assertMatches(t, errOf(locks.Lock(t.Context(), "k")), locker.ErrInvalid)
+	assertMatches(t, errOf(locks.Inspect(t.Context(), "k")), locker.ErrInvalid)
+	assertMatches(t, locks.Break(t.Context(), "k"), locker.ErrInvalid)
+}

@@ -59,6 +59,15 @@ func TestRenewalsThatFallDueTogetherTakeTurns(t *testing.T) {
 	})
 }
 
+func TestRenewalsThatTakeTurnsOutlastASlowStore(t *testing.T) {
+	simulate(t, func(_ *testing.T, w *world) {
+		locks := w.holdMany()
+		w.link.always(delayReply(operationTimeout*9/10), opExtend)
+		pass(2 * defaultTTL)
+		w.unlock(locks...)
+	})
+}
+
 func TestRenewalsThatHangCostNoWaitingOneItsLease(t *testing.T) {
 	simulate(t, func(_ *testing.T, w *world) {
 		locks := w.holdMany()

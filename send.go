@@ -47,12 +47,13 @@ func (c *Client) sendWithin(ctx, op context.Context, request func(context.Contex
 
 // failed is the error for an exchange that ends with the transient failure err.
 func (c *Client) failed(ctx, op context.Context, err error) error {
+	interrupted := errors.Is(op.Err(), context.Canceled) // first, since ctx may end at any moment
 	switch {
 	case errors.Is(ctx.Err(), context.Canceled):
 		return waitEnded(ctx, nil) // no fault of the store's
 	case ctx.Err() != nil:
 		return waitEnded(ctx, unavailable(err))
-	case errors.Is(op.Err(), context.Canceled):
+	case interrupted:
 		return ErrClosed
 	}
 	if end, _ := op.Deadline(); time.Until(end) <= 0 && errors.Is(err, context.DeadlineExceeded) {

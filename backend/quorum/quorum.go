@@ -7,8 +7,10 @@
 //
 // Nodes are asked in parallel, and a call returns as soon as a majority has
 // settled it. Requests to the others carry on in the background, each for at
-// most the timeout; see [WithTimeout]. Closing a client does not wait for them,
-// so a process that exits may leave a lease on a minority, where it lapses.
+// most the timeout; see [WithTimeout]. A release that fails on a node is sent to
+// it up to seven more times, over 13 s of pauses. Closing a client neither stops
+// these requests nor waits for them, so a process that exits may leave a lease
+// on a minority, where it lapses.
 //
 // A renewal that a majority confirms also restores the lease on nodes that have
 // lost it, unless another caller has the key there just then. So a hold outlasts

@@ -100,9 +100,14 @@ func TestOtherProcessesAreLeftAlone(t *testing.T) {
 	const bystander = `sleep 60 >/dev/null 2>&1 & echo $!`
 	for name, script := range map[string]string{
 		"a child from before the job":      bystander + `; exec "$LOCKCTL" run k -- sh -c 'kill -9 $$'`,
+		// The subshell ends when the job has opened the pipe, and lockctl adopts its child.
+		"a grandchild from before the job": `mkfifo born started; (` + bystander + `; : >born; : <started) & : <born
+			exec "$LOCKCTL" run k -- sh -c ": >started; while kill -0 $! 2>/dev/null; do sleep 0.01; done; kill -9 \$\$"`,
 		"a daemon of a job that succeeded": `exec "$LOCKCTL" run k -- sh -c '` + bystander + `'`,
 	} {
-		alive := running(finish(t, newSite(t).shell(script)).stdout)
+		cmd := newSite(t).shell(script)
+		cmd.Dir = t.TempDir()
+		alive := running(finish(t, cmd).stdout)
 		require.Len(t, alive, 1, name)
 		pid, err := strconv.Atoi(alive[0])
 		require.NoError(t, err)

@@ -46,12 +46,13 @@ type job struct {
 
 	command   *os.Process
 	members   map[int]bool // those of its processes that were last seen alive
-	strangers map[int]int  // the processes that were there before it
+	strangers map[int]bool // the descendants that lockctl had before it
 }
 
 func startJob(cmd *exec.Cmd) (*job, error) {
 	// A shell that replaced itself with lockctl may have left it children.
-	strangers := parents()
+	strangers := map[int]bool{}
+	addDescendants(strangers, nil)
 	tieToParent(cmd)
 	if err := cmd.Start(); err != nil {
 		return nil, err
@@ -124,6 +125,7 @@ func (j *job) stop(ctx context.Context, grace time.Duration) {
 	for time.Now().Before(deadline) && j.signal(0) {
 		time.Sleep(min(pollInterval, time.Until(deadline)))
 	}
+	j.signalKnown(unix.SIGKILL) // there is no time left to look first
 	// A process may start another just before it dies, so look again.
 	for deadline = time.Now().Add(killLimit); j.signal(unix.SIGKILL) && time.Now().Before(deadline); {
 		time.Sleep(pollInterval)
@@ -133,7 +135,11 @@ func (j *job) stop(ctx context.Context, grace time.Duration) {
 // signal sends sig to each of the job's processes, and reports whether there
 // were any. Signal 0 only looks.
 func (j *job) signal(sig syscall.Signal) bool {
-	j.findMembers()
+	addDescendants(j.members, j.strangers)
+	return j.signalKnown(sig)
+}
+
+func (j *job) signalKnown(sig syscall.Signal) bool {
 	alive := j.command.Signal(sig) == nil
 	for pid := range j.members {
 		if pid != j.command.Pid {
@@ -144,16 +150,17 @@ func (j *job) signal(sig syscall.Signal) bool {
 	return alive
 }
 
-// findMembers adds the descendants of lockctl and of the known members. Those
-// are remembered, since only on Linux does an orphan remain our descendant.
-func (j *job) findMembers() {
+// addDescendants drops the dead from known, and adds the descendants of the rest
+// and of lockctl, but not through strangers. They have to be remembered, since
+// only on Linux does an orphan remain our descendant.
+func addDescendants(known, strangers map[int]bool) {
 	parentOf, self := parents(), os.Getpid()
-	maps.DeleteFunc(j.members, func(pid int, _ bool) bool { return parentOf[pid] == 0 })
+	maps.DeleteFunc(known, func(pid int, _ bool) bool { return parentOf[pid] == 0 })
 	for found := true; found; {
 		found = false
 		for pid, parent := range parentOf {
-			if !j.members[pid] && (j.members[parent] || parent == self && j.strangers[pid] != self) {
-				j.members[pid], found = true, true
+			if !known[pid] && (known[parent] || parent == self && !strangers[pid]) {
+				known[pid], found = true, true
 			}
 		}
 	}

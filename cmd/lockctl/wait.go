@@ -85,7 +85,7 @@ func (w *waiter) acquire(locks *locker.Client, key string, options []locker.Lock
 	}
 	w.waited = true
 	lock, err := locks.Lock(w.ctx, key, options...)
-	if errors.Is(err, context.DeadlineExceeded) && w.attempts <= 2 {
+	if errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, locker.ErrBusy) && w.attempts <= 2 {
 		return nil, first // the second may have been cut short
 	}
 	return lock, err
