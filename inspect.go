@@ -51,7 +51,7 @@ func (c *Client) Inspect(ctx context.Context, key string) (Info, error) {
 
 func (c *Client) inspect(ctx context.Context, key string) (state backend.State, err error) {
 	if c.features.Inspect == nil {
-		return state, unsupported("Inspect")
+		return state, cmp.Or(c.invalid, unsupported("Inspect"))
 	}
 	err = c.operate(ctx, key, func(ctx context.Context) (err error) {
 		state, err = c.features.Inspect(ctx, backend.InspectRequest{Key: key})
@@ -68,7 +68,7 @@ func (c *Client) inspect(ctx context.Context, key string) (state backend.State, 
 // somebody's data, and is refused with [ErrInvalid].
 func (c *Client) Break(ctx context.Context, key string) error {
 	if c.features.Break == nil {
-		return unsupported("Break")
+		return cmp.Or(c.invalid, unsupported("Break"))
 	}
 	seen, err := c.inspect(ctx, key)
 	switch {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 )
 
 func TestLimitedContextEndsWithEitherPart(t *testing.T) {
@@ -57,7 +58,7 @@ func TestLimitedContextEndsWithEitherPart(t *testing.T) {
 					defer l.release()
 					deadline, _ := l.Deadline()
 					assert.Equal(t, min(c.callerDeadline, timeout), deadline.Sub(start))
-					assert.NoError(t, l.Err())
+					require.NoError(t, l.Err())
 					assert.Equal(t, "value", l.Value(lockKey{}))
 
 					assert.Equal(t, c.want, wait(l))

@@ -58,30 +58,29 @@ func (c *clusterConn) Send(ctx context.Context, cmds []redisstore.Command) {
 }
 
 func (c *clusterConn) exchange(ctx context.Context, cmds []redisstore.Command) {
-	conn, err := c.bind(&cmds[0])
+	conn := c.cluster.Get()
 	defer conn.Close()
-	if err != nil {
+	if err := bind(conn, &cmds[0]); err != nil {
 		fail(cmds, err)
 		return
 	}
 	exchange(ctx, conn, cmds)
 }
 
-// bind returns a connection to the master of cmd's key. Left to itself, redisc
-// would route by the script's digest.
-func (c *clusterConn) bind(cmd *redisstore.Command) (redis.Conn, error) {
-	conn := c.cluster.Get()
+// bind ties conn to the master of cmd's key. Left to itself, redisc would route
+// by the script's digest.
+func bind(conn redis.Conn, cmd *redisstore.Command) error {
 	if cmd.KeyIndex == 0 {
-		return conn, redisc.BindConn(conn)
+		return redisc.BindConn(conn)
 	}
-	return conn, redisc.BindConn(conn, cmd.Args[cmd.KeyIndex])
+	return redisc.BindConn(conn, cmd.Args[cmd.KeyIndex])
 }
 
 // ask follows an ASK, which only redisc's RetryConn can do.
 func (c *clusterConn) ask(cmd *redisstore.Command) (string, error) {
-	conn, err := c.bind(cmd)
+	conn := c.cluster.Get()
 	defer conn.Close()
-	if err != nil {
+	if err := bind(conn, cmd); err != nil {
 		return "", err
 	}
 	following, err := redisc.RetryConn(conn, 2, 0)

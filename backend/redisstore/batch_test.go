@@ -43,8 +43,9 @@ func acquireAll(t *testing.T, store backend.Backend, n int) {
 	for i := 1; i <= n; i++ {
 		wg.Go(func() {
 			res, err := store.Acquire(t.Context(), request("job"+strconv.Itoa(i), "T"))
-			assert.NoError(t, err)
-			assert.EqualValues(t, i, res.Fence)
+			if assert.NoError(t, err) {
+				assert.EqualValues(t, i, res.Fence)
+			}
 		})
 	}
 	wg.Wait()
@@ -89,8 +90,9 @@ func TestShardedScriptsKeepToOneSlot(t *testing.T) {
 	for i := range 200 {
 		wg.Go(func() {
 			res, err := store.Acquire(t.Context(), request("job{"+strconv.Itoa(i%5)+"}"+strconv.Itoa(i), "T"))
-			assert.NoError(t, err)
-			assert.Equal(t, backend.Granted, res.Outcome)
+			if assert.NoError(t, err) {
+				assert.Equal(t, backend.Granted, res.Outcome)
+			}
 		})
 	}
 	wg.Wait()
@@ -236,7 +238,7 @@ func TestTwoCopiesOfAReleaseInOneBatchHandOffOnce(t *testing.T) {
 	require.ErrorContains(t, store.Release(t.Context(), backend.ReleaseRequest{Key: "job", Token: "H"}), `"K\nK"`)
 	conn.intercept = nil
 
-	state := inspect(t, store, "job")
+	state := inspect(t, store)
 	assert.Equal(t, "W1", state.Holders[0].Metadata)
 	assert.Equal(t, 1, state.Waiters)
 }

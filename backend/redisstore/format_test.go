@@ -216,7 +216,7 @@ func TestFormatReadsAnExclusiveLock(t *testing.T) {
 	g.server.Do("SET", v1Lock, "locker1:h:ALICE:41:host: a\n1%", "PX", 60000)
 	holder := acquire(t, g, job("BOB", "", exclusive), backend.Busy).Holder
 	assert.Equal(t, backend.Holder{Fence: 41, Metadata: "host: a\n1%", TTL: holder.TTL}, holder)
-	assert.Equal(t, backend.KindExclusive, inspect(t, g, "job").Kind)
+	assert.Equal(t, backend.KindExclusive, inspect(t, g).Kind)
 	assert.EqualValues(t, 41, acquire(t, g, job("ALICE", "", exclusive), backend.Granted).Fence)
 	require.NoError(t, g.extend("ALICE", 41))
 	g.release(backend.ReleaseRequest{Token: "ALICE"})
@@ -250,7 +250,7 @@ func TestFormatReadsHoldersThatHoldTogether(t *testing.T) {
 				-42, "fBOB", -42, "locker1:h:BOB:42:b", 160000, "tBOB")
 			g.server.Do("PEXPIRE", v1Lock, 90000)
 
-			state := inspect(t, g, "job")
+			state := inspect(t, g)
 			assert.Equal(t, test.kind, state.Kind)
 			assert.Equal(t, test.mode.Permits, state.Permits)
 			require.Len(t, state.Holders, 2)
@@ -276,7 +276,7 @@ func TestFormatReadsAQueue(t *testing.T) {
 		5, "#BOB", 5, "@BOB:70000:0:h:0:7:HOME:b:c",
 		6, "#CAROL", 6, "@CAROL:70000:-1:c:0:2:HOME:")
 	g.server.Do("PEXPIRE", v1Queue, 90000)
-	assert.Equal(t, 3, inspect(t, g, "job").Waiters)
+	assert.Equal(t, 3, inspect(t, g).Waiters)
 
 	g.release(backend.ReleaseRequest{Token: "ALICE"})
 	assert.Equal(t, "BOB 7 8000000000000001", nextMessage())
@@ -284,7 +284,7 @@ func TestFormatReadsAQueue(t *testing.T) {
 
 	g.release(backend.ReleaseRequest{Token: "BOB"})
 	assert.Equal(t, "CAROL 2 0", nextMessage())
-	assert.Equal(t, backend.KindShared, inspect(t, g, "job").Kind)
+	assert.Equal(t, backend.KindShared, inspect(t, g).Kind)
 }
 
 func TestFormatReadsATombstoneAndARecord(t *testing.T) {

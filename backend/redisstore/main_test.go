@@ -95,9 +95,9 @@ func acquire(t *testing.T, store backend.Backend, req backend.AcquireRequest, wa
 	return res
 }
 
-func inspect(t *testing.T, store backend.Backend, key string) backend.State {
+func inspect(t *testing.T, store backend.Backend) backend.State {
 	t.Helper()
-	state, err := store.Features().Inspect(t.Context(), backend.InspectRequest{Key: key})
+	state, err := store.Features().Inspect(t.Context(), backend.InspectRequest{Key: "job"})
 	require.NoError(t, err)
 	return state
 }

@@ -62,10 +62,10 @@ func (s stored) write(t *testing.T, m *miniredis.Miniredis, key string) {
 	}
 }
 
-func readStored(m *miniredis.Miniredis, key string) stored {
-	text, _ := m.Get(key)
-	members, _ := m.SortedSet(key)
-	return stored{text, members, m.TTL(key)}
+func readStored(m *miniredis.Miniredis) stored {
+	text, _ := m.Get(v1Lock)
+	members, _ := m.SortedSet(v1Lock)
+	return stored{text, members, m.TTL(v1Lock)}
 }
 
 var recordPattern = regexp.MustCompile(`^locker1:[hcr]:[0-9A-Za-z]+:[0-9]+:`)
@@ -136,7 +136,7 @@ func FuzzLockKey(f *testing.F) {
 			require.ErrorIs(t, extendErr, backend.ErrLost)
 			require.ErrorIs(t, transferErr, backend.ErrLost)
 			require.ErrorIs(t, releaseErr, backend.ErrLost)
-			require.Equal(t, content, readStored(m, v1Lock))
+			require.Equal(t, content, readStored(m))
 		}
 		acquire(t, store, request("neighbour", "ALICE"), backend.Granted)
 	})
@@ -153,7 +153,7 @@ func FuzzQueueKey(f *testing.F) {
 		ctx := t.Context()
 		m.FlushAll()
 		fence := acquire(t, store, request("job", "ALICE"), backend.Granted).Fence
-		held := readStored(m, v1Lock)
+		held := readStored(m)
 		storedFrom(text, isSet, expires).write(t, m, v1Queue)
 
 		_, _ = store.Features().Inspect(ctx, backend.InspectRequest{Key: "job"})
@@ -161,11 +161,11 @@ func FuzzQueueKey(f *testing.F) {
 			res, _ := store.Acquire(ctx, req)
 			assert.Equal(t, backend.Busy, res.Outcome)
 			require.Error(t, store.Release(ctx, backend.ReleaseRequest{Key: req.Key, Token: req.Token}))
-			require.Equal(t, held, readStored(m, v1Lock))
+			require.Equal(t, held, readStored(m))
 		}
 		require.NoError(t, store.Extend(ctx, backend.ExtendRequest{Key: "job", Token: "ALICE", TTL: ttl, Fence: fence}))
 		_ = store.Release(ctx, backend.ReleaseRequest{Key: "job", Token: "ALICE"})
-		assert.NotEqual(t, held, readStored(m, v1Lock), "the holder can still let go")
+		assert.NotEqual(t, held, readStored(m), "the holder can still let go")
 		acquire(t, store, request("neighbour", "ALICE"), backend.Granted)
 	})
 }
@@ -183,6 +183,6 @@ func FuzzQueueOfAForeignKey(f *testing.F) {
 
 		res, _ := store.Acquire(t.Context(), strangers()[0])
 		assert.Equal(t, backend.Busy, res.Outcome)
-		assert.Equal(t, data, readStored(m, v1Lock))
+		assert.Equal(t, data, readStored(m))
 	})
 }

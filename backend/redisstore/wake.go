@@ -43,9 +43,8 @@ func (s *Store) recheck(place backend.Place, ahead int, soon time.Duration) time
 			return d
 		}
 	}
-	back := time.Duration(min(ahead, 1000))
 	step := pollStep * time.Duration(min(place.Attempt, pollSteps))
-	return min(d, step+back*(step/4+pollStep/4))
+	return min(d, step+time.Duration(min(ahead, 1000))*(step/4+pollStep/4))
 }
 
 // listen keeps one subscription for an address until ctx ends.

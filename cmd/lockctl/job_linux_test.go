@@ -80,7 +80,7 @@ func TestChildrenOfASignalledCommandDoNotOutliveTheLock(t *testing.T) {
 	require.NoError(t, syscall.Kill(p.PID(), syscall.SIGTERM))
 	assert.Equal(t, exitSignal+15, status(t, p))
 	assert.Empty(t, running(pids))
-	assert.Equal(t, locker.KindFree, s.info("k").Kind)
+	assert.Equal(t, locker.KindFree, s.info().Kind)
 }
 
 func TestChildrenOfASignalledCommandCleanUpUnderTheLock(t *testing.T) {
@@ -99,7 +99,7 @@ func TestOtherProcessesAreLeftAlone(t *testing.T) {
 	t.Parallel()
 	const bystander = `sleep 60 >/dev/null 2>&1 & echo $!`
 	for name, script := range map[string]string{
-		"a child from before the job":      bystander + `; exec "$LOCKCTL" run k -- sh -c 'kill -9 $$'`,
+		"a child from before the job": bystander + `; exec "$LOCKCTL" run k -- sh -c 'kill -9 $$'`,
 		// The subshell ends when the job has opened the pipe, and lockctl adopts its child.
 		"a grandchild from before the job": `mkfifo born started; (` + bystander + `; : >born; : <started) & : <born
 			exec "$LOCKCTL" run k -- sh -c ": >started; while kill -0 $! 2>/dev/null; do sleep 0.01; done; kill -9 \$\$"`,

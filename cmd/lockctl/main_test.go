@@ -141,9 +141,9 @@ func hold(t *testing.T, locks *locker.Client, key string, opts ...locker.LockOpt
 	return lock
 }
 
-func (s *site) info(key string) locker.Info {
+func (s *site) info() locker.Info {
 	s.t.Helper()
-	info, err := s.locks.Inspect(s.t.Context(), key)
+	info, err := s.locks.Inspect(s.t.Context(), "k")
 	require.NoError(s.t, err)
 	return info
 }
@@ -217,7 +217,7 @@ func TestThereIsNoDefaultServer(t *testing.T) {
 func TestDurations(t *testing.T) {
 	for text, want := range map[string]time.Duration{
 		"90s": 90 * time.Second, "90": 90 * time.Second, "1.5": 1500 * time.Millisecond, ".25": 250 * time.Millisecond,
-		"0": 0, " 1H30M ": 90 * time.Minute,
+		"0": 0, " 1H30M ": 90 * time.Minute, //nolint:gocritic // The spaces are the case.
 	} {
 		var d duration
 		require.NoError(t, d.UnmarshalText([]byte(text)), text)

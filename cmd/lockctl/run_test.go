@@ -79,7 +79,7 @@ func TestStreamsArgumentsAndStatusPassThrough(t *testing.T) {
 	cmd.Stdin = strings.NewReader("in\x00put")
 
 	assert.Equal(t, result{42, "in\x00put[" + strings.Join(words, "][") + "]", "err\n"}, finish(t, cmd))
-	assert.Equal(t, locker.KindFree, s.info("k").Kind)
+	assert.Equal(t, locker.KindFree, s.info().Kind)
 	assert.Equal(t, result{code: exitSignal + 9}, s.lockctl(runArgs("kill -9 $$")...))
 }
 
@@ -100,7 +100,7 @@ func TestCommandRunsUnderARenewedLock(t *testing.T) {
 
 	host, err := os.Hostname()
 	require.NoError(t, err)
-	holders := s.info("k").Holders
+	holders := s.info().Holders
 	require.Len(t, holders, 1)
 	assert.Equal(t, fmt.Sprint("k ", holders[0].Fence), environment)
 	assert.Equal(t, fmt.Sprintf("host=%s pid=%d", host, p.PID()), holders[0].Metadata)
@@ -200,7 +200,7 @@ func TestCommandThatFailsToStartFreesTheLock(t *testing.T) {
 	// A file that this process wrote could still be open in a child of its own.
 	require.Zero(t, finish(t, exec.Command("sh", "-c", `echo garbage >"$0"; chmod +x "$0"`, path)).code)
 	s.fails(exitCannotRun, "exec format error", "run", "k", "--", path)
-	assert.Equal(t, locker.KindFree, s.info("k").Kind)
+	assert.Equal(t, locker.KindFree, s.info().Kind)
 }
 
 func TestMissingInterpreterIsNamedAsTheCause(t *testing.T) {
@@ -280,7 +280,7 @@ func TestSignalsPassThrough(t *testing.T) {
 		require.NoError(t, syscall.Kill(p.PID(), sig.(syscall.Signal)))
 		assert.Equal(t, fmt.Sprintf("%d", sig), p.Receive())
 	}
-	assert.Equal(t, locker.KindExclusive, s.info("k").Kind, "the command lives, so the lock is kept")
+	assert.Equal(t, locker.KindExclusive, s.info().Kind, "the command lives, so the lock is kept")
 	require.NoError(t, syscall.Kill(command, syscall.SIGKILL))
 	assert.Equal(t, exitSignal+9, status(t, p))
 }
@@ -300,7 +300,7 @@ func TestSignalWhileWaitingLeavesTheQueue(t *testing.T) {
 		s.awaitWaiters(1)
 		require.NoError(t, syscall.Kill(p.PID(), sig))
 		assert.Equal(t, exitSignal+int(sig), status(t, p))
-		assert.Zero(t, s.info("k").Waiters)
+		assert.Zero(t, s.info().Waiters)
 		assert.Empty(t, p.Stderr())
 	}
 }

@@ -110,7 +110,7 @@ func TestCtrlCReachesACommandThatLeftTheForeground(t *testing.T) {
 	user.await("ready")
 	user.press(ctrlC)
 	assert.Equal(t, exitSignal+2, user.status())
-	assert.Equal(t, locker.KindFree, s.info("k").Kind)
+	assert.Equal(t, locker.KindFree, s.info().Kind)
 }
 
 func TestLongWaitNamesTheHolderOnATerminal(t *testing.T) {
@@ -122,7 +122,7 @@ func TestLongWaitNamesTheHolderOnATerminal(t *testing.T) {
 
 	user.press(ctrlC)
 	assert.Equal(t, exitSignal+2, user.status())
-	assert.Zero(t, s.info("k").Waiters)
+	assert.Zero(t, s.info().Waiters)
 }
 
 func TestCtrlCStopsTheScriptThatRanLockctl(t *testing.T) {

@@ -50,7 +50,9 @@ func HotKey(b *testing.B, s Subject, server adapters.Config) {
 		if holders.Add(1) > 1 && ctx.Err() == nil {
 			overlaps.Add(1)
 		}
-		assert.NoError(b, hold.Sleep(time.Millisecond))
+		if err := hold.Sleep(time.Millisecond); err != nil {
+			b.Error(err)
+		}
 		holders.Add(-1)
 		shares[i]++
 		_ = unlock() // a lock that is left behind shows in the figures
@@ -103,8 +105,9 @@ func HandOff(b *testing.B, s Subject, server adapters.Config) {
 		// The waiter settles, and the release comes at no fixed point of a poll.
 		time.Sleep(5*time.Millisecond + rand.N(5*time.Millisecond))
 		start := time.Now()
-		assert.NoError(b, unlock())
+		err = unlock()
 		wg.Wait()
+		require.NoError(b, err)
 		return granted.Sub(start)
 	}
 	once() // to open connections and subscriptions

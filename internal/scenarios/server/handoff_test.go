@@ -49,7 +49,7 @@ func TestHandOffAfterALongWaitGivesTheWholeFixedLease(t *testing.T) {
 
 func TestToldFirstWhenCutOffJustAfterAHandOff(t *testing.T) {
 	waits := map[string]time.Duration{"short wait": 0, "long wait": longWait}
-	onEachCase(t, waits, func(t *testing.T, s *scene, wait time.Duration) {
+	onEachCase(t, waits, func(_ *testing.T, s *scene, wait time.Duration) {
 		// If the claim's renewal slips through after all, the lease is still one
 		// that the test can wait out.
 		locks := s.client(noRetries, on(locker.EventGrant, s.proxy.Silence))

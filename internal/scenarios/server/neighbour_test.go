@@ -76,23 +76,25 @@ func TestGoodNeighbourNeverHoldsTogetherWithASetNXClient(t *testing.T) {
 	const turns = 30
 	onEachAdapter(t, func(t *testing.T, s *scene) {
 		var inside, overlaps atomic.Int64
-		work := func(context.Context) error {
+		work := func() {
 			if inside.Add(1) > 1 {
 				overlaps.Add(1)
 			}
 			time.Sleep(time.Millisecond)
 			inside.Add(-1)
-			return nil
 		}
 		locks := s.client()
 		require.NoError(t, together(4, func(i int) (err error) {
 			other := s.neighbour()
 			for turn := 0; turn < turns && err == nil; time.Sleep(2 * time.Millisecond) {
 				if i%2 == 0 {
-					err = locks.Do(t.Context(), key, work)
+					err = locks.Do(t.Context(), key, func(context.Context) error {
+						work()
+						return nil
+					})
 					turn++
 				} else if other.lock(t.Context(), longTTL) {
-					err = work(t.Context())
+					work()
 					assert.True(t, other.unlock(t.Context()), "its key was changed")
 					turn++
 				}

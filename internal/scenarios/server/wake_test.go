@@ -121,7 +121,7 @@ func TestSubscriptionSurvivesReconnects(t *testing.T) {
 		"restart": func(s *scene) { s.server.Restart() },
 		"silent":  func(s *scene) { s.proxy.SilenceSubscribed() },
 	}
-	onEachCase(t, faults, func(t *testing.T, s *scene, fault func(*scene)) {
+	onEachCase(t, faults, func(_ *testing.T, s *scene, fault func(*scene)) {
 		locks := s.client(noRetries)
 		s.requireWakeUp(locks)
 		s.awaitSubscriptions(1)

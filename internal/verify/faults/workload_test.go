@@ -225,7 +225,7 @@ func (w *worker) detach(rng *rand.Rand) error {
 	if err != nil {
 		return err
 	}
-	defer lock.Unlock() //nolint:errcheck // It matters only if Detach failed, which is reported.
+	defer lock.Unlock() // it matters only if Detach failed
 	if err := w.begin(lock, asked, backend.Mode{}, key).use(func() {}); err != nil {
 		return err
 	}
