@@ -238,7 +238,9 @@ func (v *verdict) checkSightings(holds []hold, sightings []sighting, upheavals [
 			if s.From > h.Until {
 				break
 			}
-			if s.Until <= h.Until && !slices.Contains(s.Fences, h.Fence) && !slices.ContainsFunc(upheavals, s.overlaps) {
+			// A quorum shows no fence if the nodes that answer disagree.
+			shown := slices.Contains(s.Fences, h.Fence) || slices.Equal(s.Fences, []int64{0})
+			if s.Until <= h.Until && !shown && !slices.ContainsFunc(upheavals, s.overlaps) {
 				v.breaks(ruleInspect, "%+v misses %+v", s, h)
 			}
 		}
