@@ -267,7 +267,9 @@ func TestReplicasOfTheNewMasterConfirmAfterSlotMoves(t *testing.T) {
 	replica := replicaOf(cluster, m.To)
 	replica.Freeze()
 	all.atOnce(unconfirmed)
+	replica.Thaw() // Valkey moves a slot only once the replicas know
 	m.Finish()
+	replica.Freeze()
 	all.atOnce(unconfirmed)
 	for _, locks := range clients {
 		require.ErrorIs(t, try(t, locks, "{key}"), locker.ErrUnavailable)

@@ -81,24 +81,24 @@ func TestMemoryFullFailsOnlyTheAcquiresInBatch(t *testing.T) {
 func TestUnwellServerIsTransient(t *testing.T) {
 	t.Parallel()
 	for name, tt := range map[string]struct {
-		args   []string
 		naming string
 		strike func(*testing.T, *redistest.Server) (mend func())
 	}{
-		"read-only replica": {nil, "READONLY", func(t *testing.T, s *redistest.Server) func() {
+		"read-only replica": {"READONLY", func(t *testing.T, s *redistest.Server) func() {
 			s.ReplicaOf(redistest.Start(t).Addr)
 			return s.Promote
 		}},
-		"too few replicas": {nil, "NOREPLICAS", func(_ *testing.T, s *redistest.Server) func() {
+		"too few replicas": {"NOREPLICAS", func(t *testing.T, s *redistest.Server) func() {
+			needRedis7(t, s, "apply min-replicas-to-write to scripts")
 			s.Do("CONFIG", "SET", "min-replicas-to-write", 1)
 			return func() { s.Do("CONFIG", "SET", "min-replicas-to-write", 0) }
 		}},
-		"memory full":   {nil, "OOM", func(_ *testing.T, s *redistest.Server) func() { return fill(s) }},
-		"still loading": {[]string{"--loading-process-events-interval-bytes", "1024", "--rdbcompression", "no"}, "LOADING", load},
+		"memory full":   {"OOM", func(_ *testing.T, s *redistest.Server) func() { return fill(s) }},
+		"still loading": {"LOADING", load},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			server := redistest.Start(t, tt.args...)
+			server := redistest.Start(t)
 			var clients []*locker.Client
 			for _, a := range adapters.All {
 				clients = append(clients, open(t, a, at(server)))
@@ -123,8 +123,17 @@ func TestUnwellServerIsTransient(t *testing.T) {
 	}
 }
 
+func needRedis7(t *testing.T, s *redistest.Server, to string) {
+	t.Helper()
+	if stat(t, s, "server", "redis_version:") < 7 {
+		t.Skip("Redis 6 does not " + to)
+	}
+}
+
 // load makes s load a master's data so slowly that it lasts until s is mended.
 func load(t *testing.T, s *redistest.Server) (mend func()) {
+	needRedis7(t, s, "answer often while it loads")
+	s.Do("CONFIG", "SET", "loading-process-events-interval-bytes", 1024)
 	master := redistest.Start(t, "--rdbcompression", "no")
 	var pairs []any
 	for _, key := range numbered("data", 5000) {
