@@ -196,7 +196,11 @@ func (l *link) Features() backend.Features {
 		l.listeners.Add(1)
 		defer l.listeners.Add(-1)
 		store.Listen(ctx, address, func(w backend.Wake) {
-			time.AfterFunc(time.Duration(l.wakeDelay.Load()), func() { deliver(w) })
+			if delay := time.Duration(l.wakeDelay.Load()); delay > 0 {
+				time.AfterFunc(delay, func() { deliver(w) })
+			} else {
+				deliver(w) // under synctest, a timer that is due at once can crash the race detector
+			}
 		})
 	}
 	return f

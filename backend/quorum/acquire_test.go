@@ -299,7 +299,7 @@ func TestExclusiveAndFencedUnderRandomFaults(t *testing.T) {
 						assert.EqualValues(t, 1, holding.Add(1), "holders, with seed %d", seed)
 						assert.Greater(t, lock.Fence(), lastFence.Swap(lock.Fence()), "seed %d", seed)
 						select {
-						case <-time.After(time.Duration(grants.Add(1)%5) * 150 * time.Millisecond):
+						case <-time.After(time.Duration(grants.Add(1)%5)*150*time.Millisecond + 1):
 						case <-lock.Context().Done():
 						}
 						holding.Add(-1)

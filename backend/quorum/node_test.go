@@ -116,13 +116,19 @@ func carry[T any](ctx context.Context, n *node, acquire bool, request func(conte
 	}
 
 	due := time.Now().Add(f.delay)
-	select {
-	case <-time.After(f.delay):
-	case <-ctx.Done():
-		if f.late {
-			time.AfterFunc(time.Until(due), func() { _, _ = arrive() })
+	// Under synctest, timers that are due at once can crash the race detector.
+	if f.delay > 0 {
+		select {
+		case <-time.After(f.delay):
+		case <-ctx.Done():
+			if f.late {
+				go func() {
+					time.Sleep(time.Until(due))
+					_, _ = arrive()
+				}()
+			}
+			return zero, ctx.Err()
 		}
-		return zero, ctx.Err()
 	}
 	if f.err != nil {
 		return zero, f.err
