@@ -14,7 +14,11 @@ import (
 	"github.com/locker/locker/internal/redistest"
 )
 
-var oneReplica = redisstore.WithReplicas(1)
+var (
+	oneReplica = redisstore.WithReplicas(1)
+	// unhurried leaves time for the answer of a WAIT that runs out.
+	unhurried = locker.WithOperationTimeout(10 * time.Second)
+)
 
 // pair is the master and the replica of the keys tagged {key}. On a Cluster the
 // other masters' replicas stay well, so a WAIT sent to one of those would pass.
@@ -60,18 +64,27 @@ func TestReplicasConfirmEveryKindOfLock(t *testing.T) {
 func TestReplicasUnconfirmedGrantIsRolledBack(t *testing.T) {
 	t.Parallel()
 	eachPair(t, func(t *testing.T, p pair) {
-		refused := func(t *testing.T, locks *locker.Client, key string) {
-			for _, mode := range []locker.LockOption{locker.Exclusive(), locker.Shared()} {
-				_, err := locks.TryLock(t.Context(), key, mode)
-				require.ErrorIs(t, err, locker.ErrUnavailable)
-				require.ErrorContains(t, err, "0 of 1 replicas")
-				awaitGone(t, p.master, key)
-			}
+		// A new Cluster client may ask the frozen replica for the layout.
+		clients := make(map[string]*locker.Client)
+		for _, a := range adapters.All {
+			clients[a.Name] = clientOf(t, a.Open(t, p.cfg, oneReplica), unhurried)
+			require.NoError(t, try(t, clients[a.Name], "{key}"))
+		}
+		refused := func(t *testing.T) {
+			eachAdapter(t, func(t *testing.T, a adapters.Adapter) {
+				key := "{key}" + t.Name()
+				for _, mode := range []locker.LockOption{locker.Exclusive(), locker.Shared()} {
+					_, err := clients[a.Name].TryLock(t.Context(), key, mode)
+					require.ErrorIs(t, err, locker.ErrUnavailable)
+					require.ErrorContains(t, err, "0 of 1 replicas")
+					awaitGone(t, p.master, key)
+				}
+			})
 		}
 		p.replica.Freeze()
-		p.together(t, "replica frozen", refused)
+		t.Run("replica frozen", refused)
 		p.replica.Kill()
-		p.together(t, "replica stopped", refused)
+		t.Run("replica stopped", refused)
 	})
 }
 
@@ -80,7 +93,7 @@ func TestReplicasMustAllConfirm(t *testing.T) {
 	master := redistest.Start(t)
 	master.StartReplica()
 	eachAdapter(t, func(t *testing.T, a adapters.Adapter) {
-		err := try(t, open(t, a, at(master), redisstore.WithReplicas(2)), a.Name)
+		err := try(t, clientOf(t, a.Open(t, at(master), redisstore.WithReplicas(2)), unhurried), a.Name)
 		require.ErrorIs(t, err, locker.ErrUnavailable)
 		require.ErrorContains(t, err, "1 of 2 replicas")
 	})
