@@ -41,21 +41,12 @@ func eachPair(t *testing.T, test func(*testing.T, pair)) {
 	})
 }
 
-// together runs a parallel subtest for each adapter, with a client that wants
-// one replica and a key of its own, and returns when all have ended.
-func (p pair) together(t *testing.T, name string, test func(t *testing.T, locks *locker.Client, key string)) {
-	t.Run(name, func(t *testing.T) {
-		eachAdapter(t, func(t *testing.T, a adapters.Adapter) {
-			test(t, open(t, a, p.cfg, oneReplica), "{key}"+t.Name())
-		})
-	})
-}
-
 func TestReplicasConfirmEveryKindOfLock(t *testing.T) {
 	t.Parallel()
 	eachPair(t, func(t *testing.T, p pair) {
 		startContests(t, "key", p.cfg, oneReplica).finish(t)
-		p.together(t, "contended", func(t *testing.T, locks *locker.Client, _ string) {
+		eachAdapter(t, func(t *testing.T, a adapters.Adapter) {
+			locks := open(t, a, p.cfg, oneReplica)
 			contend(t, []*locker.Client{locks, locks}, numbered(t.Name(), 64))
 		})
 	})
