@@ -77,7 +77,13 @@ func TestFairAWaiterThatThawsDoesNotUseItsStaleHandOff(t *testing.T) {
 		sleeper := s.spawn("holder", part{Addr: s.proxy.Addr})
 		s.awaitSubscriptions(1)
 		next := s.enqueue(t.Context(), s.rival)
+
+		// A request still on its way after the hand-off would rightly get the whole
+		// lease. While the sleeper awaits a reply, it has none.
+		reply := s.proxy.HoldReply(onKey)
+		reply.Wait(t)
 		sleeper.Freeze()
+		reply.Release()
 		require.NoError(t, holder.Unlock()) // the wake-up waits in the sleeper's socket
 		lock := s.granted(next)
 
