@@ -89,6 +89,19 @@ func TestFairHandOffCostsTheWaiterNoRequest(t *testing.T) {
 	})
 }
 
+func TestFairWaiterAsksAgainRatherThanUseAClaimThatIsMostlySpent(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		w.occupy("other")
+		queue(w.ctx, w.locks, "other") // so that the client is listening
+		holder := w.occupy("k")
+		w.link.next(opAcquire, delayReply(1900*time.Millisecond))
+		w.link.always(swallow, opExtend)
+		waiter := queue(w.ctx, w.locks, "k", locker.WithTTL(time.Minute))
+		w.unlock(holder)
+		assert.Greater(t, lifetime(w.must(waiter.wait())), 50*time.Second)
+	}, locker.WithRetry(locker.ConstantBackoff(time.Hour)))
+}
+
 func TestFairWaiterFollowsADeadHolderAsItsLeaseLapses(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		const ttl = 4500 * time.Millisecond
