@@ -67,8 +67,7 @@ func TestFairTimerBacksALostWakeUp(t *testing.T) {
 
 func TestFairWakeUpMayOvertakeTheReply(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
-		w.occupy("other")
-		queue(w.ctx, w.locks, "other") // so that the client is listening
+		w.listen()
 		holder := w.occupy("k")
 		w.link.next(opAcquire, delayReply(50*time.Millisecond))
 		waiter := queue(w.ctx, w.locks, "k")
@@ -91,8 +90,7 @@ func TestFairHandOffCostsTheWaiterNoRequest(t *testing.T) {
 
 func TestFairWaiterAsksAgainRatherThanUseAClaimThatIsMostlySpent(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
-		w.occupy("other")
-		queue(w.ctx, w.locks, "other") // so that the client is listening
+		w.listen()
 		holder := w.occupy("k")
 		w.link.next(opAcquire, delayReply(1900*time.Millisecond))
 		w.link.always(swallow, opExtend)

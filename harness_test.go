@@ -83,6 +83,13 @@ func (w *world) occupy(key string, opts ...locker.LockOption) *locker.Lock {
 	return w.must(w.rival.TryLock(w.ctx, key, opts...))
 }
 
+// listen has w.locks listen for wake-ups, which a client does only once it has had to wait.
+func (w *world) listen() {
+	w.t.Helper()
+	w.occupy("other")
+	queue(w.ctx, w.locks, "other")
+}
+
 func (w *world) unlock(locks ...*locker.Lock) {
 	w.t.Helper()
 	for _, lock := range locks {
