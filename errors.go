@@ -60,6 +60,12 @@ func (e *BusyError) Error() string {
 // Unwrap returns [ErrBusy].
 func (e *BusyError) Unwrap() error { return ErrBusy }
 
+// DelayError says that a lock delay is in force: the store may have forgotten a
+// lease, and grants nothing new until its holder has stopped. It has the Cause,
+// which is "restart", "failover" or "startup", and the time that is Left. An
+// [ErrUnavailable] wraps a pointer to it.
+type DelayError = backend.Delay
+
 func busy(key string, holder Holder) error { return &BusyError{Key: key, Holder: holder} }
 
 func invalid(reason string) error { return fmt.Errorf("%w: %s", ErrInvalid, reason) }

@@ -49,11 +49,15 @@ const (
 	EventLoss
 	// EventDetach is a lock that became a ticket.
 	EventDetach
+
+	// EventDelay is a call that a lock delay holds back. Err wraps a [*DelayError].
+	// A call has one for each cause that it meets, however long it waits.
+	EventDelay
 )
 
 // String returns the kind's name in lower case, such as "grant" or "wait_end".
 func (k EventKind) String() string {
-	names := [...]string{"attempt", "wait", "retry", "wait_end", "fail", "grant", "renew", "release", "loss", "detach"}
+	names := [...]string{"attempt", "wait", "retry", "wait_end", "fail", "grant", "renew", "release", "loss", "detach", "delay"}
 	if k < EventAttempt || int(k) > len(names) {
 		return "EventKind(" + strconv.Itoa(int(k)) + ")"
 	}
@@ -70,7 +74,7 @@ type Event struct {
 	Key      string
 	Metadata string
 	// Attempt is how many attempts the call has made. It is set for
-	// EventAttempt, EventWait, EventRetry and EventWaitEnd.
+	// EventAttempt, EventWait, EventRetry, EventWaitEnd and EventDelay.
 	Attempt int
 	// Wait is the time from the start of the call until now, or until the
 	// grant if there was one.

@@ -12,14 +12,14 @@ import (
 //
 // A record's message is "lock " and the [EventKind]. Its attributes are key,
 // outcome (see [Event.Outcome]) and wait, and attempt, hold, late, fence,
-// metadata and error where they apply. Losses are errors. Other faults of the
+// metadata and error where they apply. A lock delay adds cause and left. Losses are errors. Other faults of the
 // store or the caller are warnings, and so is a renewal that is over a second
 // late. How calls and holds end is information, and the steps on the way are for
 // debugging. A lock that is still being renewed after ten minutes gets one
 // warning, "lock held long".
 //
 // An outage does not flood the log. In ten seconds, each message and outcome
-// has room for one warning of attempts or renewals, 100 losses, or 10 of any
+// has room for one warning of attempts, delays or renewals, 100 losses, or 10 of any
 // other, and then for the 1,000th, the 10,000th and so on. The rest go to the
 // debug level, and the attribute suppressed counts them in the next that has
 // room.
@@ -79,6 +79,8 @@ func logLevel(e Event) (level slog.Level, room int) {
 	switch e.Kind {
 	case EventLoss:
 		return slog.LevelError, 100
+	case EventDelay:
+		return slog.LevelWarn, 1
 	case EventAttempt:
 		// A call with no deadline never fails, so only its attempts show an outage.
 		if errors.Is(e.Err, ErrUnavailable) {
@@ -154,7 +156,7 @@ func logAttrs(e Event) []slog.Attr {
 	if e.Attempt > 0 {
 		attrs = append(attrs, slog.Int("attempt", e.Attempt))
 	}
-	if e.Kind > EventGrant {
+	if e.Kind > EventGrant && e.Kind != EventDelay {
 		attrs = append(attrs, slog.Duration("hold", e.Hold))
 	}
 	if e.Late > 0 {
@@ -165,6 +167,9 @@ func logAttrs(e Event) []slog.Attr {
 	}
 	if e.Metadata != "" {
 		attrs = append(attrs, slog.String("metadata", e.Metadata))
+	}
+	if delay, ok := errors.AsType[*DelayError](e.Err); ok {
+		attrs = append(attrs, slog.String("cause", string(delay.Cause)), slog.Duration("left", delay.Left))
 	}
 	if e.Err != nil {
 		attrs = append(attrs, slog.String("error", e.Err.Error()))

@@ -3,10 +3,12 @@ package locker
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/locker/locker/backend"
 	"github.com/locker/locker/internal/rpc"
 	"github.com/locker/locker/internal/wait"
 )
@@ -31,11 +33,12 @@ type Place struct {
 	call   *wait.Call
 	origin *origin // nil without hooks
 
-	attempts int
-	reached  bool            // an attempt has come this far since the last wait
-	waiting  context.Context // that of the first wait, if hooks have heard of it
-	won      *Lock
-	left     bool
+	attempts  int
+	delayedBy backend.DelayCause // the last lock delay that hooks have heard of
+	reached   bool               // an attempt has come this far since the last wait
+	waiting   context.Context    // that of the first wait, if hooks have heard of it
+	won       *Lock
+	left      bool
 }
 
 // origin is what the events of a call have in common.
@@ -86,7 +89,7 @@ func (p *Place) attempt(ctx context.Context, c *Client, req *Request) (*Lock, er
 	p.attempts++
 	p.reached = true
 
-	grants, err := p.call.Attempt(ctx)
+	grants, err := p.attemptPastDelay(ctx)
 	p.emit(ctx, EventAttempt, err)
 	if err != nil {
 		return nil, err
@@ -96,6 +99,31 @@ func (p *Place) attempt(ctx context.Context, c *Client, req *Request) (*Lock, er
 	p.call.HandedOver()
 	p.won = lock
 	return lock, nil
+}
+
+// attemptPastDelay makes one attempt. If a server that the store has only just met
+// is under a lock delay, the attempt lasts until that is over.
+func (p *Place) attemptPastDelay(ctx context.Context) ([]wait.Grant, error) {
+	for {
+		grants, err := p.call.Attempt(ctx)
+		delay, delayed := errors.AsType[*DelayError](err)
+		if !delayed {
+			return grants, err
+		}
+		if delay.Cause != p.delayedBy {
+			p.delayedBy = delay.Cause
+			p.emit(ctx, EventDelay, err)
+		}
+		if !delay.FirstContact || ctx.Err() != nil {
+			return nil, err
+		}
+		if !p.patient {
+			p.call.GiveUp() // it has no place to keep, and must not sit on some of its keys
+		}
+		if err := p.call.Pause(ctx, p.client.life.Accepting.Done(), max(delay.Left, minDelay), err); err != nil {
+			return nil, err
+		}
+	}
 }
 
 // sortedKeys puts keys in the order in which every call takes them.

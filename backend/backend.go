@@ -92,6 +92,9 @@ type AcquireRequest struct {
 	// Place, unless it is zero, puts a refused token in the key's queue or
 	// keeps it there. It needs [Features.Listen].
 	Place Place
+	// Repair says that the token holds the key on a majority of a quorum, and
+	// that this node has lost it. A [Delay] does not hold such a request back.
+	Repair bool
 }
 
 // Outcome is the store's answer to an [AcquireRequest].
@@ -99,7 +102,8 @@ type Outcome int
 
 // The outcomes of Acquire.
 const (
-	// Busy means that others hold the key or are ahead in its queue.
+	// Busy means that others hold the key or are ahead in its queue, or that a
+	// [Delay] is in force.
 	Busy Outcome = iota
 	// Granted means that the token holds the key.
 	Granted
@@ -117,6 +121,9 @@ type AcquireResult struct {
 	Value string
 	// Holder is what is known of a holder, if the outcome is Busy.
 	Holder Holder
+	// Delay is set if the outcome is Busy, and the key's holders leave room for
+	// the token but a lock delay is in force. The token queues as for a taken key.
+	Delay *Delay
 	// Recheck is positive if the token has a place in the queue. The caller
 	// keeps the place, and learns of grants whose wake-up went missing, by
 	// repeating the request after this long.

@@ -109,6 +109,14 @@ type Features struct {
 	// ErrLost. It needs Fences.
 	Reserve func(ctx context.Context, req ReserveRequest) (last int64, err error)
 
+	// Heartbeat, if set, asks each server on which the backend has granted leases
+	// whether it is still the same, and changes no lease. A client calls it once a
+	// second while it holds any. After each server's answer, Heartbeat calls
+	// report, which does not block, with the number of changes that the backend has
+	// seen so far. When that number rises, the client checks all its leases.
+	// Heartbeat returns an error if some server did not answer.
+	Heartbeat func(ctx context.Context, report func(changes uint64)) error
+
 	// Batch, if set, spares a client a goroutine for each of many requests.
 	Batch *Batch
 }

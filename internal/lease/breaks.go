@@ -62,11 +62,7 @@ func (k *Keeper) checkBreaks() {
 		for _, n := range k.held() {
 			l := n.Value
 			if _, named := broken[l.Key[:min(len(l.Key), backend.BreakNoticeBytes)]]; named {
-				_ = l.ifHeld(func(now instant) { // one that has ended needs no check
-					l.suspect = true
-					k.ready.Set(&l.readyNode, int64(now))
-					k.wakeLocked(now, now)
-				})
+				l.verify()
 			}
 		}
 	}

@@ -55,6 +55,10 @@ type Keeper struct {
 	listening bool                // for breaks, or unable to
 	survey    instant             // when to look next for a reason to listen
 	broken    map[string]struct{} // keys that notices have named, while a goroutine is at them
+
+	heartbeat instant // when to send the next
+	changes   uint64  // of servers, as the store last counted them
+	changedAt instant // when that count last rose
 }
 
 // NewKeeper returns a keeper that has no leases.
@@ -64,7 +68,7 @@ func NewKeeper(store backend.Backend, features backend.Features, life *lifecycle
 		store: store, features: features, life: life, sender: rpc.NewSender(life.Open, timeout), epoch: time.Now(),
 		extend: batch.Extend, window: newWindow(own, timeout),
 		fresh: releasePool{limit: maxFreshReleases}, failed: releasePool{limit: maxFailedReleases},
-		alarm: never, backlogSince: never, survey: never, listening: features.ListenBreaks == nil,
+		alarm: never, backlogSince: never, survey: never, heartbeat: never, listening: features.ListenBreaks == nil,
 	}
 }
 
@@ -73,7 +77,7 @@ func (k *Keeper) now() instant { return time.Since(k.epoch) }
 // scheduleLocked files a held lease under the next thing that is due for it.
 func (k *Keeper) scheduleLocked(l *Lease, now instant) {
 	next := min(l.deadline, l.limit)
-	if l.renewing && !l.readyNode.Queued() {
+	if l.awaitsRetry() {
 		next = min(next, l.retry)
 	}
 	k.schedule.Set(&l.scheduleNode, int64(next))
@@ -112,6 +116,7 @@ func (k *Keeper) run() {
 				k.wakeLocked(instant(k.schedule[0].Rank()), now)
 			}
 			k.surveyLocked(now)
+			k.heartbeatLocked(now)
 			if len(k.ready) > 0 {
 				k.wakeLocked(now+windowPoll, now)
 			}
@@ -137,7 +142,7 @@ func (k *Keeper) sweepLocked(now instant) (losses []loss, more bool) {
 		}
 		l := k.schedule[0].Value
 		// Renewing a little early lets leases that are due close together share a round.
-		due := l.renewing && !l.readyNode.Queued() && l.retry <= now+min(l.ttl/1000, 2*time.Millisecond)
+		due := l.awaitsRetry() && l.retry <= now+min(l.ttl/1000, 2*time.Millisecond)
 		if !due && instant(l.scheduleNode.Rank()) > now {
 			return losses, false
 		}

@@ -53,7 +53,7 @@ type Lease struct {
 
 	// The keeper's mutex guards the rest.
 	renewing bool
-	suspect  bool   // a notice says that it was broken
+	suspect  bool   // the store may have lost it, and has yet to be asked
 	surveyed bool   // it was held at the last survey
 	resends  uint8  // of the present renewal
 	tries    uint16 // tells the latest renewal from those that it replaced
@@ -82,7 +82,11 @@ func (k *Keeper) Add(g Grant, ttl time.Duration, renew bool) *Lease {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	l.confirmLocked(g.Sent.Sub(k.epoch), g.Length, now)
+	if g.Sent.Sub(k.epoch) < k.changedAt {
+		l.verifyLocked(now) // the server that granted it may be the one that has gone
+	}
 	k.planSurveyLocked(now)
+	k.planHeartbeatLocked(now, heartbeatPause)
 	return l
 }
 
@@ -155,9 +159,10 @@ func (l *Lease) ifHeld(fn func(now instant)) error {
 func (l *Lease) confirmLocked(sent instant, length time.Duration, now instant) {
 	l.deadline = max(l.deadline, sent+ValidFor(length))
 	if due := sent + l.ttl/3; length >= l.ttl && (due > l.due || !l.scheduleNode.Queued()) {
-		l.due, l.retry, l.resends, l.failure = due, due, 0, nil
+		l.due, l.resends, l.failure = due, 0, nil
 		l.tries++
 		if !l.suspect {
+			l.retry = due
 			l.keeper.ready.Remove(&l.readyNode)
 		}
 	}

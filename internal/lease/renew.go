@@ -57,10 +57,11 @@ type round struct {
 }
 
 type renewal struct {
-	lease *Lease
-	try   uint16
-	fence int64
-	probe bool // it only asks whether the lease stands
+	lease   *Lease
+	try     uint16
+	fence   int64
+	probe   bool // it only asks whether the lease stands
+	suspect bool // the lease was suspect, and is so again if this fails
 }
 
 // startRoundLocked takes as many ready leases as the window has room for. It
@@ -86,9 +87,9 @@ func (k *Keeper) startRoundLocked(now instant) *round {
 		l.tries++
 		// If this one hangs, it stays pending beside the next: a store that is
 		// merely slow would otherwise never be heard.
+		r.renewals[i] = renewal{lease: l, try: l.tries, fence: l.fence, probe: !l.renewing, suspect: l.suspect}
 		l.suspect, l.retry = false, now+l.pause()
 		k.scheduleLocked(l, now)
-		r.renewals[i] = renewal{lease: l, try: l.tries, fence: l.fence, probe: !l.renewing}
 		r.requests[i] = backend.ExtendRequest{Key: l.Key, Token: l.Token, TTL: l.ttl, Fence: l.fence}
 		if !l.renewing {
 			r.requests[i].TTL = probeTTL
@@ -97,6 +98,20 @@ func (k *Keeper) startRoundLocked(now instant) *round {
 	k.rounds = append(k.rounds, r)
 	return r
 }
+
+// verify asks the store at once whether the lease stands, unless it has ended.
+func (l *Lease) verify() {
+	_ = l.ifHeld(l.verifyLocked)
+}
+
+func (l *Lease) verifyLocked(now instant) {
+	l.suspect = true
+	l.keeper.ready.Set(&l.readyNode, int64(now))
+	l.keeper.wakeLocked(now, now)
+}
+
+// awaitsRetry reports whether a request about the lease is to be sent at l.retry.
+func (l *Lease) awaitsRetry() bool { return (l.renewing || l.suspect) && !l.readyNode.Queued() }
 
 func (l *Lease) pause() time.Duration { return min(l.ttl/6, maxRenewalPause) }
 
@@ -131,6 +146,10 @@ func (r *round) finish(i int, err error) {
 		}
 	case r.failLocked(sent, err, now) && holder != nil:
 		defer holder.Renewed(late, l.failure)
+	}
+	if sent.suspect && err != nil && !rpc.Final(err) && l.scheduleNode.Queued() {
+		l.suspect, l.retry = true, now+min(l.pause(), heartbeatRetry)
+		k.scheduleLocked(l, now)
 	}
 	if len(k.ready) > 0 {
 		k.wakeLocked(now, now)

@@ -137,7 +137,11 @@ func (t *Table) noteLocked(p *place, res backend.AcquireResult, err error) (owed
 			t.listenLocked()
 		}
 		t.fileLocked(p, res.Position)
-		p.setAnswer(t.Busy(p.key, res.Holder))
+		if res.Delay != nil {
+			p.setAnswer(rpc.Unavailable(res.Delay))
+		} else {
+			p.setAnswer(t.Busy(p.key, res.Holder))
+		}
 	}
 	w.ring()
 	return owed
