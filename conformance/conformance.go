@@ -12,12 +12,15 @@
 package conformance
 
 import (
+	"context"
+	"crypto/rand"
 	"slices"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/locker/locker/backend"
+	"github.com/locker/locker/internal/rpc"
 )
 
 // width is how many cases run at once. They mostly wait for leases to lapse,
@@ -56,7 +59,7 @@ func WithLapseBound(d time.Duration) Option {
 }
 
 // Run runs every case as a subtest of t, and returns when all have finished.
-// That takes some seconds of real time.
+// That takes some seconds of real time, and any lock delay that is in force.
 //
 // Cases run concurrently, and each calls open. Their keys are random, so the
 // backends may be one and the same, or share a store that is in other use.
@@ -79,6 +82,9 @@ func Run(t *testing.T, open func(*testing.T) backend.Backend, opts ...Option) {
 				if cfg.sharedStore {
 					backends = append(backends, open(t))
 				}
+				for _, b := range backends {
+					awaitLockDelay(t, b)
+				}
 				switch v := r.judge(t, backends, cfg); {
 				case v.failure != "":
 					t.Errorf("\ncontract: %s\nbut: %s", r.sentence, v.failure)
@@ -89,6 +95,20 @@ func Run(t *testing.T, open func(*testing.T) backend.Backend, opts ...Option) {
 		})
 	}
 	wg.Wait()
+}
+
+// awaitLockDelay returns once b grants keys, since a test's server is often new. A
+// backend that fails is left for the case to find.
+func awaitLockDelay(t *testing.T, b backend.Backend) {
+	for {
+		ctx, cancel := context.WithTimeout(t.Context(), patience)
+		req := backend.AcquireRequest{Key: newKey(), Token: rand.Text(), TTL: shortLeases[0]}
+		res, _ := b.Acquire(ctx, req)
+		cancel()
+		if res.Delay == nil || !rpc.Sleep(t.Context(), res.Delay.Left) {
+			return
+		}
+	}
 }
 
 // rule is one sentence of the contract, and the case that checks it.

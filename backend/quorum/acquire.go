@@ -104,5 +104,23 @@ func (b *Backend) refusal(ctx context.Context, h *hold, t *acquireTally) (backen
 	if res.Holder = busy.Holder; !b.blocks(n) {
 		res.Holder.Fence = 0 // a minority's fence may be nobody's
 	}
+	res.Delay = b.delay(t)
 	return res, nil
+}
+
+// delay returns the nodes' shortest lock delay, if a majority could grant the key
+// without those delays.
+func (b *Backend) delay(t *acquireTally) (shortest *backend.Delay) {
+	against := len(t.failures)
+	for _, res := range t.no {
+		if res.Delay == nil {
+			against++
+		} else if shortest == nil || res.Delay.Left < shortest.Left {
+			shortest = res.Delay
+		}
+	}
+	if b.blocks(against) {
+		return nil
+	}
+	return shortest
 }

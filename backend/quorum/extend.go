@@ -85,6 +85,6 @@ func (b *Backend) repair(ctx context.Context, node int, h *hold, req backend.Ext
 	}
 	h.forgetFence(node)
 	_, _ = b.acquireOn(ctx, node, h, backend.AcquireRequest{
-		Key: req.Key, Token: req.Token, TTL: left, Metadata: g.metadata, MinFence: g.fence,
+		Key: req.Key, Token: req.Token, TTL: left, Metadata: g.metadata, MinFence: g.fence, Repair: true,
 	})
 }

@@ -14,10 +14,9 @@
 //
 // A renewal that a majority confirms also restores the lease on nodes that have
 // lost it, unless another caller has the key there just then. So a hold outlasts
-// nodes that restart empty one at a time, a few renewals apart. But if only a
-// bare majority has the lease, one that restarts can help another caller to a
-// majority. To rule that out, have nodes persist every write, or keep one that
-// restarts away for the longest TTL.
+// nodes that restart empty one at a time, a few seconds apart. A node that has
+// restarted votes for no new holder until its lock delay is over, so one who is
+// left with a minority has stopped before the key is granted again.
 //
 // A quorum offers exclusive locks. It has fences, metadata, minimum holds, local
 // hand-off, Inspect, List and Watch if all its nodes do. It has no queue, so
@@ -47,6 +46,7 @@ type Backend struct {
 	timeout  time.Duration
 
 	ledger  *ledger
+	changes changes
 	resends atomic.Int64  // releases that wait to be sent again
 	silent  []atomic.Bool // by node: its last request was slow to fail
 }
@@ -85,6 +85,7 @@ func New(nodes []backend.Backend, opts ...Option) (*Backend, error) {
 	}
 
 	b := &Backend{nodes: slices.Clone(nodes), timeout: defaultTimeout, ledger: newLedger()}
+	b.changes.byNode = make(map[int]uint64)
 	for _, opt := range opts {
 		opt(b)
 	}
@@ -115,6 +116,9 @@ func (b *Backend) commonFeatures() backend.Features {
 		all.Metadata = all.Metadata && f.Metadata
 		all.Tombstones = all.Tombstones && f.Tombstones
 		all.Linger = all.Linger && f.Linger
+		if f.Heartbeat != nil {
+			all.Heartbeat = b.heartbeat
+		}
 		if f.Inspect == nil {
 			all.Inspect = nil
 		}

@@ -48,7 +48,7 @@ func (s *Store) acquireOp(req *backend.AcquireRequest, brief bool) *op {
 	if req.Once {
 		s.declareRecord(o, req.Key)
 	}
-	if req.Once || req.Mode != (backend.Mode{}) || req.MinFence != 0 || req.Place.Purpose != backend.Arrive {
+	if req.Once || req.Mode != (backend.Mode{}) || req.MinFence != 0 || req.Repair || req.Place.Purpose != backend.Arrive {
 		o.name = opAcquire
 	}
 
@@ -60,7 +60,7 @@ func (s *Store) acquireOp(req *backend.AcquireRequest, brief bool) *op {
 	terms := make([]byte, 0, 256)
 	for _, n := range [...]int64{
 		ceilMillis(req.TTL), mode, int64(max(req.Weight, 1)), bit(req.Resizable && mode > 0), req.MinFence,
-		bit(req.WantValue), req.Place.Attempt, req.Place.KnownHolder,
+		bit(req.WantValue), req.Place.Attempt, req.Place.KnownHolder, bit(req.Repair),
 	} {
 		terms = append(strconv.AppendInt(terms, n, 10), ' ')
 	}
@@ -86,7 +86,14 @@ func (s *Store) acquired(req *backend.AcquireRequest, out outcome) (backend.Acqu
 	if out.err != nil {
 		return backend.AcquireResult{}, out.err
 	}
-	reply, err := parseAcquire(out.line)
+	line, heldBack := strings.CutPrefix(out.line, replyHeldBack)
+	reply, err := parseAcquire(line)
+	if err == nil && heldBack {
+		reply.Delay, err = s.servers.whyClosed(out.server)
+	}
+	if reply.Delay != nil {
+		reply.soon = max(reply.Delay.Left, time.Millisecond)
+	}
 	switch {
 	case err != nil:
 		return backend.AcquireResult{}, err

@@ -3,6 +3,7 @@ package redisstore
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -58,10 +59,10 @@ func (s *Store) sendDirect(ctx context.Context, o *op) bool {
 	s.direct.end(cmd.Err)
 
 	switch {
+	case hasCode(cmd.Err, "NOSCRIPT ") || strings.HasPrefix(cmd.Reply, replyDescription):
+		return false // it did not run, and a batch knows what to do
 	case cmd.Err == nil:
 		s.deliver(ops, cmd.Reply, nil)
-	case hasCode(cmd.Err, "NOSCRIPT "):
-		return false
 	case ctx.Err() != nil:
 		o.outcome.err = ctx.Err()
 	default:

@@ -16,6 +16,8 @@ const (
 	maxReplicaWait = time.Second
 	// maxRedirects is how many of an exchange's scripts follow redirections at once.
 	maxRedirects = 32
+	// maxMeetings stops a script that finds a new server each time it is sent.
+	maxMeetings = 8
 )
 
 // script is the operations of one script call.
@@ -27,6 +29,7 @@ type exchange struct {
 	sources  int           // how many of them, from the first, carry the script's text
 	wait     time.Duration // how long to wait for replicas, if at all
 	redirect error         // the redirection that took the place of that wait
+	meetings int           // how often its scripts were sent again after meeting a server
 }
 
 // send finishes a batch of operations for one server.
@@ -91,10 +94,14 @@ func (s *Store) settle(ctx context.Context, ex exchange, cmds []Command) error {
 
 	failure := unconfirmed
 	var again []exchange
-	var unknown, singles []script
+	var unknown, unmet, singles []script
 	for i, ops := range ex.scripts {
 		err := cmds[i].Err
-		switch {
+		switch d, described := parseDescription(cmds[i].Reply); {
+		case err == nil && described && ex.meetings < maxMeetings:
+			s.meet(ctx, d)
+			unmet = append(unmet, ops)
+			continue
 		case err == nil:
 			s.deliver(ops, cmds[i].Reply, unconfirmed)
 			continue
@@ -123,6 +130,9 @@ func (s *Store) settle(ctx context.Context, ex exchange, cmds []Command) error {
 	}
 
 	ex.wait -= ex.wait / 2 // the first WAIT may have taken half of the callers' time
+	if len(unmet) > 0 {
+		again = append(again, exchange{scripts: unmet, wait: ex.wait, redirect: ex.redirect})
+	}
 	if len(singles) > 0 {
 		again = append(again, exchange{scripts: singles, wait: ex.wait, redirect: ex.redirect})
 	}
@@ -136,6 +146,9 @@ func (s *Store) settle(ctx context.Context, ex exchange, cmds []Command) error {
 	}
 	if len(again) == 0 {
 		return failure
+	}
+	for i := range again {
+		again[i].meetings = ex.meetings + min(len(unmet), 1)
 	}
 	return cmp.Or(failure, s.runAll(ctx, again))
 }

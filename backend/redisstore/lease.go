@@ -2,6 +2,8 @@ package redisstore
 
 import (
 	"context"
+	"errors"
+	"time"
 
 	"github.com/locker/locker/backend"
 	"github.com/locker/locker/internal/batch"
@@ -9,7 +11,48 @@ import (
 
 // Extend implements [backend.Backend].
 func (s *Store) Extend(ctx context.Context, req backend.ExtendRequest) error {
-	return s.complete(ctx, func() *op { return s.extendOp(&req) }).status()
+	out := s.complete(ctx, func() *op { return s.extendOp(&req) })
+	if !isMigrating(out.err) {
+		return out.status()
+	}
+	result := make(chan error, 1)
+	s.extendApart(ctx, &req, func(err error) { result <- err })
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// extendApart extends a lease while its slot migrates, when only a script with one
+// key can run: first the lock, and then the record of its end. It does not block.
+func (s *Store) extendApart(ctx context.Context, req *backend.ExtendRequest, done func(error)) {
+	s.doAll(ctx, 1, func(int) *op {
+		o := s.extendOp(req)
+		o.needsEnds = false
+		return o
+	}, func(_ int, out outcome) {
+		if out.unfinished() {
+			s.extendApart(ctx, req, done)
+		} else if err := out.status(); err != nil {
+			done(err)
+		} else {
+			s.doAll(ctx, 1,
+				func(int) *op { return s.moveEndOp(req.Key, req.Token, req.TTL, false) },
+				func(_ int, out outcome) { done(out.status()) })
+		}
+	})
+}
+
+// moveEndOp touches the set of lua/eviction.lua alone. A lease that is released may
+// end sooner than was recorded, and any other only later.
+func (s *Store) moveEndOp(key, token string, ttl time.Duration, released bool) *op {
+	o := s.newSideOp(opMoveEnd, key)
+	o.Priority = batch.Urgent
+	o.keys = append(o.keys, s.endsOf(o.slot))
+	o.args = append(o.args, o.keys[0], s.prefix+key, token, millis(ttl), decimal(bit(released)))
+	return o
 }
 
 func (s *Store) extendOp(req *backend.ExtendRequest) *op {
@@ -43,7 +86,12 @@ func (s *Store) Release(ctx context.Context, req backend.ReleaseRequest) error {
 	if req.Tombstone && s.do(ctx, s.buryOp(&req)).status() != nil {
 		return out.err
 	}
-	return s.complete(ctx, func() *op { return s.bareReleaseOp(&req) }).status()
+	err := s.complete(ctx, func() *op { return s.bareReleaseOp(&req) }).status()
+	if s.servers.keepEnds() && (err == nil || errors.Is(err, backend.ErrLost)) {
+		// If this fails, the key merely stays taken until its lease would have ended.
+		s.do(ctx, s.moveEndOp(req.Key, req.Token, req.Linger, true))
+	}
+	return err
 }
 
 func (s *Store) releaseOp(req *backend.ReleaseRequest) *op {
@@ -67,7 +115,7 @@ func (s *Store) releaseOp(req *backend.ReleaseRequest) *op {
 // bareReleaseOp touches the lock key alone.
 func (s *Store) bareReleaseOp(req *backend.ReleaseRequest) *op {
 	o := s.newOp(opRelease, req.Key)
-	o.Priority = batch.Urgent
+	o.Priority, o.needsEnds = batch.Urgent, false
 	o.args = append(o.args, req.Token, millis(req.Linger), "0")
 	return o
 }

@@ -33,9 +33,12 @@ func (s *Store) extendMany(ctx context.Context, reqs []backend.ExtendRequest, do
 	s.doAll(ctx, len(reqs),
 		func(i int) *op { return s.extendOp(&reqs[i]) },
 		func(i int, out outcome) {
-			if out.unfinished() {
+			switch {
+			case out.unfinished():
 				s.extendMany(ctx, reqs[i:i+1], func(_ int, err error) { done(i, err) })
-			} else {
+			case isMigrating(out.err):
+				s.extendApart(ctx, &reqs[i], func(err error) { done(i, err) })
+			default:
 				done(i, out.status())
 			}
 		})

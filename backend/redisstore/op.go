@@ -26,6 +26,7 @@ type op struct {
 	name       operation
 	slot       uint16
 	fenced     bool  // it may issue a fence
+	needsEnds  bool  // it needs the set of lua/eviction.lua, where that is kept
 	confirm    bool  // its writes count only once replicas have them
 	invalid    error // why it is not to be sent
 
@@ -36,7 +37,8 @@ type op struct {
 type outcome struct {
 	line        string // the script's answer, unless err is set
 	err         error
-	unconfirmed error // why the answer does not count if it is a grant
+	server      *server // that answered, if the script looked
+	unconfirmed error   // why the answer does not count if it is a grant
 }
 
 func (o *op) finish(out outcome) {

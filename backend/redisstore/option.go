@@ -3,6 +3,7 @@ package redisstore
 import (
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/locker/locker/backend"
 )
@@ -12,6 +13,7 @@ type Option func(*config)
 
 type config struct {
 	prefix   string
+	delay    time.Duration
 	replicas int
 	polling  bool
 	sharded  bool
@@ -32,8 +34,26 @@ func WithPrefix(prefix string) Option {
 	}
 }
 
+// WithLockDelay sets how long a server that may have forgotten leases, by a restart
+// or a failover, makes no new grant. The default is 10 s, like the default TTL. A
+// longer TTL needs as long a delay only for a holder that is cut off meanwhile,
+// since the others learn of the loss within about a second. All who share a lock
+// should use the same delay.
+//
+// Zero switches the delay off, and with it the heartbeats and the protection from
+// eviction. A server that loses data can then give a held key to a second caller.
+func WithLockDelay(d time.Duration) Option {
+	return func(c *config) {
+		c.delay = d
+		if d < 0 || d > maxLockDelay {
+			c.invalid = fmt.Errorf("%w: a lock delay of %v; it must be from 0 to a year", backend.ErrInvalid, d)
+		}
+	}
+}
+
 // WithReplicas makes a grant, a renewal or the record of Once count only when n
 // replicas have confirmed it, so that it survives a failover to one of them.
+// A failover then needs no lock delay, though a restart still does.
 //
 // A grant that they do not confirm within a second is rolled back and fails as
 // unavailable. A renewal that they do not confirm leaves the holder's deadline

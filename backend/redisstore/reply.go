@@ -23,8 +23,12 @@ const (
 	replyState        = "S"
 	replyWaiters      = "W"
 	replyNames        = "N"
+	replyHeldBack     = "Z " // before a busy answer, if the server may not grant
 	replyError        = "E "
 	replySized        = "$" // and a length, for a line with a newline in it
+
+	replyServer      = "@"  // begins a line before the others, which names the server
+	replyDescription = "? " // begins the one line of a script that did not run
 
 	absent = "-" // in place of a field
 )
@@ -43,6 +47,12 @@ const (
 
 // deliver gives each operation its line of a script's reply.
 func (s *Store) deliver(ops script, reply string, unconfirmed error) {
+	var srv *server
+	if rest, named := strings.CutPrefix(reply, replyServer); named {
+		var header string
+		header, reply, _ = strings.Cut(rest, "\n")
+		srv = s.servers.answered(header, ops[0].slot)
+	}
 	lines, ok := splitLines(make([]string, 0, maxPerScript), reply)
 	if !ok || len(lines) != len(ops) {
 		for _, o := range ops {
@@ -51,7 +61,7 @@ func (s *Store) deliver(ops script, reply string, unconfirmed error) {
 		return
 	}
 	for i, o := range ops {
-		out := outcome{line: lines[i], unconfirmed: unconfirmed}
+		out := outcome{line: lines[i], server: srv, unconfirmed: unconfirmed}
 		if text, failed := strings.CutPrefix(out.line, replyError); failed {
 			out.err = s.classify(errors.New(text))
 		}

@@ -28,6 +28,8 @@ const (
 	opEvict     operation = "evict"
 	opEvictOne  operation = "evictOne"
 	opForget    operation = "forget"
+	opMoveEnd   operation = "moveEnd"
+	opHeartbeat operation = "heartbeat"
 )
 
 // shortCuts are the operations of lua/shortcuts.lua. Releases lead, since they
@@ -42,6 +44,7 @@ const (
 	valueKey     = "}:value:"
 	foundKey     = "}:found:"
 	counterKey   = "}:fence"
+	endsKey      = "}:ends"
 )
 
 // companion names a key of our own in the given slot.
@@ -49,11 +52,27 @@ func (s *Store) companion(slot uint16, kind, name string) string {
 	return s.namespace + "{" + slotTags()[slot] + kind + name
 }
 
+// counterOf names the fence counter for the locks of a slot.
+func (s *Store) counterOf(slot uint16) string {
+	if s.sharded {
+		return s.companion(slot, counterKey, "")
+	}
+	return s.counter
+}
+
+// endsOf names the set of lua/eviction.lua for the locks of a slot.
+func (s *Store) endsOf(slot uint16) string {
+	if s.sharded {
+		return s.companion(slot, endsKey, "")
+	}
+	return s.namespace + "ends"
+}
+
 // newOp starts an operation whose first key is the lock's.
 func (s *Store) newOp(name operation, key string) *op {
 	lock := s.prefix + key
 	o := s.newSlotOp(name, slotOf(lock))
-	o.keys = append(o.keys, lock)
+	o.keys, o.needsEnds = append(o.keys, lock), true
 	return o
 }
 
@@ -116,8 +135,8 @@ func order(ops []*op) {
 func (s *Store) command(ops []*op, withSource bool) Command {
 	// Unsharded, the counter always comes first, so that a proxy that routes by
 	// the first key sends everything to one place.
-	counter, fenced := s.counter, !s.sharded
-	keys, size := 0, 7
+	fenced := !s.sharded
+	keys, size := 0, 9
 	for _, o := range ops {
 		fenced = fenced || o.fenced
 		keys += len(o.keys)
@@ -129,17 +148,18 @@ func (s *Store) command(ops []*op, withSource bool) Command {
 		args[0], args[1] = "EVAL", scriptSource
 	}
 	clock := ""
-	if fenced {
-		if s.sharded {
-			counter = s.companion(ops[0].slot, counterKey, "")
-		}
-		args, keys, clock = append(args, counter), keys+1, decimal(time.Now().UnixMicro())
+	delay, keepsEnds := s.delayArgument(ops, fenced)
+	if fenced || keepsEnds {
+		args, keys, clock = append(args, s.counterOf(ops[0].slot)), keys+1, decimal(time.Now().UnixMicro())
+	}
+	if keepsEnds {
+		args, keys = append(args, s.endsOf(ops[0].slot)), keys+1
 	}
 	args[2] = strconv.Itoa(keys)
 	for _, o := range ops {
 		args = append(args, o.keys...)
 	}
-	args = append(args, s.namespace, clock, plan(ops))
+	args = append(args, s.namespace, clock, plan(ops), delay)
 	for _, o := range ops {
 		args = append(args, o.args...)
 	}

@@ -22,7 +22,7 @@ var luaFiles embed.FS
 // scriptSource is the one script that every operation runs in. Keys, tokens and
 // metadata reach it only as arguments. Each part may use those before it.
 var scriptSource = "local PLACE_MS = " + millis(placeLife) + "\n" +
-	lua("common") +
+	lua("common", "delay", "eviction") +
 	"local function defineOperations()\n" +
 	lua("server", "clock", "holders", "queue", "handoff", "run", "acquire", "lease") +
 	onDemand("sets") + onDemand("once") + onDemand("convert") + onDemand("inspect") +

@@ -28,15 +28,17 @@ type Store struct {
 	node   *node   // for the one server, or while a Cluster's masters are unknown
 	routes *routes // nil unless the client is a Cluster's
 
-	ops    sync.Pool
-	pubsub pubsub
-	direct direct
+	ops     sync.Pool
+	servers servers
+	pubsub  pubsub
+	direct  direct
 }
 
 // New returns a store for a single server, a Sentinel group or a proxy. If conn is
 // nil or an option is wrong, every operation returns [backend.ErrInvalid].
 func New(conn Conn, opts ...Option) *Store {
-	s := &Store{conn: conn}
+	s := &Store{config: config{delay: defaultLockDelay}, conn: conn}
+	s.servers.byID, s.servers.meetings = make(map[string]*server), make(map[string]chan struct{})
 	for _, opt := range opts {
 		opt(&s.config)
 	}
@@ -60,7 +62,7 @@ func NewCluster(conn Conn, opts ...Option) *Store {
 
 // Features implements [backend.Backend].
 func (s *Store) Features() backend.Features {
-	return backend.Features{
+	f := backend.Features{
 		Fences: true, MinFence: true, Metadata: true, Tombstones: true, Linger: true,
 		Shared: true, Permits: true, Weights: true, Resizable: true, Once: true, Values: true, Parking: true,
 		Listen: s.listen, Transfer: s.transfer, Downgrade: s.downgrade, Reserve: s.reserve,
@@ -68,4 +70,8 @@ func (s *Store) Features() backend.Features {
 		Break: s.evict, BreakFence: s.evictOne, ListenBreaks: s.listenBreaks, Forget: s.forget,
 		Batch: s.many(),
 	}
+	if s.delay > 0 {
+		f.Heartbeat = s.heartbeat
+	}
+	return f
 }

@@ -149,11 +149,8 @@ func (s *Store) probe(ctx context.Context, w *wakeups) {
 
 // probeRefused sends one probe, and reports whether the server turned it down.
 func (s *Store) probeRefused(channel string) bool {
-	key := s.counter
-	if s.sharded {
-		// Any slot, so that one silent master cannot swallow every probe.
-		key = s.companion(rand.N[uint16](slotCount), counterKey, "")
-	}
+	// Any slot, so that one silent master cannot swallow every probe.
+	key := s.counterOf(rand.N[uint16](slotCount))
 	ctx, cancel := context.WithTimeout(context.Background(), probeTime<<maxProbes)
 	defer cancel()
 	cmds := []Command{{Args: []string{"EVAL", probeScript, "1", key, channel}, KeyIndex: 3}}

@@ -2,16 +2,17 @@
 
 local MISMATCH, BUSY = 'P ', 'B '
 local NEED_METADATA = 'M'
+local HELD_BACK = 'Z ' -- before a busy answer, if only the server is in the way
 local POLL_MS = 100 -- for a change that wakes nobody
 
 -- A keep-alive may leave out the metadata, with the colon before it.
 local function parseRequest(token, terms)
-  local _, last, ttl, mode, weight, resizable, floor, wantsValue, attempt, knownHolder, address =
-    find(terms, '^(%d+) (%S+) (%d+) (%d) (%d+) (%d) (%d+) (%d+) (%w*)')
+  local _, last, ttl, mode, weight, resizable, floor, wantsValue, attempt, knownHolder, repair, address =
+    find(terms, '^(%d+) (%S+) (%d+) (%d) (%d+) (%d) (%d+) (%d+) (%d) (%w*)')
   return {
     token = token, ttl = tonumber(ttl), mode = tonumber(mode), weight = tonumber(weight), resizable = resizable == '1',
     floor = tonumber(floor), wantsValue = wantsValue == '1', attempt = attempt, knownHolder = tonumber(knownHolder),
-    address = address, metadata = last < #terms and sub(terms, last + 2) or nil,
+    repair = repair == '1', address = address, metadata = last < #terms and sub(terms, last + 2) or nil,
   }
 end
 
@@ -81,6 +82,9 @@ function operations.acquire(k, keys, a)
     return AGAIN
   end
   local lock, queue = open(k)
+  if w.repair then
+    holders.reclaim(lock, w.token)
+  end
   local holder = holders.withToken(lock, w.token)
   if holder and holder.state == LINGERING or call('EXISTS', KEYS[k + 2]) == 1 then
     return busy(lock, w, {})
@@ -98,13 +102,17 @@ function operations.acquire(k, keys, a)
   if lock.changed then
     holder = holders.withToken(lock, w.token)
   end
-  if holder and holder.state == CLAIMED and lock.mode > 0 and (w.weight > 1 or w.resizable) then
+  local delayed = not w.repair and not mayGrant()
+  if delayed and (holder and holder.state == CLAIMED or not holder and serverPolicy == ALL_KEYS) then
+    return HELD_BACK .. busy(lock, w, {})
+  elseif holder and holder.state == CLAIMED and lock.mode > 0 and (w.weight > 1 or w.resizable) then
     return w.metadata and confirmTerms(lock, w, holder) or NEED_METADATA
   elseif holder then
     return confirm(lock, w, holder)
   end
 
-  if not queue.first and holders.admits(lock, w) then
+  local admitted = holders.admits(lock, w)
+  if admitted and not queue.first and not delayed then
     if not w.metadata then
       return NEED_METADATA
     end
@@ -114,11 +122,11 @@ function operations.acquire(k, keys, a)
     return holder.fence
   elseif holders.contradicts(lock, w) then
     return MISMATCH .. digits(lock.mode)
-  elseif w.attempt ~= '0' then
-    return enqueue(lock, queue, w, unfinished)
+  elseif w.attempt == '0' and unfinished and admitted then
+    return AGAIN -- all that is left of the queue may be dead
   end
-  -- All that is left of the queue may be dead.
-  return unfinished and holders.admits(lock, w) and AGAIN or busy(lock, w, {})
+  local answer = w.attempt == '0' and busy(lock, w, {}) or enqueue(lock, queue, w, unfinished)
+  return delayed and admitted and answer ~= NEED_METADATA and HELD_BACK .. answer or answer
 end
 
 operations.lock = operations.acquire

@@ -1,11 +1,12 @@
--- Runs a batch of operations, and returns a line for each.
+-- Runs a batch of operations, and returns a line for each. If the script has looked
+-- at the server, a line before those names it.
 --
 -- ARGV[3] is the plan. For each run of like operations it has "NAME COUNT KEYS
 -- ARGUMENTS ", where the last two are those of one operation. The keys and
 -- arguments follow in that order.
 
 local READONLY = "READONLY You can't write against a read only replica."
-local RUN, firstKey, firstArg = '(%a+) (%d+) (%d) (%d) ()', ARGV[2] == '' and 1 or 2, 4
+local RUN, firstKey, firstArg = '(%a+) (%d+) (%d) (%d) ()', hasEndsKey and 3 or ARGV[2] == '' and 1 or 2, 5
 
 local count, settled, k, a, at = 0, 0, firstKey, firstArg, 1
 while at <= #ARGV[3] do
@@ -50,6 +51,13 @@ end
 
 if fenceText then
   -- This fails only where the write of the grant failed too.
-  try('SET', KEYS[1], fenceText)
+  fenceText = not try('SET', KEYS[1], fenceText).err and fenceText
 end
-return count == 1 and lines[1] or table.concat(lines, '\n')
+if leaseEnds then
+  leaseEnds.save()
+end
+local reply = count == 1 and lines[1] or table.concat(lines, '\n')
+if serverID == UNIDENTIFIED and fenceText then
+  serverID = serverID .. ' ' .. fenceText
+end
+return serverID and '@' .. serverID .. '\n' .. reply or reply

@@ -4,6 +4,8 @@
 -- ARGV[1]  the namespace, for the names of channels
 -- ARGV[2]  the client's clock in microseconds; empty if no operation can need
 --          a fence, and otherwise KEYS[1] is the fence counter
+-- ARGV[3]  the plan; see batch.lua
+-- ARGV[4]  what the client knows of servers; see delay.lua
 --
 -- There is no "#!lua" line. Redis 6.2 rejects it, and without it a full server
 -- refuses a script only if its first write needs memory.

@@ -6,6 +6,26 @@ function operations.bury(k)
   return OK
 end
 
+-- moveEnd keeps the set of eviction.lua in step with a lease that has changed
+-- without it, as while the slot migrates. It adds nothing, so it cannot undo a
+-- release. It brings an end forward only for the token that had the key alone.
+-- Keys: that set. Arguments: the set and the lock as the store named them, token,
+-- TTL, and 1 if the lease was released.
+function operations.moveEnd(k, _, a)
+  local set, now = KEYS[k], serverMicros()
+  local key, token = 'k' .. sub(set, 1, -#ARGV[a] - 1) .. ARGV[a + 1], 't' .. ARGV[a + 2]
+  local recorded = now and call('ZSCORE', set, key)
+  if recorded then
+    local time = math.floor(now / 1000) + tonumber(ARGV[a + 3])
+    local moves = ARGV[a + 4] == '1' and call('ZSCORE', set, token) == recorded or ARGV[a + 4] == '0' and time > tonumber(recorded)
+    if moves then
+      assertMaster(set)
+      call('ZADD', set, 'XX', digits(time), key, digits(time), token)
+    end
+  end
+  return OK
+end
+
 -- Keys: lock, the old token's tombstone, the new token's.
 -- Arguments: old token, new token, TTL, metadata or nothing.
 function operations.transfer(k, _, a)

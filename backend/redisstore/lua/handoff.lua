@@ -70,6 +70,11 @@ local function advance(lock, queue, caller, done)
     local admitted = w.token and holders.admits(lock, w)
     if not w.token or done and w.once then
       wake(w)
+    elseif not mayGrant() then
+      if admitted and not caller then
+        wake(w) -- to learn of the delay, or to take the key if its own client has none
+      end
+      break
     elseif left > 0 or own then
       if not admitted then
         break

@@ -37,7 +37,13 @@ end
 function holders.load(key, read)
   local kind = call('TYPE', key).ok
   if kind == 'none' then
-    return { key = key }
+    local left = leaseEnds and leaseEnds.left(key) or 0
+    if left == 0 then
+      return { key = key }
+    end
+    -- It was evicted, so it stays taken, by a holder that no request can name.
+    local holder = { state = HELD, token = '', fence = '0', metadata = '', weight = 1, ttl = left }
+    return { key = key, mode = EXCLUSIVE, ttl = left, holder = holder, evicted = true }
   end
   local lock = { key = key, mode = FOREIGN, ttl = call('PTTL', key) }
   if kind == 'zset' and lock.ttl >= 0 then
@@ -92,6 +98,14 @@ function holders.clear(lock)
   lock.changed = true
 end
 
+-- reclaim frees an evicted key if the token had it alone.
+function holders.reclaim(lock, token)
+  if lock.evicted and leaseEnds.belongsTo(lock.key, token) then
+    leaseEnds.set(lock.key, token, 0)
+    holders.clear(lock)
+  end
+end
+
 -- add adds a holder that the key admits in this mode.
 function holders.add(lock, mode, holder)
   if lock.leftover then
@@ -123,6 +137,7 @@ function holders.update(lock, holder, changes)
     holder[field] = value
   end
   store(lock, holder)
+  lock.updated = true
 end
 
 function holders.drop(lock, holder)

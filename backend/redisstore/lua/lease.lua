@@ -44,6 +44,7 @@ function operations.release(k, keys, a, args)
   else
     lock, queue = load(KEYS[k]), {}
   end
+  holders.reclaim(lock, token)
   local holder, first = holders.withToken(lock, token), queue.first and queue.first.token
 
   if isTooHeavy(holder) then
@@ -76,6 +77,14 @@ function operations.release(k, keys, a, args)
 end
 
 operations.unlock = operations.release
+
+-- heartbeat leaves its work to delay.lua. A replica's answer would prove nothing.
+function operations.heartbeat()
+  if not serverID then
+    assertMaster(KEYS[1])
+  end
+  return OK
+end
 
 -- handOff follows the short cut of unlock. The key need not be free: the batch
 -- may have two copies of one release. Keys: lock, queue.

@@ -46,9 +46,10 @@ local function formatEntry(w, ends)
   if w.weight > 1 or w.resizable then
     mode, terms = '0' .. mode, format('%d:%d:', w.weight, w.resizable and 1 or 0)
   end
-  -- A claim is no lease if it would outlast the TTL, or if the first release
-  -- may have made it without knowing the terms.
-  local state = (w.ttl < PLACE_MS or terms ~= '') and CLAIMED or HELD
+  -- A claim is no lease if it would outlast the TTL, if the first release may have
+  -- made it without knowing the terms, or if it may come from a client whose lock
+  -- delay is shorter than the waiter's.
+  local state = (w.ttl < PLACE_MS or terms ~= '' or not mayGrant()) and CLAIMED or HELD
   return table.concat({ '@' .. w.token, digits(ends), mode, state, w.once and '1' or '0', w.attempt, w.address, terms }, ':')
     .. w.metadata
 end

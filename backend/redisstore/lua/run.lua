@@ -4,9 +4,11 @@
 -- and returns one line of the reply. request.go builds them.
 
 local openLock, openQueue -- of the operation that is running
+local firstToken -- of that lock's exclusive holder, when it was read
 
 local function load(key, read)
   openLock = holders.load(key, read)
+  firstToken = openLock.holder and openLock.holder.token
   return openLock
 end
 
@@ -20,6 +22,10 @@ end
 local function close()
   if openLock.unsettled then
     sets.settle(openLock)
+  end
+  if leaseEnds and (openLock.changed or openLock.updated) and not openLock.evicted and openLock.mode ~= FOREIGN then
+    leaseEnds.set(openLock.key, firstToken, 0)
+    leaseEnds.set(openLock.key, openLock.holder and openLock.holder.token, call('PTTL', openLock.key))
   end
   if openLock.changed and openQueue then
     queues.announce(openQueue)

@@ -22,11 +22,14 @@ local function handOff(lock, queue)
   local rows = call('ZRANGE', queue, '0', '3', 'WITHSCORES')
   local token, ends, attempt, address, metadata = match(rows[5] or '', '^@(%w+):(%d+):0:h:0:(%d+):(%w+):(.*)')
   local left = token and rows[1] == 'clock' and ends + rows[2] + call('PTTL', queue)
-  if not left or left < 2 or left > PLACE_MS then
+  if not left or left < 2 or left > PLACE_MS or not mayGrant() then
     return
   end
   local fence = nextFence()
   if call('SET', lock, 'locker1:h:' .. token .. ':' .. fence .. ':' .. metadata, 'PX', format('%d', left), 'NX') then
+    if leaseEnds then
+      leaseEnds.set(lock, token, left)
+    end
     if rows[7] then
       call('ZREMRANGEBYSCORE', queue, rows[6], rows[6])
     else
@@ -54,6 +57,11 @@ local function unlockAll(first, last, k, a)
     return 0
   end
   call('DEL', unpack(own))
+  for i = 0, leaseEnds and last - first or -1 do
+    if values[2 * i + 1] then
+      leaseEnds.set(KEYS[k + 2 * i], ARGV[a + i], 0)
+    end
+  end
   local queued = try('EXISTS', unpack(KEYS, k, lastKey)) ~= 0
   for i = 0, last - first do
     if values[2 * i + 1] then
@@ -74,13 +82,14 @@ end
 -- Fences need differ only for one key, so these grants share one.
 -- Keys: lock, queue, tombstone. Arguments: token, terms.
 local function lockAll(first, last, k, a)
-  if memoryFull then
+  if memoryFull or not mayGrant() then
     return 0
   end
   local allFree = call('EXISTS', unpack(KEYS, k, k + 3 * (last - first) + 2)) == 0
   local n, fence, terms, ttl, tail = 0
   for i = first, last do
-    if allFree or first < last and call('EXISTS', KEYS[k], KEYS[k + 1], KEYS[k + 2]) == 0 then
+    local free = allFree or first < last and call('EXISTS', KEYS[k], KEYS[k + 1], KEYS[k + 2]) == 0
+    if free and not (leaseEnds and leaseEnds.left(KEYS[k]) > 0) then
       fence = fence or nextFence()
       if terms ~= ARGV[a + 1] then
         terms = ARGV[a + 1]
@@ -90,6 +99,9 @@ local function lockAll(first, last, k, a)
       -- NX, because the batch may ask for a key twice.
       if call('SET', KEYS[k], 'locker1:h:' .. ARGV[a] .. tail, 'PX', ttl, 'NX') then
         lines[i], n = fence, n + 1
+        if leaseEnds then
+          leaseEnds.set(KEYS[k], ARGV[a], tonumber(ttl))
+        end
       end
     end
     k, a = k + 3, a + 2
@@ -106,6 +118,9 @@ local function extendAll(first, last, k, a)
       and call('PTTL', KEYS[k]) <= tonumber(ttl) then
       call('PEXPIRE', KEYS[k], ttl)
       lines[i], n = OK, n + 1
+      if leaseEnds then
+        leaseEnds.set(KEYS[k], ARGV[a], tonumber(ttl))
+      end
     end
     k, a = k + 1, a + 3
   end
