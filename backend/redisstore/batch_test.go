@@ -231,8 +231,8 @@ func TestTwoCopiesOfAReleaseInOneBatchHandOffOnce(t *testing.T) {
 	// Timing cannot be relied on to put both in one batch, so the call is made up.
 	conn.intercept = func(_ context.Context, cmd *redisstore.Command) bool {
 		head, counter, keys, rest := cmd.Args[:2], cmd.Args[3:4], cmd.Args[4:6], cmd.Args[6:]
-		require.Equal(t, []string{"unlock 1 2 1 ", "H"}, rest[2:])
-		cmd.Args = slices.Concat(head, []string{"5"}, counter, keys, keys, rest[:2], []string{"unlock 2 2 1 ", "H", "H"})
+		assert.Equal(t, []string{"unlock 1 2 1 ", rest[3], "H"}, rest[2:])
+		cmd.Args = slices.Concat(head, []string{"5"}, counter, keys, keys, rest[:2], []string{"unlock 2 2 1 ", rest[3], "H", "H"})
 		return false
 	}
 	require.ErrorContains(t, store.Release(t.Context(), backend.ReleaseRequest{Key: "job", Token: "H"}), `"K\nK"`)

@@ -40,11 +40,9 @@ func StartWithClock(t testing.TB, args ...string) *Server {
 		t.Skip("needs Linux and gcc to step a server's clock")
 	}
 	s := newServer(t)
-	shim := filepath.Join(s.dir, "clock.so")
-	gcc := exec.Command("gcc", "-shared", "-fPIC", "-o", shim, "-x", "c", "-")
-	gcc.Stdin = strings.NewReader(clockShim)
-	output, err := gcc.CombinedOutput()
-	require.NoError(t, err, "gcc: %s", output)
+	library, err := compile(clockShim)
+	require.NoError(t, err)
+	shim := s.writeFile("clock.so", library)
 
 	file, err := os.OpenFile(s.writeFile("clock", make([]byte, 8)), os.O_WRONLY, 0)
 	require.NoError(t, err)
@@ -52,6 +50,22 @@ func StartWithClock(t testing.TB, args ...string) *Server {
 	s.clock, s.env = &clock{file: file}, []string{"LD_PRELOAD=" + shim, "CLOCK_OFFSET_FILE=" + file.Name()}
 	s.start(args)
 	return s
+}
+
+// compile makes a shared library of C source.
+func compile(source string) ([]byte, error) {
+	dir, err := os.MkdirTemp("", "redistest")
+	if err != nil {
+		return nil, err
+	}
+	defer os.RemoveAll(dir)
+	library := filepath.Join(dir, "shim.so")
+	gcc := exec.Command("gcc", "-shared", "-fPIC", "-o", library, "-x", "c", "-")
+	gcc.Stdin = strings.NewReader(source)
+	if output, err := gcc.CombinedOutput(); err != nil {
+		return nil, fmt.Errorf("gcc: %w: %s", err, output)
+	}
+	return os.ReadFile(library)
 }
 
 // StepClock sets the server's wall clock forward by d, or back if d is negative.

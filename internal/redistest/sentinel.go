@@ -34,6 +34,7 @@ func StartSentinel(t testing.TB, replicas int, args ...string) *Sentinel {
 		s.Sentinels = append(s.Sentinels, newServer(t))
 	}
 	for _, sentinel := range s.Sentinels {
+		sentinel.young = true // it keeps no locks
 		sentinel.start([]string{"--sentinel"}, s.config(sentinel)...)
 	}
 	s.Settle()

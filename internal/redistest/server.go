@@ -1,5 +1,5 @@
 // Package redistest starts Redis servers on loopback for tests and benchmarks:
-// single ones ([Start], [StartTLS], [StartWithClock], [Mini]), replicas
+// single ones ([Start], [StartYoung], [StartTLS], [StartWithClock], [Mini]), replicas
 // ([Server.StartReplica]), Sentinel ([StartSentinel]) and Cluster
 // ([StartCluster], [StartClusterNode]).
 //
@@ -52,6 +52,7 @@ type Server struct {
 	clock  *clock            // nil if it is the machine's
 	proc   *testproc.Process // nil while the server is killed
 	frozen bool
+	young  bool // it starts with no uptime
 }
 
 // Available reports whether there is a server binary, for callers that would
@@ -72,10 +73,20 @@ func program() (string, error) {
 //	redistest.Start(t, "--appendonly", "yes", "--appendfsync", "always") // survives Restart
 //	redistest.Start(t, "--user", "app", "on", ">secret", "~app:*", "+@all")
 //
-// They must leave the port and the logging alone.
+// They must leave the port and the logging alone. The server has enough uptime
+// that no lock delay is in force.
 func Start(t testing.TB, args ...string) *Server {
 	t.Helper()
 	s := newServer(t)
+	s.start(args)
+	return s
+}
+
+// StartYoung is [Start] for a server whose uptime starts at 0, as a user's does.
+func StartYoung(t testing.TB, args ...string) *Server {
+	t.Helper()
+	s := newServer(t)
+	s.young = true
 	s.start(args)
 	return s
 }
@@ -121,16 +132,20 @@ func (s *Server) start(args []string, lines ...string) {
 		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
 	})
 	s.t.Cleanup(func() { _ = s.Admin.Close() })
-	s.run()
+	if s.young {
+		s.run()
+	} else {
+		s.runAged()
+	}
 }
 
 // run starts the process and waits until it serves. Readiness is taken from
 // its own log, which proves that it holds the port: a PING could be answered
 // by a stranger.
-func (s *Server) run() {
+func (s *Server) run(env ...string) {
 	s.t.Helper()
 	cmd := exec.Command(s.argv[0], s.argv[1:]...)
-	cmd.Env = append(os.Environ(), s.env...)
+	cmd.Env = slices.Concat(os.Environ(), s.env, env)
 	s.proc = testproc.Command(s.t, cmd)
 	for {
 		line, err := s.proc.Next(patience)
@@ -173,13 +188,34 @@ func (s *Server) Kill() {
 
 // Restart kills the server if it is running and starts it again, on the same
 // port and with its original arguments. It comes back empty unless those turn
-// on the append-only file.
+// on the append-only file, and its uptime starts at 0.
 func (s *Server) Restart() {
+	s.t.Helper()
+	s.wipe()
+	s.run()
+}
+
+// RestartLongAgo is [Server.Restart], as if that had happened long before the
+// next lock. Unless [CanStepClocks], it takes as long as the default lock delay.
+func (s *Server) RestartLongAgo() {
+	s.t.Helper()
+	s.wipe()
+	s.runAged()
+	s.AwaitUptime(11 * time.Second)
+}
+
+// RestartFromSnapshot is [Server.Restart] with the data of the last SAVE.
+func (s *Server) RestartFromSnapshot() {
+	s.t.Helper()
+	s.Kill()
+	s.run()
+}
+
+func (s *Server) wipe() {
 	s.t.Helper()
 	s.Kill()
 	// Replication leaves a snapshot behind even when persistence is off.
 	require.NoError(s.t, os.RemoveAll(filepath.Join(s.dir, "dump.rdb")))
-	s.run()
 }
 
 // Freeze stops the process with SIGSTOP: connections are still accepted, but
