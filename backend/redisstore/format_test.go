@@ -2,6 +2,9 @@ package redisstore_test
 
 import (
 	"context"
+	"slices"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -23,6 +26,8 @@ import (
 const (
 	v1Lock      = "app:job"
 	v1Counter   = "app:__locker:fence"
+	v1Servers   = "app:__locker:servers"
+	v1Ends      = "app:__locker:ends"
 	v1Queue     = "app:__locker:{239}:queue:job"
 	v1Record    = "app:__locker:{239}:done:job"
 	v1Tombstone = "app:__locker:{239}:gone:ALICE"
@@ -49,7 +54,10 @@ func startGolden(t *testing.T, opts ...redisstore.Option) golden {
 	return golden{redisv9.New(dial(t, server.Addr), append(opts, redisstore.WithPrefix("app:"))...), t, server}
 }
 
-func (g golden) keys() []string { return g.server.Admin.Keys(g.t.Context(), "*").Val() }
+// keys leaves out the records of servers, which any first request writes.
+func (g golden) keys() []string {
+	return slices.DeleteFunc(g.server.Admin.Keys(g.t.Context(), "*").Val(), func(key string) bool { return key == v1Servers })
+}
 
 // assertString checks a string, and that its expiry was set to life just now.
 func (g golden) assertString(key, value string, life time.Duration) {
@@ -405,4 +413,53 @@ func TestFormatReadsWakeUps(t *testing.T) {
 		g.server.Do("PUBLISH", v1Channel, message)
 		assert.Equal(t, want, <-wakes, message)
 	}
+}
+
+// info returns a field of INFO.
+func (g golden) info(section, field string) string {
+	return g.server.Admin.InfoMap(g.t.Context(), section).Item(section, field)
+}
+
+func (g golden) now() float64 { return float64(g.server.Admin.Time(g.t.Context()).Val().UnixMilli()) }
+
+func TestFormatWritesARecordOfTheServer(t *testing.T) {
+	g := startGolden(t)
+	before := g.now()
+	acquire(t, g, job("ALICE", "", exclusive), backend.Granted)
+
+	records := g.members(v1Servers)
+	require.Len(t, records, 1)
+	fields := strings.Fields(records[0].Member.(string))
+	require.Len(t, fields, 5)
+	assert.Equal(t, []string{g.info("Replication", "master_replid")[:16], g.info("Server", "run_id")[:16], g.info("Server", "tcp_port"), "started"}, fields[:4])
+	uptime, err := strconv.ParseFloat(g.info("Server", "uptime_in_seconds"), 64)
+	require.NoError(t, err)
+	started, err := strconv.ParseFloat(fields[4], 64)
+	require.NoError(t, err)
+	assert.InDelta(t, g.now()/1000-uptime, started, patience.Seconds())
+	assert.True(t, before <= records[0].Score && records[0].Score <= g.now(), "first seen at %v", records[0].Score)
+}
+
+func TestFormatReadsARecordOfAFailover(t *testing.T) {
+	g := startGolden(t)
+	g.server.Do("ZADD", v1Servers, g.now(), "0123456789abcdef "+g.info("Server", "run_id")[:16]+" 6379 promoted 1700000000 and more")
+	res := acquire(t, g, job("ALICE", "", exclusive), backend.Busy)
+	require.NotNil(t, res.Delay)
+	assert.Equal(t, backend.CauseFailover, res.Delay.Cause)
+}
+
+func TestFormatWritesAndReadsTheEndsOfLeases(t *testing.T) {
+	g := startGolden(t)
+	g.server.Do("CONFIG", "SET", "maxmemory", "1gb")
+	g.server.Do("CONFIG", "SET", "maxmemory-policy", "volatile-lru")
+	acquire(t, g, job("ALICE", "", exclusive), backend.Granted)
+	ends := g.members(v1Ends)
+	require.Len(t, ends, 2)
+	assert.Equal(t, []redis.Z{{Member: "k" + v1Lock, Score: ends[0].Score}, {Member: "tALICE", Score: ends[0].Score}}, ends)
+	assert.InDelta(t, g.now()+float64(ttl.Milliseconds()), ends[0].Score, float64(patience.Milliseconds()))
+
+	g.release(backend.ReleaseRequest{Token: "ALICE"})
+	assert.Equal(t, []string{v1Counter}, g.keys())
+	g.server.Do("ZADD", v1Ends, ends[0].Score, "k"+v1Lock)
+	acquire(t, g, job("BOB", "", exclusive), backend.Busy)
 }

@@ -83,7 +83,7 @@ func TestAFullServerRefusesNewLocksThatShareAScriptWithReleases(t *testing.T) {
 	assert.True(t, slices.ContainsFunc(conn.commands(), func(args []string) bool {
 		return len(lockKeys(args)) > 0 && slices.ContainsFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "new") })
 	}), "they shared a script")
-	assert.Equal(t, []string{"__locker:fence"}, server.Admin.Keys(t.Context(), "*").Val())
+	assert.ElementsMatch(t, []string{"__locker:fence", "__locker:servers"}, server.Admin.Keys(t.Context(), "*").Val())
 }
 
 func TestBreakDeletesOnlyWhatLooksLikeALock(t *testing.T) {

@@ -118,6 +118,6 @@ func TestCheckedInputKeysAreAnyBytes(t *testing.T) {
 			})
 			require.ErrorIs(t, err, locker.ErrBusy, "%.20q", name)
 		}
-		assert.Equal(t, []string{fenceCounter}, s.keys())
+		assert.ElementsMatch(t, []string{fenceCounter, serverRecords}, s.keys())
 	})
 }

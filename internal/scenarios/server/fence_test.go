@@ -11,8 +11,11 @@ import (
 	"github.com/locker/locker/backend"
 )
 
-// fenceCounter is the one key that never expires.
-const fenceCounter = backend.ReservedPrefix + "fence"
+// These are the keys that never expire.
+const (
+	fenceCounter  = backend.ReservedPrefix + "fence"
+	serverRecords = backend.ReservedPrefix + "servers"
+)
 
 func TestFencedWhateverEndedTheLastGrant(t *testing.T) {
 	endings := map[string]func(*scene, *locker.Lock){

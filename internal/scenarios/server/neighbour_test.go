@@ -167,7 +167,7 @@ func TestGoodNeighbourOurOtherKeysAreUnderThePrefixAndExpire(t *testing.T) {
 		var own []string
 		kinds := map[string]bool{}
 		for _, name := range s.keys() {
-			if name != prefix+fenceCounter {
+			if name != prefix+fenceCounter && name != prefix+serverRecords {
 				assert.Positive(t, s.ttlOf(name), name)
 			}
 			if rest, ours := strings.CutPrefix(name, namespace); !ours {

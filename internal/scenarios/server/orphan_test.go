@@ -167,6 +167,6 @@ func TestNoOrphansAfterManyNames(t *testing.T) {
 			}
 			return err
 		}))
-		assert.Equal(t, []string{fenceCounter}, s.keys())
+		assert.ElementsMatch(t, []string{fenceCounter, serverRecords}, s.keys())
 	})
 }

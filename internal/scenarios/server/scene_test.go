@@ -159,9 +159,14 @@ func (s *scene) nthAdapter(n int) adapters.Adapter {
 	return adapters.All[(own+n)%len(adapters.All)]
 }
 
-// store opens the adapter under test behind the proxy.
+// store opens the adapter under test behind the proxy. The store has met the
+// server, so its next script runs the first time that it is sent.
 func (s *scene) store(opts ...redisstore.Option) *redisstore.Store {
-	return s.adapter.Open(s.t, adapters.Config{Addr: s.proxy.Addr}, opts...)
+	store := s.adapter.Open(s.t, adapters.Config{Addr: s.proxy.Addr}, opts...)
+	ctx, cancel := context.WithTimeout(s.t.Context(), patience)
+	defer cancel()
+	_, _ = store.Features().Inspect(ctx, backend.InspectRequest{Key: "unused"}) // some tests have broken the server
+	return store
 }
 
 // client returns a client on the adapter under test, behind the proxy.
