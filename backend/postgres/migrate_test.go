@@ -125,7 +125,7 @@ func TestLeastPrivilegesAreTheManualsAndReachNoTable(t *testing.T) {
 func TestBadArgumentsAreErrInvalid(t *testing.T) {
 	t.Parallel()
 	pool := pgtest.Pool(t, shared.Server(t).URL())
-	bad := []postgres.Option{nil, postgres.WithGuardTimeout(0), postgres.WithGuardTimeout(30 * 24 * time.Hour)}
+	bad := []postgres.Option{nil, postgres.WithGuardTimeout(0), postgres.WithGuardTimeout(30 * 24 * time.Hour), postgres.WithLockDelay(-1)}
 	for _, name := range []string{"", `"locker"`, "app.locker", "a b", "$$", "$user", "pg_locker", "a\n", strings.Repeat("a", 64)} {
 		bad = append(bad, postgres.WithSchema(name))
 	}

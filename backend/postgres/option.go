@@ -18,6 +18,7 @@ type Option func(*config)
 type config struct {
 	schema       string
 	guardTimeout time.Duration
+	lockDelay    time.Duration
 }
 
 // WithSchema names the schema, exactly and without quotes: up to 63 ASCII
@@ -34,13 +35,25 @@ func WithGuardTimeout(d time.Duration) Option {
 	return func(c *config) { c.guardTimeout = d }
 }
 
+// WithLockDelay sets how long the store makes no new grant after a failover or a
+// restore to a point in time, counted from when the first client saw it. The new
+// server may lack the latest locks, and their holders need that time to stop.
+//
+// The default is 10 s. A holder that cannot reach the new server stops only when
+// its lease ends, so the delay covers such holders if it is at least their TTL.
+// Zero switches the delay off, and with it the heartbeats that tell holders of a
+// failover.
+func WithLockDelay(d time.Duration) Option {
+	return func(c *config) { c.lockDelay = d }
+}
+
 // schemaName admits nothing that could end a quoted name or a function's body.
 var schemaName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,63}$`)
 
 const maxGuardTimeout = math.MaxInt32 * time.Millisecond
 
 func configure(opts []Option) (config, error) {
-	c := config{schema: "locker", guardTimeout: time.Minute}
+	c := config{schema: "locker", guardTimeout: time.Minute, lockDelay: 10 * time.Second}
 	for _, opt := range opts {
 		if opt == nil {
 			return c, fmt.Errorf("%w: a nil option", backend.ErrInvalid)
@@ -53,6 +66,9 @@ func configure(opts []Option) (config, error) {
 	}
 	if c.guardTimeout < time.Millisecond || c.guardTimeout > maxGuardTimeout {
 		return c, fmt.Errorf("%w: a guard timeout of %v; it must be from 1 ms to 24 days", backend.ErrInvalid, c.guardTimeout)
+	}
+	if c.lockDelay < 0 {
+		return c, fmt.Errorf("%w: a lock delay of %v; it must not be negative", backend.ErrInvalid, c.lockDelay)
 	}
 	return c, nil
 }
