@@ -1,6 +1,6 @@
 // Package pgtest starts PostgreSQL on loopback for tests and benchmarks: single
-// servers ([Start]), synchronous standbys ([Server.StartStandby]) and PgBouncer
-// ([Server.StartBouncer]).
+// servers ([Start]), standbys ([Server.StartStandby], [Server.StartAsyncStandby])
+// and PgBouncer ([Server.StartBouncer]).
 //
 // The binaries are those in $POSTGRES_BIN, or else beside initdb on PATH, or else
 // Debian's newest. With none, a test that needs them is skipped, or fails if $CI
@@ -43,6 +43,7 @@ type Server struct {
 	settings []string
 	proc     *testproc.Process // nil while the server is killed
 	frozen   bool
+	primary  *Server // the one that a standby was copied from
 }
 
 // Start starts an empty server, with fsync on. Each setting is "name=value".
@@ -172,36 +173,6 @@ func (s *Server) Thaw() {
 		s.proc.Thaw()
 		require.NoError(s.t, err)
 	}
-}
-
-// StartStandby starts a copy of s, without which s confirms no commit from then on.
-func (s *Server) StartStandby() *Server {
-	s.t.Helper()
-	standby := newServer(s.t, s.settings)
-	name := "standby" + strconv.Itoa(standby.port.Number)
-	standby.runTool("pg_basebackup", "--pgdata", standby.data(), "--dbname", s.URL()+"&application_name="+name,
-		"--write-recovery-conf", "--checkpoint", "fast", "--no-sync", "--no-manifest")
-	standby.run()
-	s.setStandbyNames(name)
-	s.Await("SELECT EXISTS (SELECT FROM pg_stat_replication WHERE sync_state = 'sync' AND application_name = '" + name + "')")
-	return standby
-}
-
-// Promote makes a standby a primary, which has no standby of its own.
-func (s *Server) Promote() {
-	s.t.Helper()
-	// Replay waits for the queries that it conflicts with, and then cancels them.
-	// So none runs until it is over, and that rules out pg_promote.
-	s.runTool("pg_ctl", "promote", "--pgdata", s.data(), "--wait", "--timeout", strconv.Itoa(int(patience.Seconds())))
-	s.Await("SELECT NOT pg_is_in_recovery()")
-	s.setStandbyNames("")
-}
-
-func (s *Server) setStandbyNames(names string) {
-	s.t.Helper()
-	s.Exec("ALTER SYSTEM SET synchronous_standby_names = '" + names + "'")
-	s.Exec("SELECT pg_reload_conf()")
-	s.Await("SELECT current_setting('synchronous_standby_names') = '" + names + "'")
 }
 
 func connected(url string, use func(context.Context, *pgx.Conn) error) error {

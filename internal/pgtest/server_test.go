@@ -72,3 +72,19 @@ func TestStandbyThatIsKilledWhileFrozenLosesWhatItWasSent(t *testing.T) {
 	standby.Promote()
 	require.Equal(t, []int{0}, numbers(t, standby))
 }
+
+func TestDisconnectedStandbyHasWhatCameBeforeAndNothingAfter(t *testing.T) {
+	if testing.Short() {
+		t.Skip("slow")
+	}
+	t.Parallel()
+	primary := pgtest.Start(t, "synchronous_commit=off", "wal_writer_delay=10s")
+	standby := primary.StartAsyncStandby()
+	primary.Exec("CREATE TABLE numbers AS SELECT 0 AS n")
+
+	standby.Disconnect()
+
+	primary.Exec("SET synchronous_commit = on; INSERT INTO numbers VALUES (1)")
+	standby.Promote()
+	require.Equal(t, []int{0}, numbers(t, standby))
+}
