@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/locker/locker"
+	"github.com/locker/locker/backend/postgres"
 	"github.com/locker/locker/internal/alarm"
 	"github.com/locker/locker/internal/pgtest"
 )
@@ -21,8 +22,10 @@ import (
 type lockFunc func(ctx context.Context, key string) (unlock func() error, err error)
 
 // ours is the whole library, with its default options.
-func (s *site) ours() lockFunc {
-	locks := locker.New(s.open(s.server.URL()))
+func (s *site) ours() lockFunc { return s.oursWith() }
+
+func (s *site) oursWith(opts ...postgres.Option) lockFunc {
+	locks := locker.New(s.open(s.server.URL(), opts...))
 	s.t.Cleanup(func() { _ = locks.Close() })
 	return func(ctx context.Context, key string) (func() error, error) {
 		lock, err := locks.Lock(ctx, key)
@@ -99,6 +102,37 @@ func BenchmarkOneCaller(b *testing.B) { compare(b, ownKeys(1)) }
 
 // BenchmarkManyKeys has 256 goroutines of one client lock a key each.
 func BenchmarkManyKeys(b *testing.B) { compare(b, ownKeys(256)) }
+
+// BenchmarkLockDelay reports what the lock delay costs a healthy server. Clients
+// with and without it take short turns on one schema, so both meet the same noise.
+func BenchmarkLockDelay(b *testing.B) {
+	for _, callers := range []int{1, 256} {
+		b.Run("callers="+strconv.Itoa(callers), func(b *testing.B) {
+			s := siteOn(b, shared.Server(b))
+			off, on := s.oursWith(postgres.WithLockDelay(0)), s.ours()
+			cycles := max(16, 4*callers)
+			turn := func(lock lockFunc) time.Duration {
+				start := time.Now()
+				share(b, callers, cycles, func(g, _ int) error { return lock.cycle(s.ctx, "key:"+strconv.Itoa(g)) })
+				return time.Since(start)
+			}
+			turn(off) // to connect and to plan
+			turn(on)
+			var without, with time.Duration
+			for b.Loop() {
+				// In this order a steady drift, as from dead rows, favours neither.
+				without += turn(off)
+				with += turn(on) + turn(on)
+				without += turn(off)
+			}
+			each := float64(2 * cycles * b.N)
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(each/without.Seconds(), "off-cycles/s")
+			b.ReportMetric(each/with.Seconds(), "on-cycles/s")
+			b.ReportMetric(100*(with.Seconds()/without.Seconds()-1), "%cost")
+		})
+	}
+}
 
 // BenchmarkHotKey has 8 goroutines on each of 4 clients take turns at one key, and
 // hold it for a millisecond.

@@ -40,7 +40,7 @@ type conns struct {
 // newConns connects as the application's pool does, when it first needs to.
 func newConns(like *pgxpool.Pool, c *config) (*conns, error) {
 	cfg := like.Config()
-	cfg.MinConns, cfg.MinIdleConns, cfg.MaxConns = 0, 0, maxConns
+	cfg.MinConns, cfg.MinIdleConns, cfg.MaxConns = 0, 0, maxConns+1 // so that a heartbeat waits for no request
 	// These hooks prepare a connection for one of the application's requests.
 	cfg.PrepareConn, cfg.BeforeAcquire, cfg.AfterRelease = nil, nil, nil //nolint:staticcheck // the pool may still use BeforeAcquire
 	// A stale connection costs a resend. A ping would cost every renewal a trip.

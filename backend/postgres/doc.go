@@ -1,5 +1,7 @@
 // Package postgres keeps locks in PostgreSQL, where they survive a crash and a
-// failover to a synchronous standby.
+// failover to a synchronous standby. Another standby may lack the latest locks, so
+// after a failover new grants wait until their holders have stopped; see
+// [WithLockDelay].
 //
 // [Migrate] creates the schema, and [New] returns a store for locker.New. A lock
 // is a row, not a session, so holding it or waiting for it takes no connection,

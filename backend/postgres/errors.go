@@ -14,6 +14,7 @@ import (
 // SQLSTATE codes.
 const (
 	protocolViolation     = "08P01"
+	invalidParameter      = "22023"
 	readOnlyTransaction   = "25006"
 	invalidAuthorization  = "28000"
 	invalidPassword       = "28P01"
@@ -25,6 +26,7 @@ const (
 	undefinedFunction     = "42883"
 	undefinedTable        = "42P01"
 	duplicateTable        = "42P07"
+	unknownTimeline       = "LK001" // the schema's own
 )
 
 var (
@@ -48,9 +50,17 @@ func sqlState(err error) string {
 // classify gives a driver's error its class in the backend contract, and its cure.
 func (c *config) classify(err error) error {
 	refused := func(cure string) error { return fmt.Errorf("%w: %w; %s", backend.ErrRefused, err, cure) }
+	_, connecting := errors.AsType[*pgconn.ConnectError](err)
 	switch sqlState(err) {
 	case unknownSchema, undefinedFunction, undefinedTable:
 		return refused("create schema " + c.quoted() + " with postgres.Migrate or lockctl migrate")
+	case invalidParameter:
+		// Version 1 of the schema rejects a transaction's format, before it applies any of it.
+		if !connecting {
+			return refused("schema " + c.quoted() + " is older than this release; bring it up to date with postgres.Migrate or lockctl migrate")
+		}
+	case unknownTimeline:
+		return refused("grant the owner EXECUTE on it, or, if a failover cannot lose commits, pass postgres.WithLockDelay(0)")
 	case insufficientPrivilege:
 		return refused(fmt.Sprintf("the role needs CONNECT on the database, USAGE on schema %[1]s, and EXECUTE on %[1]s.apply and %[1]s.guard", c.quoted()))
 	case invalidAuthorization, invalidPassword:
@@ -66,7 +76,7 @@ func (c *config) classify(err error) error {
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return refused("check sslrootcert and the host's name")
 	}
-	if _, ok := errors.AsType[*pgconn.ConnectError](err); ok {
+	if connecting {
 		return fmt.Errorf("postgres: %w: %w", backend.ErrNotApplied, err)
 	}
 	return fmt.Errorf("postgres: %w", err)

@@ -28,9 +28,9 @@ func ExampleStore_Guard() {
 	locks := locker.New(store)
 	defer locks.Close()
 
-	err = locks.Do(ctx, "payout:42", func(ctx context.Context) error {
+	err = locks.Do(ctx, "lock:payout:42", func(ctx context.Context) error {
 		return pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
-			if err := store.Guard(ctx, tx, "payout:42"); err != nil {
+			if err := store.Guard(ctx, tx, "lock:payout:42"); err != nil {
 				return err
 			}
 			_, err := tx.Exec(ctx, "UPDATE payouts SET paid = true WHERE id = 42")

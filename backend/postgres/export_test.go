@@ -1,7 +1,16 @@
 package postgres
 
+import "time"
+
 // SweepSoon has the store's next batch sweep.
 func (s *Store) SweepSoon() { s.sweeps.hurry() }
+
+// Idle has the store believe that its last answer came d earlier than it did.
+func (s *Store) Idle(d time.Duration) {
+	s.epochs.mu.Lock()
+	defer s.epochs.mu.Unlock()
+	s.epochs.heard = s.epochs.heard.Add(-d)
+}
 
 // Names returns what a store derives for other processes to find.
 func Names(schema, key, token, address string) (keyHashed, tokenHashed, wake, watch, breaks string) {

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/locker/locker/backend"
+	"github.com/locker/locker/backend/postgres"
 	"github.com/locker/locker/internal/pgtest"
 	"github.com/locker/locker/internal/rpc"
 )
@@ -76,7 +77,7 @@ func TestCrashAfterLargeBatchesLosesNoLockAndFailsNoCall(t *testing.T) {
 func TestFailoverToASynchronousStandbyLosesNoLockRecordOrFence(t *testing.T) {
 	s := ownSite(t)
 	standby := s.server.StartStandby()
-	s.store = s.open(pgtest.URL(standby.Addr, s.server.Addr))
+	s.store = s.open(pgtest.URL(standby.Addr, s.server.Addr), postgres.WithLockDelay(0))
 	wakes := s.listen(s.store, "b")
 	check := s.survivors()
 
@@ -149,6 +150,10 @@ func TestAnswersCountOnlyOnceTheStandbyHasWhatTheyRestOn(t *testing.T) {
 	s.release(other)
 	require.ErrorIs(t, s.extend(other), backend.ErrLost)
 	s.refuse(wish(grant.Key, exclusive))
+	assert.Zero(t, s.heartbeat(s.store))
+	s.failOver()
+	assert.Positive(t, s.heartbeat(s.store), "a heartbeat that writes the marker")
+	s.endDelay()
 
 	standby.Restart()
 	s.take(grant)
@@ -189,7 +194,7 @@ func TestStoreLeavesADemotedPrimaryAndNeverBelievesIt(t *testing.T) {
 	s.server.Await("SELECT current_setting('transaction_read_only')::boolean")
 	successor.Promote()
 	elsewhere := *s
-	elsewhere.store = s.open(successor.URL())
+	elsewhere.store = s.open(successor.URL(), postgres.WithLockDelay(0))
 	holder := elsewhere.take(wish("k", exclusive))
 
 	err := s.extend(holder)

@@ -41,6 +41,9 @@ func (s *Store) acquireCall(req *backend.AcquireRequest) *call {
 	r.Key, r.Metadata, r.TTL, r.MinFence = bytea(req.Key), bytea(req.Metadata), toMicros(req.TTL), req.MinFence
 	r.Mode, r.Permits, r.Weight, r.Resizable = modeName(req.Mode), req.Mode.Permits, max(req.Weight, 1), req.Resizable
 	r.Once, r.WantValue = req.Once, req.WantValue
+	if req.Repair {
+		r.Op = "repair"
+	}
 	if place := req.Place; place.Attempt > 0 {
 		r.Channel, r.Wake, r.KnownHolder = s.wakeChannel(place.Address), envelopeFor(place.Address).seal(req.Token), place.KnownHolder
 	}
@@ -57,7 +60,10 @@ func (s *Store) acquireResult(req *backend.AcquireRequest, rep *reply) (res back
 	if rep.Holder != nil {
 		res.Holder = rep.Holder.holder()
 	}
-	if rep.Position > 0 {
+	if rep.Delayed {
+		res.Delay = rep.delay
+	}
+	if rep.Position > 0 || rep.Claimed && req.Place.Attempt > 0 {
 		res.Position, res.Recheck = rep.Position, s.recheck(req.Place, rep)
 	}
 	return res

@@ -239,7 +239,7 @@ func (s *site) padBatches() {
 	s.exec(fmt.Sprintf(`
 		ALTER FUNCTION apply RENAME TO unpadded;
 		CREATE FUNCTION apply(batch jsonb) RETURNS jsonb LANGUAGE sql AS $$
-			SELECT jsonb_agg(reply) FROM jsonb_array_elements(%q.unpadded(batch || '[{"id": -1}, {"id": -1}]')) reply
-			WHERE reply -> 'id' <> '-1'
+			SELECT answer || jsonb_build_object('replies', jsonb_path_query_array(answer, '$.replies[*] ? (@.id >= 0)'))
+			FROM %q.unpadded(jsonb_set(batch, '{requests}', (batch -> 'requests') || '[{"id": -1}, {"id": -1}]')) answer
 		$$`, s.schema))
 }

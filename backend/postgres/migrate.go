@@ -15,7 +15,7 @@ import (
 
 // schemaVersion is the number of migrations. Each is a directory of sql, whose
 // files run in order of their names and never change once they are released.
-const schemaVersion = 1
+const schemaVersion = 2
 
 //go:embed sql
 var sqlFiles embed.FS
@@ -60,7 +60,8 @@ func (c *config) scripts() ([]string, error) {
 
 // Migrate creates the schema or brings it up to date, all or nothing. Any number
 // of processes may call it at once. If the schema is up to date, or newer than
-// this release, Migrate changes nothing and needs no right to.
+// this release, Migrate changes nothing and needs no right to. Earlier releases
+// keep working on a newer schema, so migrate first and then deploy.
 //
 // The role that creates the schema owns it. Any other needs only
 //

@@ -135,6 +135,9 @@ func TestBadArgumentsAreErrInvalid(t *testing.T) {
 		err = nil
 		store.Features().Batch.Extend(t.Context(), make([]backend.ExtendRequest, 1), func(_ int, e error) { err = e })
 		require.ErrorIs(t, err, locker.ErrInvalid)
+		if heartbeat := store.Features().Heartbeat; heartbeat != nil {
+			require.ErrorIs(t, heartbeat(t.Context(), nil), locker.ErrInvalid)
+		}
 		require.NoError(t, store.Close())
 	}
 	for _, opt := range bad {

@@ -77,9 +77,6 @@ func (s *Store) send(ctx context.Context, calls []*call) error {
 	for len(calls) > 0 {
 		replies, err := s.exchange(time.Until(deadline), calls)
 		if err != nil {
-			if !rpc.Final(err) {
-				s.listener.doubt()
-			}
 			for _, c := range calls {
 				c.err = err
 				c.Finish()
@@ -102,40 +99,69 @@ func (s *Store) send(ctx context.Context, calls []*call) error {
 
 // exchange makes one round trip, and returns the replies in the order of calls.
 func (s *Store) exchange(timeout time.Duration, calls []*call) ([]reply, error) {
-	if s.open.Err() != nil {
-		return nil, errClosed
-	}
 	requests := make([]*request, len(calls))
 	for i, c := range calls {
 		c.request.ID, requests[i] = i, &c.request
 	}
-	transactions := slices.Collect(slices.Chunk(requests, txRequests))
+	groups := slices.Collect(slices.Chunk(requests, txRequests))
 	total := len(calls)
 	if s.sweeps.begin() {
 		// A sweep for each transaction keeps up with whatever those leave behind.
-		for range transactions {
-			transactions = append(transactions, []*request{{ID: total, Op: "sweep"}})
+		for range groups {
+			groups = append(groups, []*request{{ID: total, Op: "sweep"}})
 			total++
 		}
 	}
 
-	param, err := json.Marshal(transactions)
+	replies, err := s.run(timeout, groups)
 	if err != nil {
 		return nil, err
-	}
-	answer, err := s.conns.query(s.open, timeout, s.runSQL, param)
-	if err != nil {
-		return nil, err
-	}
-	var replies []reply
-	if err := json.Unmarshal(answer, &replies); err != nil {
-		return nil, fmt.Errorf("postgres: unreadable replies: %w", err)
 	}
 	if !inOrder(replies, total) {
 		return nil, fmt.Errorf("postgres: %d replies do not match %d requests", len(replies), total)
 	}
 	if replies[total-1].More {
 		s.sweeps.hurry()
+	}
+	return replies, nil
+}
+
+// run has the server apply each group of requests in a transaction of its own, and
+// returns the replies in no order.
+func (s *Store) run(timeout time.Duration, groups [][]*request) ([]reply, error) {
+	if s.open.Err() != nil {
+		return nil, errClosed
+	}
+	transactions, known := make([]transaction, len(groups)), s.epochs.latest()
+	for i, requests := range groups {
+		transactions[i] = transaction{LockDelay: toMicros(s.lockDelay), KnownEpoch: known, Requests: requests}
+	}
+	param, err := json.Marshal(transactions)
+	if err != nil {
+		return nil, err
+	}
+	result, err := s.conns.query(s.open, timeout, s.runSQL, param)
+	if err != nil {
+		if !rpc.Final(err) {
+			s.listener.doubt()
+		}
+		return nil, err
+	}
+	var answers []answer
+	if err := json.Unmarshal(result, &answers); err != nil {
+		return nil, fmt.Errorf("postgres: unreadable replies: %w", err)
+	}
+	var replies []reply
+	for _, a := range answers {
+		delay := s.epochs.note(&a)
+		for i := range a.Replies {
+			a.Replies[i].delay = delay
+		}
+		if replies == nil {
+			replies = a.Replies // most round trips have one transaction, which needs no copy
+		} else {
+			replies = append(replies, a.Replies...)
+		}
 	}
 	return replies, nil
 }

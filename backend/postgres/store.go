@@ -21,15 +21,16 @@ type Store struct {
 	listener *listener
 	batcher  *batch.Batcher[*call]
 	sweeps   sweeps
+	epochs   epochs
 	runSQL   string
 }
 
 // New returns a store in the database of pool, whose schema [Migrate] must have
-// created. It sends nothing. If an argument is wrong, every call returns
-// locker.ErrInvalid.
+// brought up to date. It sends nothing. If an argument is wrong, every call
+// returns locker.ErrInvalid.
 //
 // The store takes only its configuration from pool. It makes connections of its
-// own, usually two and at most five, so that renewals go on when the application
+// own, usually two or three and at most six, so that renewals go on when the application
 // has used up the pool.
 func New(pool *pgxpool.Pool, opts ...Option) *Store {
 	s := new(Store)
@@ -65,7 +66,7 @@ func (s *Store) Close() error {
 
 // Features implements [backend.Backend].
 func (s *Store) Features() backend.Features {
-	return backend.Features{
+	features := backend.Features{
 		Fences: true, MinFence: true, Metadata: true, Tombstones: true, Linger: true,
 		Shared: true, Permits: true, Weights: true, Resizable: true, Once: true, Values: true, Parking: true,
 
@@ -75,4 +76,8 @@ func (s *Store) Features() backend.Features {
 		Break: s.breakSeen, BreakFence: s.breakFence, Forget: s.forget,
 		Batch: &backend.Batch{Of: s, Acquire: s.acquireAll, Extend: s.extendAll},
 	}
+	if s.lockDelay > 0 {
+		features.Heartbeat = s.heartbeat
+	}
+	return features
 }

@@ -35,6 +35,9 @@ func (s *Store) recheck(place backend.Place, rep *reply) time.Duration {
 	default: // a lease that lapses wakes nobody
 		d = min(d, rep.Holder.TTL.duration()+time.Millisecond)
 	}
+	if rep.delay != nil {
+		d = min(d, rep.delay.Left) // nor does the end of a lock delay
+	}
 	if s.listener.hears(s.wakeChannel(place.Address)) {
 		return d
 	}

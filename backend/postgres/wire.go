@@ -8,6 +8,20 @@ import (
 	"github.com/locker/locker/backend"
 )
 
+// transaction is what the schema's apply takes.
+type transaction struct {
+	LockDelay  micros     `json:"lock_delay"`
+	KnownEpoch int64      `json:"known_epoch"`
+	Requests   []*request `json:"requests"` // none for a heartbeat, and never nil
+}
+
+// answer is what apply returns for a transaction.
+type answer struct {
+	Epoch     int64   `json:"epoch"` // 0 if the store has no lock delay
+	DelayLeft micros  `json:"delay_left"`
+	Replies   []reply `json:"replies"`
+}
+
 // request is the schema's type of that name. What is left out is null there.
 type request struct {
 	ID          int     `json:"id"`
@@ -58,6 +72,10 @@ type reply struct {
 	Position int64  `json:"position"`
 	Ahead    int    `json:"ahead"`
 
+	Delayed bool           `json:"delayed"` // the holders leave room, and a lock delay is in force
+	Claimed bool           `json:"claimed"` // the token has a claim, which it keeps as its place meanwhile
+	delay   *backend.Delay // the one that the transaction ran under, if any
+
 	States  []state `json:"states"`
 	After   bytea   `json:"after"`
 	Waiters []party `json:"waiters"`
@@ -74,7 +92,7 @@ const (
 	outcomeLost     outcome = "lost"
 	outcomeMismatch outcome = "mismatch" // the holders have another number of permits
 	outcomeGuarded  outcome = "guarded"  // a ticket's lease is still tied to a transaction
-	outcomeDeferred outcome = "deferred" // the replies grew too large, and this request did not run
+	outcomeDeferred outcome = "deferred" // the request did not run, and is to be sent again
 )
 
 type state struct {
