@@ -152,7 +152,10 @@ func TestBadArgumentsAreErrInvalid(t *testing.T) {
 
 // Databases have run these scripts. A change belongs in a new one.
 func TestReleasedMigrationsNeverChange(t *testing.T) {
-	released := []string{"7370dc5f5f17da104c3e17634cc09d03eb0b1deea476f6830eece4cdfc463fee"}
+	released := []string{
+		"7370dc5f5f17da104c3e17634cc09d03eb0b1deea476f6830eece4cdfc463fee",
+		"12ee6593c645e67f88933585382628350cb5d1fad5b8b42db5bb3793bb5c0e83",
+	}
 	scripts, err := postgres.Migrations()
 	require.NoError(t, err)
 	var sums []string

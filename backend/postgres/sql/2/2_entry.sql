@@ -49,7 +49,9 @@ BEGIN
             RETURN jsonb_build_object('epoch', epoch, 'replies', (
                 SELECT jsonb_agg(jsonb_build_object('id', id, 'outcome', 'deferred')) FROM unnest(requests)));
         END IF;
-        delay_left := time_left((checked.m).seen_at + span(lock_delay), clock_timestamp());
+        -- Given clock_timestamp() itself, time_left would be planned anew each time.
+        t := clock_timestamp();
+        delay_left := time_left((checked.m).seen_at + span(lock_delay), t);
     END IF;
 
     -- Every batch locks its keys in the same order, so none deadlocks.
