@@ -87,8 +87,9 @@ func (s *Server) run() {
 	s.t.Helper()
 	args := []string{"-D", s.data(), "-h", "127.0.0.1", "-p", strconv.Itoa(s.port.Number), "-k", ""}
 	defaults := []string{
-		"dynamic_shared_memory_type=mmap", // so that it goes with the data directory after a crash
-		"wal_keep_size=64MB",              // or a restart removes what a standby has yet to fetch
+		"dynamic_shared_memory_type=mmap",   // so that it goes with the data directory after a crash
+		"wal_keep_size=64MB",                // or a restart removes what a standby has yet to fetch
+		"password_encryption=scram-sha-256", // not yet the default in PostgreSQL 13
 		"wal_retrieve_retry_interval=100ms",
 	}
 	for _, setting := range append(defaults, s.settings...) {
