@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"maps"
 	"strings"
 	"testing"
 	"time"
@@ -112,9 +113,7 @@ func TestDelayHoldsBackEveryHandOff(t *testing.T) {
 			require.Equal(s.t, backend.Done, s.acquire(once(wish(l.Key, exclusive))).Outcome)
 		},
 	}
-	for name, end := range endings {
-		handOffs[name] = end
-	}
+	maps.Copy(handOffs, endings)
 	for name, handOff := range handOffs {
 		t.Run(name, func(t *testing.T) {
 			s := delaySite(t)

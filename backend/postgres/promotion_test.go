@@ -38,6 +38,7 @@ func promoteLateStandby(t *testing.T, delay time.Duration) forgetful {
 	hold := func(key string, opts ...locker.LockOption) *locker.Lock {
 		lock, err := client().Lock(s.ctx, key, opts...)
 		require.NoError(t, err)
+		t.Cleanup(func() { _ = lock.Unlock() }) // or closing the client waits for it
 		return lock
 	}
 	f := forgetful{site: s, kept: hold("kept", locker.WithTTL(long)), rival: client()}
@@ -60,12 +61,13 @@ func TestHoldersOfForgottenLocksAreToldBeforeOthersGetThem(t *testing.T) {
 	defer cancel()
 
 	for _, key := range []string{"no renewal", "long", "default"} {
-		_, err := f.rival.Lock(ctx, key, locker.WithTTL(long))
+		lock, err := f.rival.Lock(ctx, key, locker.WithTTL(long))
 		require.NoError(t, err)
 		for name, first := range f.lost {
 			require.ErrorIs(t, context.Cause(first.Context()), locker.ErrLost, name)
 		}
 		f.grantedAfter(delay, key)
+		require.NoError(t, lock.Unlock())
 	}
 	_, err := f.rival.TryLock(ctx, "kept")
 	require.ErrorIs(t, err, locker.ErrBusy)
@@ -75,9 +77,10 @@ func TestHoldersOfForgottenLocksAreToldBeforeOthersGetThem(t *testing.T) {
 func TestForgottenLocksGetSecondHoldersWithoutTheDelay(t *testing.T) {
 	f := promoteLateStandby(t, 0)
 	for _, key := range []string{"no renewal", "long"} {
-		_, err := f.rival.TryLock(f.ctx, key)
+		lock, err := f.rival.TryLock(f.ctx, key)
 		require.NoError(t, err)
 		require.NoError(t, f.lost[key].Context().Err(), "the first holder still believes in its lock")
+		require.NoError(t, lock.Unlock())
 	}
 }
 
