@@ -125,7 +125,7 @@ func TestLeastPrivilegesAreTheManualsAndReachNoTable(t *testing.T) {
 func TestBadArgumentsAreErrInvalid(t *testing.T) {
 	t.Parallel()
 	pool := pgtest.Pool(t, shared.Server(t).URL())
-	bad := []postgres.Option{nil, postgres.WithGuardTimeout(0), postgres.WithGuardTimeout(30 * 24 * time.Hour)}
+	bad := []postgres.Option{nil, postgres.WithGuardTimeout(0), postgres.WithGuardTimeout(30 * 24 * time.Hour), postgres.WithLockDelay(-1)}
 	for _, name := range []string{"", `"locker"`, "app.locker", "a b", "$$", "$user", "pg_locker", "a\n", strings.Repeat("a", 64)} {
 		bad = append(bad, postgres.WithSchema(name))
 	}
@@ -135,6 +135,9 @@ func TestBadArgumentsAreErrInvalid(t *testing.T) {
 		err = nil
 		store.Features().Batch.Extend(t.Context(), make([]backend.ExtendRequest, 1), func(_ int, e error) { err = e })
 		require.ErrorIs(t, err, locker.ErrInvalid)
+		if heartbeat := store.Features().Heartbeat; heartbeat != nil {
+			require.ErrorIs(t, heartbeat(t.Context(), nil), locker.ErrInvalid)
+		}
 		require.NoError(t, store.Close())
 	}
 	for _, opt := range bad {
@@ -149,7 +152,10 @@ func TestBadArgumentsAreErrInvalid(t *testing.T) {
 
 // Databases have run these scripts. A change belongs in a new one.
 func TestReleasedMigrationsNeverChange(t *testing.T) {
-	released := []string{"7370dc5f5f17da104c3e17634cc09d03eb0b1deea476f6830eece4cdfc463fee"}
+	released := []string{
+		"7370dc5f5f17da104c3e17634cc09d03eb0b1deea476f6830eece4cdfc463fee",
+		"12ee6593c645e67f88933585382628350cb5d1fad5b8b42db5bb3793bb5c0e83",
+	}
 	scripts, err := postgres.Migrations()
 	require.NoError(t, err)
 	var sums []string
