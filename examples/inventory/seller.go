@@ -9,6 +9,8 @@ import (
 	"github.com/locker/locker/examples/internal/demo"
 )
 
+const stockLock = "lock:stock"
+
 var errSoldOut = errors.New("sold out")
 
 // seller is one process, which sells until the stock is gone.
@@ -32,8 +34,8 @@ func seller(ctx context.Context, env *demo.Env, args []string) error {
 	sell := func(ctx context.Context) error { return sellOne(ctx, stock, client, 0, plan.payment) }
 	if mode != unlocked {
 		sell = func(ctx context.Context) error {
-			return locks.Do(ctx, "stock", func(ctx context.Context) error {
-				fence, err := locker.Fence(ctx, "stock")
+			return locks.Do(ctx, stockLock, func(ctx context.Context) error {
+				fence, err := locker.Fence(ctx, stockLock)
 				if err != nil {
 					return err
 				}

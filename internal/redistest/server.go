@@ -191,17 +191,10 @@ func (s *Server) Kill() {
 // on the append-only file, and its uptime starts at 0.
 func (s *Server) Restart() {
 	s.t.Helper()
-	s.wipe()
+	s.Kill()
+	// Replication leaves a snapshot behind even when persistence is off.
+	require.NoError(s.t, os.RemoveAll(filepath.Join(s.dir, "dump.rdb")))
 	s.run()
-}
-
-// RestartLongAgo is [Server.Restart], as if that had happened long before the
-// next lock. Unless [CanStepClocks], it takes as long as the default lock delay.
-func (s *Server) RestartLongAgo() {
-	s.t.Helper()
-	s.wipe()
-	s.runAged()
-	s.AwaitUptime(11 * time.Second)
 }
 
 // RestartFromSnapshot is [Server.Restart] with the data of the last SAVE.
@@ -209,13 +202,6 @@ func (s *Server) RestartFromSnapshot() {
 	s.t.Helper()
 	s.Kill()
 	s.run()
-}
-
-func (s *Server) wipe() {
-	s.t.Helper()
-	s.Kill()
-	// Replication leaves a snapshot behind even when persistence is off.
-	require.NoError(s.t, os.RemoveAll(filepath.Join(s.dir, "dump.rdb")))
 }
 
 // Freeze stops the process with SIGSTOP: connections are still accepted, but

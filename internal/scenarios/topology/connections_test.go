@@ -44,7 +44,7 @@ func TestClientFollowsANameThatMovesToTheNewMaster(t *testing.T) {
 		require.NoError(t, held[a.Name].Extend(t.Context(), longTTL))
 		require.NoError(t, held[a.Name].Unlock())
 		require.Zero(t, next.Admin.Exists(t.Context(), a.Name).Val())
-		require.NoError(t, try(t, clients[a.Name], a.Name))
+		require.ErrorContains(t, try(t, clients[a.Name], a.Name), "lock delay: the server took over in a failover")
 	})
 }
 

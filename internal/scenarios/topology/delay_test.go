@@ -47,12 +47,6 @@ func restartFromSnapshot(t *testing.T, args ...string) lapse {
 	}}
 }
 
-// cutOffReplicas lasts until the master restarts.
-func cutOffReplicas(master *redistest.Server) {
-	master.Do("ACL", "SETUSER", "default", "-psync", "-sync")
-	master.Do("CLIENT", "KILL", "TYPE", "replica")
-}
-
 // moveAddress has the address lead to next once the master is dead.
 func moveAddress(t *testing.T, master *redistest.Server, next func() *redistest.Server) lapse {
 	address := faultproxy.Start(t, master.Addr)
@@ -378,7 +372,8 @@ func TestOrdinaryLifeMeetsNoLockDelay(t *testing.T) {
 		"cut connections": func(s *redistest.Server) { s.Do("CLIENT", "KILL", "TYPE", "normal") },
 		"a first replica": func(s *redistest.Server) { s.StartReplica() }, // which changes the replication ID
 		"a restart long ago": func(s *redistest.Server) {
-			s.RestartLongAgo()
+			s.Restart()
+			s.AwaitUptime(11 * time.Second)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

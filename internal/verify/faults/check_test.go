@@ -104,7 +104,7 @@ func (v *verdict) merge(holds []hold, faults []loss) []hold {
 		switch {
 		case h.Asked == previous.Asked, h.Resumed && !previous.Resumed:
 			grant.Until, grant.Downgraded = max(grant.Until, h.Until), max(grant.Downgraded, h.Downgraded)
-		case h.Resumed && !struck(faults, fenceOnly, both):
+		case h.Resumed && !struck(faults, forgetful, both):
 			v.breaks(ruleTicket, "%+v and %+v", previous, h)
 		case !h.Resumed && struck(faults, twoMasters, both):
 			v.twins++
@@ -117,6 +117,7 @@ func (v *verdict) merge(holds []hold, faults []loss) []hold {
 
 // excuse ends each hold where the first loss that could have hit it begins.
 func (v *verdict) excuse(holds []hold, losses []loss) {
+	losses = slices.DeleteFunc(losses, func(l loss) bool { return l.Left > fenceOnly })
 	slices.SortFunc(losses, func(a, b loss) int { return cmp.Compare(a.Until, b.Until) })
 	earliest := suffixMinima(losses, func(l loss) time.Duration { return l.From })
 	for i := range holds {
@@ -269,7 +270,7 @@ func (v *verdict) checkOnce(calls []onceCall, runs []hold, faults []loss) {
 		}
 		for _, run := range runs {
 			// A run that was confirmed after the record must have been granted after it.
-			if c.Ran && run.Until > c.Until && !struck(faults, fenceOnly, span{min(c.From, run.Asked), run.Until}) {
+			if c.Ran && run.Until > c.Until && !struck(faults, forgetful, span{min(c.From, run.Asked), run.Until}) {
 				v.breaks(ruleOnce, "%+v ran after %+v", run, c)
 			}
 		}
@@ -289,14 +290,15 @@ func (v *verdict) checkValues(calls []onceCall, runs []hold, faults []loss) {
 		}
 		for _, other := range calls {
 			whole := span{min(runs[i].Asked, other.From), max(c.Until, other.Until)}
-			if other.Value > c.Value && !struck(faults, fenceOnly, whole) {
+			if other.Value > c.Value && !struck(faults, forgetful, whole) {
 				v.breaks(ruleValue, "%+v and %+v", c, other)
 			}
 		}
 	}
 }
 
-// checkSightings passes over upheavals, in which a deposed master may answer.
+// checkSightings passes over upheavals, in which a deposed master may answer, or a
+// holder may have yet to hear that its lease is gone.
 func (v *verdict) checkSightings(holds []hold, sightings []sighting, upheavals []span) {
 	slices.SortFunc(sightings, func(a, b sighting) int { return cmp.Compare(a.From, b.From) })
 	for _, h := range holds {

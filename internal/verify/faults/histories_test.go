@@ -73,10 +73,11 @@ func TestCheckerJudgesKnownHistories(t *testing.T) {
 		"two values":              {history{holds: twoRuns, onces: twoValues}, []rule{ruleValue}},
 		"two values and a Forget": {history{holds: twoRuns, onces: twoValues, forgets: lost("k", 31, 33, fenceOnly)}, nil},
 
-		"a loss excuses an overlap":  {history{holds: overlapping, losses: lost("", 20, 25, fenceOnly)}, nil},
-		"an earlier loss does not":   {history{holds: overlapping, losses: lost("", 1, 5, fenceOnly)}, []rule{ruleExclusion}},
-		"a later loss does not":      {history{holds: overlapping, losses: lost("", 35, 38, fenceOnly)}, []rule{ruleExclusion}},
-		"nor a Break of another key": {history{holds: overlapping, losses: lost("other", 20, 25, fenceOnly)}, []rule{ruleExclusion}},
+		"a loss excuses an overlap":       {history{holds: overlapping, losses: lost("", 20, 25, fenceOnly)}, nil},
+		"one under a lock delay does not": {history{holds: overlapping, losses: lost("", 20, 25, forgetful)}, []rule{ruleExclusion}},
+		"an earlier loss does not":        {history{holds: overlapping, losses: lost("", 1, 5, fenceOnly)}, []rule{ruleExclusion}},
+		"a later loss does not":           {history{holds: overlapping, losses: lost("", 35, 38, fenceOnly)}, []rule{ruleExclusion}},
+		"nor a Break of another key":      {history{holds: overlapping, losses: lost("other", 20, 25, fenceOnly)}, []rule{ruleExclusion}},
 
 		"a fence falls in a loss":   {history{holds: []hold{held(2, 10, 20), held(1, 30, 40)}, losses: lost("", 1, 50, twoMasters)}, []rule{ruleOrder}},
 		"a fence repeats in a loss": {history{holds: twins, losses: lost("", 1, 50, fenceOnly)}, []rule{ruleUnique}},

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"go.uber.org/goleak"
 
+	"github.com/locker/locker/internal/pgtest"
 	"github.com/locker/locker/internal/testproc"
 )
 
@@ -23,7 +24,7 @@ func TestMain(m *testing.M) {
 	logging.Disable()
 	testproc.Main(testproc.Roles{"worker": runWorker})
 	// A run waits for about half of its time. The command line can override this.
-	_ = flag.Set("test.parallel", "3")
+	_ = flag.Set("test.parallel", "4")
 	goleak.VerifyTestMain(m)
 }
 
@@ -40,6 +41,9 @@ const (
 	// fenceOnly means that a key that is held during the fault may be granted
 	// again, with a larger fence. Later holds exclude each other as before.
 	fenceOnly
+	// forgetful is exclusion for a fault that loses data. A holder may lose its
+	// lock, and is told before the next grant. Tickets and records of Once may go.
+	forgetful
 	// exclusion means that no two holders who were told that they have the lock
 	// overlap. A paused holder may still act late, and the fence stops that.
 	exclusion
@@ -57,8 +61,9 @@ var topologies = [...]struct {
 	{"Cluster WithReplicas", cluster(1)},
 	{"quorum", independent(3)},
 	{"durable quorum", independent(3, durable...)},
-	{"PostgreSQL", postgreSQL(false)},
-	{"PostgreSQL with a standby", postgreSQL(true)},
+	{"PostgreSQL", postgreSQL(nil)},
+	{"PostgreSQL, async standby", postgreSQL((*pgtest.Server).StartAsyncStandby)},
+	{"PostgreSQL, sync standby", postgreSQL((*pgtest.Server).StartStandby)},
 }
 
 // A fault is a glitch or a strike.
@@ -74,29 +79,30 @@ type row [len(topologies)]promise
 // promises says what each topology keeps under each fault. Durable servers
 // write every change to disk before they answer, and the others keep nothing.
 func promises() []fault {
-	const X, F, T, o = exclusion, fenceOnly, twoMasters, notApplicable
+	const X, L, F, T, o = exclusion, forgetful, fenceOnly, twoMasters, notApplicable
 	return []fault{
 		// The columns are the topologies: a server, Sentinel, Cluster and a
 		// quorum, each plain and then durable or WithReplicas, and PostgreSQL
-		// without and with a synchronous standby.
-		{row{X, X, X, X, X, X, X, X, X, X}, "connections cut", cutConnections, nil},
-		{row{X, X, X, X, X, X, X, X, X, X}, "latency", addLatency, nil},
-		{row{X, X, X, X, X, X, X, X, X, X}, "request dropped", dropRequest, nil},
-		{row{X, X, X, X, X, X, X, X, X, X}, "request late", delayRequest, nil},
-		{row{X, X, X, X, X, X, X, X, X, X}, "reply dropped", dropReply, nil},
-		{row{X, X, X, X, X, X, X, X, X, X}, "reply late", delayReply, nil},
-		{row{X, X, X, X, X, X, o, o, X, X}, "wake-up dropped", dropWake, nil},
-		{row{X, X, X, X, X, X, X, X, X, X}, "holder silenced", nil, silenceHolder},
-		{row{X, X, X, X, X, X, X, X, X, X}, "holder frozen", nil, freezeHolder},
-		{row{X, X, X, X, X, X, X, X, X, X}, "holder killed", nil, killHolder},
-		{row{X, X, X, X, X, X, X, X, X, X}, "server frozen", nil, freezeServer},
-		{row{X, X, X, X, X, X, X, X, X, X}, "server frozen under load", nil, freezeUnderLoad},
-		{row{X, X, o, o, o, o, X, X, o, o}, "clock stepped back", nil, stepClockBack},
-		{row{F, F, o, o, o, o, F, F, o, o}, "clock stepped forward", nil, stepClockForward},
-		{row{F, X, F, F, F, F, F, X, X, X}, "server restarted", nil, restartServer},
-		{row{o, o, F, X, F, X, o, o, o, X}, "failover to a late replica", nil, failOver},
-		{row{o, o, T, X, o, o, o, o, o, X}, "failover from a live master", nil, splitBrain},
-		{row{o, o, o, o, X, X, o, o, o, o}, "slot migrated", nil, migrateSlot},
+		// with no standby, an asynchronous one and a synchronous one.
+		{row{X, X, X, X, X, X, X, X, X, X, X}, "connections cut", cutConnections, nil},
+		{row{X, X, X, X, X, X, X, X, X, X, X}, "latency", addLatency, nil},
+		{row{X, X, X, X, X, X, X, X, X, X, X}, "request dropped", dropRequest, nil},
+		{row{X, X, X, X, X, X, X, X, X, X, X}, "request late", delayRequest, nil},
+		{row{X, X, X, X, X, X, X, X, X, X, X}, "reply dropped", dropReply, nil},
+		{row{X, X, X, X, X, X, X, X, X, X, X}, "reply late", delayReply, nil},
+		{row{X, X, X, X, X, X, o, o, X, X, X}, "wake-up dropped", dropWake, nil},
+		{row{X, X, X, X, X, X, X, X, X, X, X}, "holder silenced", nil, silenceHolder},
+		{row{X, X, X, X, X, X, X, X, X, X, X}, "holder frozen", nil, freezeHolder},
+		{row{X, X, X, X, X, X, X, X, X, X, X}, "holder killed", nil, killHolder},
+		{row{X, X, X, X, X, X, X, X, X, X, X}, "server frozen", nil, freezeServer},
+		{row{X, X, X, X, X, X, X, X, X, X, X}, "server frozen under load", nil, freezeUnderLoad},
+		{row{X, X, o, o, o, o, X, X, o, o, o}, "clock stepped back", nil, stepClockBack},
+		{row{F, F, o, o, o, o, F, F, o, o, o}, "clock stepped forward", nil, stepClockForward},
+		{row{L, X, L, L, L, L, L, X, X, X, X}, "server restarted", nil, restartServer},
+		{row{o, o, L, X, L, X, o, o, o, L, X}, "failover to a late replica", nil, failOver},
+		{row{o, o, T, X, o, o, o, o, o, T, X}, "failover from a live master", nil, splitBrain},
+		{row{o, o, o, o, X, X, o, o, o, o, o}, "slot migrated", nil, migrateSlot},
+		{row{L, L, L, L, L, L, L, L, o, o, o}, "locks evicted", nil, evictLocks},
 	}
 }
 

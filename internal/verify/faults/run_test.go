@@ -73,7 +73,7 @@ func start(t *testing.T, d *deployment, o orders) *run {
 			s.network, s.proxies[server.Addr] = append(s.network, p), p.Addr
 		}
 		if d.primary != nil {
-			s.network = network{faultproxy.StartPostgres(t, d.Postgres)}
+			s.network = network{faultproxy.StartPostgres(t, d.primary.Addr)}
 		}
 		r.seats = append(r.seats, s)
 		r.hire(s)
@@ -246,11 +246,14 @@ func (r *run) inflict(f fault, p promise) {
 	if onServers {
 		r.settle()
 		r.checkCanaries(f, p)
+		for _, c := range r.canaries {
+			c.close()
+		}
 	}
 	r.awaitProgress(key, f.name)
 	r.locked(func() {
 		r.struck[f.name]++
-		if onServers && len(r.Addrs) == 0 {
+		if onServers && (len(r.Addrs) == 0 || p == forgetful) {
 			r.history.upheavals = append(r.history.upheavals, span{from, now()})
 		}
 	})

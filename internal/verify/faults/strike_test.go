@@ -1,16 +1,8 @@
 package faults
 
 import (
-	"context"
-	"crypto/rand"
-	"errors"
-	"fmt"
 	"time"
 
-	"github.com/stretchr/testify/require"
-
-	"github.com/locker/locker"
-	"github.com/locker/locker/backend"
 	"github.com/locker/locker/internal/faultproxy"
 )
 
@@ -106,10 +98,9 @@ func stepClockForward(r *run, key string) {
 func restartServer(r *run, key string) {
 	if len(r.Addrs) > 1 {
 		last := r.servers[len(r.servers)-1]
-		store, closeStore := r.open(0)
+		holder := r.canaryHolder()
 		last.Kill()
-		r.plantIn(store, key)
-		closeStore()
+		r.plantWith(holder, key)
 		last.Restart()
 	} else {
 		r.plant(r.endpoint, key)
@@ -122,12 +113,12 @@ func failOver(r *run, key string) {
 	if r.standby != nil {
 		r.plant(r.endpoint, key)
 		r.standby.Freeze()
-		r.plantUnreplicated(r.endpoint, key)
+		r.plantUnreplicated(r.endpoint, key, r.synchronous(r.t))
 		r.primary.Kill()
 		r.standby.Kill() // with what it had been sent and had not read
 		r.standby.Restart()
 		r.promoteStandby()
-		r.standby = r.primary.StartStandby()
+		r.standby = r.startStandby(r.primary)
 		return
 	}
 	master := r.masterOf(key)
@@ -135,7 +126,7 @@ func failOver(r *run, key string) {
 	r.plant(r.endpoint, key)
 	master.Do("ACL", "SETUSER", "default", "-psync", "-sync") // until it restarts
 	master.Do("CLIENT", "KILL", "TYPE", "replica")
-	r.plantUnreplicated(r.endpoint, key)
+	r.plantUnreplicated(r.endpoint, key, r.Replicas > 0)
 	master.Kill()
 	r.promote(r.t, replica)
 	master.Restart()
@@ -146,19 +137,19 @@ func failOver(r *run, key string) {
 // that have not heard.
 func splitBrain(r *run, key string) {
 	if r.standby != nil {
-		old, deposed := r.primary, r.endpoint
-		r.plant(deposed, key)
+		old, confirms := r.primary, r.synchronous(r.t)
+		r.plant(r.endpoint, key)
 		r.promoteStandby()
-		r.plantUnreplicated(deposed, key)
+		r.plantUnreplicated(endpoint{Postgres: old.Addr}, key, confirms)
 		old.Kill()
-		r.standby = r.primary.StartStandby()
+		r.standby = r.startStandby(r.primary)
 		return
 	}
 	master := r.masterOf(key)
 	replica := r.replicaOf(r.t, master)
 	r.plant(r.endpoint, key)
 	r.promote(r.t, replica)
-	r.plantUnreplicated(endpoint{Addrs: []string{master.Addr}, Replicas: r.Replicas}, key)
+	r.plantUnreplicated(endpoint{Addrs: []string{master.Addr}, Replicas: r.Replicas}, key, r.Replicas > 0)
 	time.Sleep(500 * time.Millisecond)
 	r.demote(master, replica)
 }
@@ -166,9 +157,10 @@ func splitBrain(r *run, key string) {
 // promoteStandby also leads the workers' new connections to it.
 func (r *run) promoteStandby() {
 	r.standby.Promote()
-	r.primary, r.standby, r.Postgres = r.standby, nil, r.standby.Addr
+	r.primary, r.standby = r.standby, nil
+	r.address.Retarget(r.primary.Addr)
 	for _, s := range r.seats {
-		s.network.each(func(p *faultproxy.Proxy) { p.Retarget(r.Postgres) })
+		s.network.each(func(p *faultproxy.Proxy) { p.Retarget(r.primary.Addr) })
 	}
 }
 
@@ -182,72 +174,26 @@ func migrateSlot(r *run, key string) {
 	m.Finish()
 }
 
-// A canary is a long lease in the slot of the key that a fault is aimed at. It
-// settles whether the fault keeps exclusion, which the workers' short holds
-// would leave to chance.
-type canary struct {
-	key   string
-	fence int64
-}
-
-const canaryTTL = time.Hour
-
-func (r *run) tryToPlant(store backend.Backend, near string) bool {
-	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
-	defer cancel()
-	key := fmt.Sprintf("{%s}canary:%d", near, now())
-	res, err := store.Acquire(ctx, backend.AcquireRequest{Key: key, Token: rand.Text(), TTL: canaryTTL})
-	if err != nil || res.Outcome != backend.Granted {
-		return false
+// evictLocks leaves the servers no memory for a moment, several times, so that they
+// evict every key that has an expiry. Their policy stays for the rest of the run.
+func evictLocks(r *run, key string) {
+	limit := func(bytes string) {
+		for _, s := range r.servers {
+			s.Do("CONFIG", "SET", "maxmemory-policy", "volatile-lru")
+			s.Do("CONFIG", "SET", "maxmemory", bytes)
+		}
 	}
-	r.canaries = append(r.canaries, canary{key, res.Fence})
-	return true
-}
-
-func (r *run) plantIn(store backend.Backend, near string) {
-	await(r.t, "a canary", func() bool { return r.tryToPlant(store, near) })
-}
-
-func (r *run) plant(e endpoint, near string) {
-	store, closeStore := e.open(0)
-	defer closeStore()
-	r.plantIn(store, near)
-}
-
-// plantUnreplicated is for a master that has lost its replica. A store that
-// waits for replicas should refuse, so it is asked only once.
-func (r *run) plantUnreplicated(e endpoint, near string) {
-	if e.Replicas == 0 && e.Postgres == "" {
-		r.plant(e, near)
-		return
+	// A client reads the policy once a second, if no glitch is in the way.
+	limit("1gb")
+	for range 3 {
+		time.Sleep(time.Second)
+		r.awaitProgress(key, "a change of policy")
 	}
-	store, closeStore := e.open(0)
-	defer closeStore()
-	r.tryToPlant(store, near)
-}
-
-// checkCanaries requires a rival to be refused every canary if the fault keeps
-// exclusion, and otherwise to get the last one, with a larger fence.
-func (r *run) checkCanaries(f fault, p promise) {
-	store, closeStore := r.open(0)
-	defer closeStore()
-	rival := locker.New(store)
-	defer rival.Close()
-
-	if p != exclusion {
-		c := r.canaries[len(r.canaries)-1]
-		lock, err := rival.Lock(context.Background(), c.key, locker.WithWait(patience))
-		require.NoError(r.t, err, "%s kept exclusion, and the table says that it does not", f.name)
-		require.Greater(r.t, lock.Fence(), c.fence, "the fence after %s", f.name)
-		_ = lock.Unlock()
-		return
-	}
-	for _, c := range r.canaries {
-		var err error
-		await(r.t, "an answer", func() bool {
-			_, err = rival.TryLock(context.Background(), c.key)
-			return !errors.Is(err, locker.ErrUnavailable)
-		})
-		require.ErrorIs(r.t, err, locker.ErrBusy, "%s must keep exclusion", f.name)
+	r.plant(r.endpoint, key)
+	for range 10 {
+		limit("1")
+		time.Sleep(20 * time.Millisecond)
+		limit("1gb")
+		time.Sleep(100 * time.Millisecond)
 	}
 }

@@ -10,7 +10,7 @@ import (
 )
 
 func TestTheManualMakesThePromisesThatAreTested(t *testing.T) {
-	cells := map[promise]string{notApplicable: " |", twoMasters: " no |", fenceOnly: " fence |", exclusion: " yes |"}
+	cells := map[promise]string{notApplicable: " |", twoMasters: " no |", fenceOnly: " fence |", forgetful: " yes |", exclusion: " yes |"}
 	var want strings.Builder
 	want.WriteString("| Fault |")
 	for _, topology := range topologies {

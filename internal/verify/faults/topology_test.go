@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/locker/locker/backend/postgres"
+	"github.com/locker/locker/internal/faultproxy"
 	"github.com/locker/locker/internal/pgtest"
 	"github.com/locker/locker/internal/redistest"
 )
@@ -26,6 +27,8 @@ type deployment struct {
 	cluster  *redistest.Cluster
 
 	primary, standby *pgtest.Server // in place of all the above
+	startStandby     func(*pgtest.Server) *pgtest.Server
+	address          *faultproxy.Proxy // leads to the primary
 }
 
 var durable = []string{"--appendonly", "yes", "--appendfsync", "always", "--auto-aof-rewrite-min-size", "4mb"}
@@ -72,18 +75,27 @@ func cluster(confirming int) func(*testing.T) *deployment {
 	}
 }
 
-func postgreSQL(withStandby bool) func(*testing.T) *deployment {
+func postgreSQL(startStandby func(*pgtest.Server) *pgtest.Server) func(*testing.T) *deployment {
 	return func(t *testing.T) *deployment {
-		d := &deployment{primary: pgtest.Start(t)}
-		d.Postgres = d.primary.Addr
+		d := &deployment{primary: pgtest.Start(t), startStandby: startStandby}
+		d.address = faultproxy.StartPostgres(t, d.primary.Addr)
+		d.Postgres = d.address.Addr
 		pool := pgtest.Pool(t, d.primary.URL())
 		require.NoError(t, postgres.Migrate(t.Context(), pool))
 		pool.Close()
-		if withStandby {
-			d.standby = d.primary.StartStandby()
+		if startStandby != nil {
+			d.standby = startStandby(d.primary)
 		}
 		return d
 	}
+}
+
+// synchronous reports whether PostgreSQL's primary waits for its standby.
+func (d *deployment) synchronous(t *testing.T) (waits bool) {
+	pool := pgtest.Pool(t, d.primary.URL())
+	defer pool.Close()
+	require.NoError(t, pool.QueryRow(t.Context(), "SELECT current_setting('synchronous_standby_names') <> ''").Scan(&waits))
+	return waits
 }
 
 // A process is a server of either kind.
