@@ -84,16 +84,17 @@ func (c *Client) inspect(ctx context.Context, key, call string, supported bool) 
 // held the key for a second and the backend can say so, and otherwise at its
 // next renewal. Until it has stopped, both may be at work.
 //
-// Breaking a free key does nothing. Another program's key is refused with
-// [ErrInvalid] unless it looks like a lock: it must expire, and on Redis be a
-// string of up to 1 KiB.
+// Breaking a free key does nothing. A key that this library did not write is
+// [ErrInvalid], because another library's lock cannot be told from data. To
+// remove such a lock, run "lockctl break --force".
 func (c *Client) Break(ctx context.Context, key string) error {
 	seen, err := c.inspect(ctx, key, "Break", c.features.Break != nil)
 	switch {
 	case err != nil || seen.Kind == KindFree && seen.Waiters == 0:
 		return err
-	case seen.Kind == KindForeign && seen.TTL < 0:
-		return invalid(fmt.Sprintf("%.100q has no expiry, so it is probably data and not a lock", key))
+	case seen.Kind == KindForeign:
+		return invalid(fmt.Sprintf("%.100q was not written by this library, and may be data; "+
+			"if it is another library's lock, remove it with lockctl break --force", key))
 	}
 	return c.operate(ctx, func(ctx context.Context) error {
 		return c.features.Break(ctx, backend.BreakRequest{Key: key, Version: seen.Version})

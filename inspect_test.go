@@ -61,19 +61,22 @@ func TestBreakOfAFreeKeyDoesNothing(t *testing.T) {
 }
 
 // dataStore has somebody's data under every key.
-type dataStore struct{ backend.Backend }
+type dataStore struct {
+	backend.Backend
+	ttl time.Duration
+}
 
 func (d dataStore) Features() backend.Features {
 	f := d.Backend.Features()
 	f.Inspect = func(context.Context, backend.InspectRequest) (backend.State, error) {
-		return backend.State{Kind: backend.KindForeign, TTL: -1}, nil
+		return backend.State{Kind: backend.KindForeign, TTL: d.ttl}, nil
 	}
 	return f
 }
 
-func TestBreakRefusesAKeyWithNoExpiry(t *testing.T) {
-	simulate(t, func(t *testing.T, w *world) {
-		assertInvalid(t, w.client(dataStore{w.link}).Break(w.ctx, "k"), "no expiry")
+func TestBreakRefusesEveryForeignKey(t *testing.T) {
+	simulateEach(t, map[string]time.Duration{"no expiry": -1, "an expiry": time.Minute}, func(t *testing.T, w *world, ttl time.Duration) {
+		assertInvalid(t, w.client(dataStore{w.link, ttl}).Break(w.ctx, "k"), "lockctl break --force")
 		assert.Empty(t, w.link.sent())
 	})
 }

@@ -141,10 +141,10 @@ func TestGoodNeighbourForeignKeysAreBusyAndUnchanged(t *testing.T) {
 				require.ErrorIs(t, errorOf(locks.Once(t.Context(), key, longTTL, noWork)), locker.ErrBusy, write)
 				s.awaitWaiters(0)
 				assert.Equal(t, locker.KindForeign, s.inspect().Kind, write)
+				require.ErrorIs(t, locks.Break(t.Context(), key), locker.ErrInvalid, write)
 				if expires {
 					assert.InDelta(t, time.Hour, s.ttlOf(key), float64(time.Minute), write)
 				} else {
-					require.ErrorIs(t, locks.Break(t.Context(), key), locker.ErrInvalid, write)
 					assert.Negative(t, s.ttlOf(key), write)
 				}
 				assert.Equal(t, before, s.server.Do("DUMP", key).Val(), write)
