@@ -1,6 +1,7 @@
 package locker_test
 
 import (
+	"errors"
 	"testing"
 	"time"
 
@@ -46,5 +47,21 @@ func TestFencedNotByAnEnclosingLockThatWasUnlocked(t *testing.T) {
 		assert.False(t, ok)
 		_, ok = outer.FenceOf("k")
 		assert.True(t, ok, "a lock still knows its own")
+	})
+}
+
+func TestFenceIsUnsupportedOnABackendThatHasNone(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		fenced := w.occupy("fenced")
+		lock := w.must(w.client(minimal{w.link}).Lock(fenced.Context(), "k"))
+		assertMatches(t, errOf(locker.Fence(lock.Context(), "k")), errors.ErrUnsupported)
+		assert.EqualValues(t, -1, lock.Fence())
+		fence, ok := lock.FenceOf("k")
+		assert.EqualValues(t, -1, fence)
+		assert.False(t, ok)
+
+		require.NoError(t, errOf(locker.Fence(lock.Context(), "fenced")), "that key is in another backend")
+		w.unlock(lock)
+		assertMatches(t, errOf(locker.Fence(lock.Context(), "k")), locker.ErrLost)
 	})
 }

@@ -50,7 +50,7 @@ func (l *Lock) addHold(g *grant, req *Request) *hold {
 
 // noteFence follows the last addHold.
 func (l *Lock) noteFence(req *Request) {
-	l.fence = cmp.Or(l.hold(req.Keys[0]), &l.holds[0]).grant.Fence
+	l.fence, _ = cmp.Or(l.hold(req.Keys[0]), &l.holds[0]).fence()
 }
 
 func (l *Lock) client() *Client { return l.holds[0].grant.client }
@@ -172,23 +172,6 @@ func (l *Lock) retired() bool {
 	return l.unlocked
 }
 
-// Fence returns the fence with which ctx holds key: a number below 2^53 that is
-// larger for each grant of that key, or 0 if the backend has no fences. Send it
-// with each write, and have the resource refuse one that is lower than the last.
-//
-// It returns [ErrLost] once that key's hold is over, and [ErrInvalid] if ctx
-// never had it. The key may be that of any lock that ctx comes from.
-func Fence(ctx context.Context, key string) (int64, error) {
-	h, err := FromContext(ctx).innermost(key)
-	if err == nil {
-		err = h.ifLive(nil)
-	}
-	if err != nil {
-		return 0, err
-	}
-	return h.grant.Fence, nil
-}
-
 // innermost returns the hold on key of l, or of the nearest lock that encloses it.
 func (l *Lock) innermost(key string) (*hold, error) {
 	for ; l != nil; l = l.outer {
@@ -208,21 +191,6 @@ func (l *Lock) guard(key string) (guard.Lease, error) {
 		return guard.Lease{}, err
 	}
 	return guard.Lease{Token: h.grant.Lease.Token, Fence: h.grant.Lease.Fence()}, nil
-}
-
-// Fence returns the fence of the lock's first key. Prefer the function [Fence],
-// which names the key, so that a nested lock's fence cannot be taken for it.
-func (l *Lock) Fence() int64 { return l.fence }
-
-// FenceOf returns the fence of key, if key belongs to this lock, or to one that
-// encloses it and has not been unlocked.
-func (l *Lock) FenceOf(key string) (int64, bool) {
-	for lock := l; lock != nil; lock = lock.outer {
-		if h := lock.hold(key); h != nil && (lock == l || !lock.retired()) {
-			return h.grant.Fence, true
-		}
-	}
-	return 0, false
 }
 
 // Keys returns the lock's keys in sorted order. After [Client.LockAny] that is

@@ -68,7 +68,7 @@ func TestMinimalBackendGetsTheRestFromTheCore(t *testing.T) {
 		locks := w.client(minimal{w.link})
 		w.occupy("b", locker.WithoutRenewal())
 		lock := w.must(locks.LockAll(w.ctx, []string{"a", "b"}, locker.WithMaxHold(time.Hour)))
-		assert.Zero(t, lock.Fence())
+		assert.EqualValues(t, -1, lock.Fence())
 		require.NoError(t, locks.Do(lock.Context(), "a", nothing))
 
 		pass(time.Minute)

@@ -146,7 +146,7 @@ func (e *Election) Leading() bool {
 	// Fence reads the clock. After a pause, the timer that ends the context may
 	// not have run yet, though another candidate leads by now.
 	_, err := locker.Fence(*term, locker.FromContext(*term).Keys()[0])
-	return err == nil && (*term).Err() == nil
+	return !errors.Is(err, locker.ErrLost) && (*term).Err() == nil
 }
 
 // Observe yields the leader's name, and then each change of it. The name is ""

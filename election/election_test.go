@@ -246,3 +246,20 @@ func TestLeadingDoesNotWaitForTheTimerThatEndsTheTerm(t *testing.T) {
 		})
 	}
 }
+
+// unfenced is a backend that has no fences.
+type unfenced struct{ backend.Backend }
+
+func (unfenced) Features() backend.Features { return backend.Features{Metadata: true} }
+
+func TestLeadingNeedsNoFences(t *testing.T) {
+	simulate(t, func(f *fleet) {
+		locks := locker.New(unfenced{f.store})
+		defer locks.Close()
+		e := election.New(locks, key, "a")
+		require.NoError(f, e.Run(f.Context(), func(context.Context) error {
+			assert.True(f, e.Leading())
+			return nil
+		}))
+	})
+}
