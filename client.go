@@ -115,11 +115,12 @@ func (c *Client) LockAny(ctx context.Context, keys []string, opts ...LockOption)
 // panics. The context that fn gets ends with ctx or when the lock is lost, and
 // carries the lock; see [Fence].
 //
-// Do returns fn's error, joined with [ErrLost] if the lease did not last, or
-// with [ErrClosed] if fn gave up because [Client.Close] ended its context. If
-// the lease lasted and only the release failed, the work stands, so Do leaves
-// that to the background clean-up and the hooks. An [ErrBusy] or
-// [ErrUnavailable] of Do's own therefore means that fn was not called.
+// Do returns fn's error, joined with [ErrLost] if the lease did not last. If fn
+// gave up because [Client.Close] or the loss of an enclosing lock ended its
+// context, the error is joined with that cause. If the lease lasted and only the
+// release failed, the work stands, so Do leaves that to the background clean-up
+// and the hooks. An [ErrBusy] or [ErrUnavailable] of Do's own therefore means
+// that fn was not called.
 func (c *Client) Do(ctx context.Context, key string, fn func(context.Context) error, opts ...LockOption) (err error) {
 	if fn == nil {
 		return errNilFunc

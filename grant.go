@@ -73,8 +73,9 @@ func (c *Client) handOver(ctx context.Context, req *Request, terms *wait.Terms, 
 		}
 	}
 	if c.life.Open.Err() != nil {
-		lock.end(ErrClosed)
+		lock.fail(ErrClosed)
 	}
+	lock.followOuter()
 	return lock
 }
 
@@ -103,7 +104,8 @@ func (h *hold) endLocked(cause error) {
 	if h == nil {
 		return
 	}
-	if h.lock.end(cause); h.nest != nil {
+	h.lock.fail(cause)
+	if h.nest != nil {
 		for _, inner := range h.nest.inside {
 			inner.endLocked(cause)
 		}

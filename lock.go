@@ -29,9 +29,11 @@ type Lock struct {
 	// mu may be taken while a grant's is held, and never the other way round.
 	mu       sync.Mutex
 	unlocked bool  // by Unlock or Detach
-	cause    error // why the hold ended
+	failed   bool  // one of its own keys was lost, or its client has closed
+	cause    error // why its contexts ended
 	ctx      context.Context
 	cancel   context.CancelCauseFunc // of all the contexts that were derived
+	inner    map[*Lock]struct{}      // the locks that end with it; see followOuter
 }
 
 // newLock returns a lock with room for n holds, which therefore never move.
@@ -107,6 +109,10 @@ func FromContext(ctx context.Context) *Lock {
 // It ends at Unlock or Detach. It also ends before the lease can lapse in the
 // store, and then [context.Cause] matches [ErrLost]; or when the client is
 // closed, and then the cause is [ErrClosed].
+//
+// If the lock was acquired under another lock's context, this context also ends
+// when that lock is lost or its client is closed, with the same cause. The key
+// is then still held until Unlock. The other lock's Unlock ends nothing here.
 func (l *Lock) Context() context.Context {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -136,31 +142,64 @@ func (l *Lock) derive(parent context.Context) context.Context {
 	return ctx
 }
 
-// end ends the lock's contexts. The first cause stands.
-func (l *Lock) end(cause error) {
+// fail ends the lock's contexts because one of its own keys was lost, or because
+// its client is closing.
+func (l *Lock) fail(cause error) {
 	l.mu.Lock()
-	defer l.mu.Unlock()
+	l.failed = true
+	l.mu.Unlock()
+	l.interrupt(cause)
+}
+
+// interrupt ends the lock's contexts, and those of the locks that it encloses.
+func (l *Lock) interrupt(cause error) {
+	l.mu.Lock()
+	l.endLocked(cause)
+	enclosed := l.inner
+	l.inner = nil
+	l.mu.Unlock()
+	l.leaveOuter()
+	for inner := range enclosed {
+		inner.interrupt(cause)
+	}
+}
+
+// retire marks the lock as given up by its holder, and ends its contexts. The
+// locks that it encloses go on.
+func (l *Lock) retire() {
+	l.mu.Lock()
+	l.unlocked, l.inner = true, nil
+	l.endLocked(context.Canceled)
+	l.mu.Unlock()
+	l.leaveOuter()
+}
+
+// endLocked ends the lock's contexts. The first cause stands.
+func (l *Lock) endLocked(cause error) {
 	if l.cause != nil {
 		return
 	}
-	if l.cause = cause; l.cancel != nil {
+	l.cause = cause
+	if l.cancel != nil {
 		l.cancel(cause)
 	}
 }
 
-// retire marks the lock as given up by its holder, and ends its contexts.
-func (l *Lock) retire() {
+// interruption returns why the lock's contexts ended, unless its holder ended them.
+func (l *Lock) interruption() error {
 	l.mu.Lock()
-	l.unlocked = true
-	l.mu.Unlock()
-	l.end(context.Canceled)
+	defer l.mu.Unlock()
+	if errors.Is(l.cause, context.Canceled) {
+		return nil
+	}
+	return l.cause
 }
 
-// loss returns the cause if any of the lock's keys was lost.
+// loss returns the cause if any of the lock's own keys was lost.
 func (l *Lock) loss() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if errors.Is(l.cause, ErrLost) {
+	if l.failed && errors.Is(l.cause, ErrLost) {
 		return l.cause
 	}
 	return nil
@@ -307,8 +346,10 @@ func (l *Lock) finish(err error) error {
 	if errors.Is(unlocked, ErrLost) && !errors.Is(err, unlocked) {
 		err = errors.Join(err, unlocked)
 	}
-	if errors.Is(err, context.Canceled) && !errors.Is(err, ErrClosed) && errors.Is(context.Cause(l.Context()), ErrClosed) {
-		err = errors.Join(err, ErrClosed)
+	if errors.Is(err, context.Canceled) {
+		if cause := l.interruption(); cause != nil && !errors.Is(err, cause) {
+			err = errors.Join(err, cause)
+		}
 	}
 	return err
 }

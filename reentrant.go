@@ -109,6 +109,7 @@ func (r *reentrant) nest(ctx context.Context, req *Request, outers []*hold) (*Lo
 		}
 	}
 	lock.noteFence(req)
+	lock.followOuter()
 	return lock, nil
 }
 
@@ -170,7 +171,7 @@ func (h *hold) enter(ctx context.Context, req *Request, inner *hold) error {
 // openLocked returns why nothing more can be nested in h, if that is so.
 func (h *hold) openLocked() error {
 	g := h.grant
-	switch cause := cmp.Or(g.cause, h.lock.loss()); {
+	switch cause := cmp.Or(g.cause, h.lock.interruption()); {
 	case cause != nil:
 		return cause
 	case g.client.life.Open.Err() != nil:
