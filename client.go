@@ -180,7 +180,9 @@ func (c *Client) acquire(ctx context.Context, req Request) (*Lock, error) {
 
 // attempt is the end of the chain: one try for the request's keys.
 func (c *Client) attempt(ctx context.Context, req Request) (*Lock, error) {
-	req.chooseRedemption()
+	if err := req.useTicketKey(); err != nil {
+		return nil, err
+	}
 	if err := c.admit(&req); err != nil {
 		return nil, err
 	}

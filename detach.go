@@ -2,8 +2,6 @@ package locker
 
 import (
 	"context"
-	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -70,6 +68,9 @@ func (h *hold) detachableLocked() error {
 // A ticket works once. One that was used or has lapsed is [ErrLost], and one
 // that is malformed is [ErrInvalid]. If Resume fails without learning the
 // store's answer, the ticket may be spent, and then the key is freed.
+//
+// Resume passes through middleware, but locks only the ticket's key, whatever
+// middleware does to the request's keys.
 func (c *Client) Resume(ctx context.Context, ticket string, opts ...LockOption) (*Lock, error) {
 	t, err := tickets.Parse(ticket)
 	if err != nil {
@@ -86,47 +87,25 @@ func (c *Client) Resume(ctx context.Context, ticket string, opts ...LockOption) 
 	if err != nil || req.resume.redeemed.Load() {
 		return lock, err
 	}
-	// Middleware has changed the key beyond recognition.
 	_ = lock.Unlock() // nothing was done under it
-	if req.resume.others.Load() > 1 {
-		return nil, invalid("middleware asks for several keys, and none is the ticket's")
-	}
-	req.resume = &resumption{Ticket: t, anyKey: true}
-	return c.acquire(ctx, req)
+	return nil, invalid("middleware replaced the request of Resume")
 }
 
-// resumption is a ticket on its way through middleware. That may rewrite its
-// key, which has been through any rewriting once already, and may copy the
-// request to take further keys, which must not spend the ticket.
+// resumption is a ticket on its way through middleware. The ticket has the key as
+// the store knows it, so what middleware makes of the request's keys is ignored.
 type resumption struct {
 	tickets.Ticket
-	anyKey   bool // whichever key is asked for stands for the ticket's
 	redeemed atomic.Bool
-	others   atomic.Int64 // requests for other keys
 }
 
-// redeemedBy reports whether a request for keys is the one for the ticket: it
-// has the ticket's key, or that key with a prefix or a suffix of its own again.
-func (r *resumption) redeemedBy(keys []string) bool {
-	return r != nil && !r.redeemed.Load() && slices.ContainsFunc(keys, func(key string) bool {
-		prefix, prefixed := strings.CutSuffix(key, r.Key)
-		suffix, suffixed := strings.CutPrefix(key, r.Key)
-		return r.anyKey || prefixed && strings.HasPrefix(r.Key, prefix) || suffixed && strings.HasSuffix(r.Key, suffix)
-	})
-}
-
-func (r *resumption) noteRedeemed() {
-	if r != nil {
-		r.redeemed.Store(true)
+// useTicketKey makes a request of Resume ask for the ticket's key and no other.
+func (r *Request) useTicketKey() error {
+	if r.resume == nil {
+		return nil
 	}
-}
-
-// chooseRedemption makes the request one for its ticket's key, or an ordinary one.
-func (r *Request) chooseRedemption() {
-	if r.resume.redeemedBy(r.Keys) {
-		r.Keys = []string{r.resume.Key}
-	} else if r.resume != nil {
-		r.resume.others.Add(1)
-		r.resume = nil
+	if r.resume.redeemed.Load() {
+		return invalid("middleware sent the request of Resume on again after it had succeeded; to take a further key, make a new Request")
 	}
+	r.Keys = []string{r.resume.Key}
+	return nil
 }

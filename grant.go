@@ -63,7 +63,9 @@ func (c *Client) handOver(ctx context.Context, req *Request, terms *wait.Terms, 
 		g.root = lock.addHold(g, req)
 	}
 	lock.noteFence(req)
-	req.resume.noteRedeemed()
+	if req.resume != nil {
+		req.resume.redeemed.Store(true)
+	}
 
 	for i := range lock.holds {
 		// A loss or a Close since the call last looked had no lock to tell.

@@ -69,9 +69,12 @@ func (f Func) Acquire(ctx context.Context, req Request) (*Lock, error) { return 
 // [Client.Once] learns by one that its work is done; [ErrUnavailable] is the one
 // that speaks of the store's health.
 //
-// Keys that it rewrites are the ones that [Lock.FenceOf] knows, and
-// [Client.Inspect] and [Client.Break] pass through no middleware. For a prefix,
-// the store's own option serves better.
+// To take a further key of its own, middleware makes a new Request for that key.
+// A copy would carry the call's ticket, if the call is [Client.Resume].
+//
+// Keys that it rewrites are the ones that [Lock.FenceOf] knows. Resume ignores
+// the rewriting, and [Client.Inspect] and [Client.Break] pass through no
+// middleware. For a prefix, the store's own option serves better.
 type Middleware func(next Locker) Locker
 
 // Request describes the lock that a call wants. Where a comment names a
