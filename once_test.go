@@ -136,6 +136,20 @@ func TestOnceReportsARecordThatFailed(t *testing.T) {
 	})
 }
 
+func TestOnceSucceedsThoughItsRecordLapsesBeforeTheReleaseIsResent(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		w.link.next(opRelease, func(_ context.Context, run func() error) error {
+			_ = run()
+			time.Sleep(300 * time.Millisecond)
+			return errCut
+		})
+		ran, err := w.locks.Once(w.ctx, "k", 100*time.Millisecond, nothing)
+		assert.True(t, ran)
+		require.NoError(t, err)
+		assert.Len(t, w.link.sent(opRelease), 2)
+	})
+}
+
 func TestOnceIsExclusiveWhateverTheDefault(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		running := w.startOnce(w.locks, nothing)

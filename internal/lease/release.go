@@ -40,6 +40,10 @@ type Release struct {
 	HoldUntil time.Time
 	// Lasts is how long the token may keep the key without this release.
 	Lasts time.Duration
+
+	// doubted is when the first send began that failed and yet may have run. It is
+	// zero if there was none.
+	doubted time.Time
 }
 
 // request is built for each send, since less of the minimum hold is left.
@@ -51,20 +55,29 @@ func (r *Release) request() backend.ReleaseRequest {
 	return req
 }
 
+// send sends the release once. It returns ErrLost only if no earlier send
+// explains why the token is gone.
+func (r *Release) send(ctx context.Context, store backend.Backend) error {
+	began := time.Now()
+	err := store.Release(ctx, r.request())
+	if r.doubted.IsZero() {
+		if rpc.InDoubt(err) {
+			r.doubted = began
+		}
+		return err
+	}
+	// If the earlier send ran and wrote a record, the store recognises this one by
+	// that record, but only for as long as the record lasts.
+	if errors.Is(err, backend.ErrLost) && time.Since(r.doubted) >= ValidFor(r.Remember) {
+		return nil
+	}
+	return err
+}
+
 // Release gives back the key of a lease that lasted until its End. After
 // ErrUnavailable it goes on in the background.
 func (k *Keeper) Release(r Release) error {
-	resent := false
-	err := k.sender.SendDetached(func(ctx context.Context) error {
-		err := k.store.Release(ctx, r.request())
-		// If an earlier send may have run, that explains an absent token. A
-		// record for Once would show that it had, so there it does not.
-		if resent && r.Remember == 0 && errors.Is(err, backend.ErrLost) {
-			return nil
-		}
-		resent = resent || rpc.InDoubt(err)
-		return err
-	})
+	err := k.sender.SendDetached(func(ctx context.Context) error { return r.send(ctx, k.store) })
 	switch {
 	case err == nil:
 	case errors.Is(err, backend.ErrLost):
