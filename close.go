@@ -10,32 +10,43 @@ import (
 
 // Shutdown closes the client without interrupting its holders. It refuses new
 // calls and ends all waits with [ErrClosed]. Held locks are still renewed, and
-// their holders may re-enter them. When all are unlocked, Shutdown closes the
+// their holders may re-enter them. When all are unlocked, and the store has
+// confirmed every release and every record of [Client.Once], Shutdown closes the
 // client and returns nil.
+//
+// In an outage, Shutdown resends a release for as long as its lease could last:
+// at least 10 seconds, and at most 5 minutes. If the client has to give one up
+// meanwhile, Shutdown returns an error that says why.
 //
 // If ctx ends first, Shutdown begins [Client.Close], which ends the holders'
 // contexts, and returns the context's error without waiting for them. Call Close
 // to wait.
 func (c *Client) Shutdown(ctx context.Context) error {
+	dropped := c.leases.WatchDrops()
 	c.life.StopAccepting()
 	unlocked := c.life.Leases.Zero()
-	select {
-	case <-unlocked: // even if ctx has ended too
-	default:
-		if !rpc.Await(ctx, unlocked) {
-			lease.AwaitBriefly(c.close())
-			return rpc.WaitEnded(ctx, nil)
-		}
+	if !rpc.Await(ctx, unlocked) && !isClosed(unlocked) {
+		lease.AwaitBriefly(c.close())
+		return rpc.WaitEnded(ctx, dropped())
 	}
+	settled := c.life.Owed.Zero()
+	rpc.Await(ctx, settled)
 	closed := c.close()
 	if !rpc.Await(ctx, closed) {
 		lease.AwaitBriefly(closed)
 	}
+	if !isClosed(settled) || !isClosed(closed) {
+		return rpc.WaitEnded(ctx, dropped())
+	}
+	return dropped()
+}
+
+func isClosed(done <-chan struct{}) bool {
 	select {
-	case <-closed:
-		return nil
+	case <-done:
+		return true
 	default:
-		return rpc.WaitEnded(ctx, nil)
+		return false
 	}
 }
 

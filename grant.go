@@ -167,8 +167,11 @@ func (h *hold) unlock() error {
 	}
 
 	life := g.client.life
-	life.Tasks.Add() // before the lease stops counting, so that Close waits for the release
+	// Before the lease stops counting, so that Close and Shutdown wait for the release.
+	life.Tasks.Add()
 	defer life.Tasks.Done()
+	life.Owed.Add()
+	defer life.Owed.Done()
 	if g.Turn.Pass() {
 		g.report.emit(EventRelease, nil)
 		return nil

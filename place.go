@@ -81,6 +81,7 @@ func (p *Place) attempt(ctx context.Context, c *Client, req *Request) (*Lock, er
 		if !c.life.Enter(c.life.Accepting) {
 			return nil, ErrClosed
 		}
+		c.life.Owed.Add()
 		p.client, p.keys, p.call = c, req.Keys, c.waiters.Start(keys, req.terms(p.patient))
 		if len(c.hooks) > 0 {
 			p.origin = &origin{Event{ID: req.id, Key: req.Keys[0], Metadata: req.Metadata}, req.start}
@@ -182,6 +183,7 @@ func (p *Place) Leave(err error) {
 		return
 	}
 	defer p.client.life.Tasks.Done()
+	defer p.client.life.Owed.Done()
 	defer p.call.End()
 	p.call = nil
 

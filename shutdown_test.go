@@ -90,3 +90,84 @@ func TestCleanCloseIsNamedWhenItInterruptsDo(t *testing.T) {
 		assertMatches(t, errOf(job.wait()), context.Canceled, locker.ErrClosed)
 	})
 }
+
+// outages are the ways in which a store can be out of reach.
+var outages = map[string]fault{"refused": failWith(errNoRoute), "cut": failWith(errCut), "silent": swallow}
+
+// onceIntoOutage starts a call of Once whose work succeeds after a minute, just as
+// an outage of the given length begins.
+func (w *world) onceIntoOutage(outage fault, length time.Duration) {
+	w.startOnce(w.locks, func(context.Context) error {
+		w.link.always(outage)
+		time.AfterFunc(length, w.link.mend)
+		return nil
+	})
+	pass(time.Minute - time.Second)
+}
+
+func TestShutdownUsesItsTimeForARecordThatIsOwed(t *testing.T) {
+	simulateEach(t, outages, func(t *testing.T, w *world, outage fault) {
+		w.onceIntoOutage(outage, 5*time.Second)
+		require.NoError(t, w.locks.Shutdown(w.within(25*time.Second)))
+		assert.Positive(t, w.info("k").Remembered)
+	})
+}
+
+func TestShutdownUsesItsTimeForReleasesThatAreOwed(t *testing.T) {
+	simulateEach(t, map[string]func(*world){
+		"an Unlock that failed": func(w *world) {
+			lock := w.hold("k", locker.WithTTL(time.Hour))
+			w.link.always(failWith(errCut))
+			require.Error(w.t, lock.Unlock())
+		},
+		"a call whose grant is on its way": func(w *world) {
+			w.link.next(opAcquire, swallowReply)
+			queue(w.ctx, w.locks, "k", locker.WithTTL(time.Hour))
+			w.link.always(failWith(errCut))
+		},
+	}, func(t *testing.T, w *world, owe func(*world)) {
+		owe(w)
+		time.AfterFunc(20*time.Second, w.link.mend)
+		require.NoError(t, w.locks.Shutdown(w.within(25*time.Second)))
+		w.assertFree("k")
+	})
+}
+
+func TestShutdownReportsARecordThatWasNotWritten(t *testing.T) {
+	type ending struct {
+		outage, grace time.Duration
+		want          error
+	}
+	simulateEach(t, map[string]ending{
+		"the context ends":         {time.Minute, 5 * time.Second, context.DeadlineExceeded},
+		"the store stays away":     {time.Minute, 25 * time.Second, locker.ErrUnavailable},
+		"the lease lapses by then": {9900 * time.Millisecond, 25 * time.Second, locker.ErrLost},
+	}, func(t *testing.T, w *world, e ending) {
+		w.link.next(opAcquire, delayReply(time.Second)) // so that no renewal comes with the end of the work
+		w.onceIntoOutage(failWith(errNoRoute), e.outage)
+		took := timed(func() { assertMatches(t, w.locks.Shutdown(w.within(e.grace)), e.want) })
+		assert.LessOrEqual(t, took, e.grace+promptly)
+		assert.Zero(t, w.info("k").Remembered)
+	})
+}
+
+func TestShutdownReportsAReleaseThatCloseCutShort(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		lock := w.hold("k")
+		w.link.always(failWith(errCut))
+		require.Error(t, lock.Unlock())
+		shutdown := w.shutDown(w.ctx)
+		w.close()
+		assertMatches(t, errOf(shutdown.wait()), locker.ErrClosed)
+	})
+}
+
+func TestShutdownIgnoresAReleaseThatWasGivenUpBeforeIt(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		lock := w.hold("k")
+		w.link.always(failWith(errCut))
+		require.Error(t, lock.Unlock())
+		pass(time.Minute)
+		require.NoError(t, w.locks.Shutdown(w.ctx))
+	})
+}

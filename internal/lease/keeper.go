@@ -38,7 +38,8 @@ type Keeper struct {
 	window   window
 
 	fresh, failed releasePool
-	behind        atomic.Bool // catchUp is set
+	dropped       atomic.Pointer[error] // why a release was last given up
+	behind        atomic.Bool           // catchUp is set
 
 	// mu guards what follows, and every lease. No holder is called under it.
 	mu       sync.Mutex

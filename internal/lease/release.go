@@ -1,8 +1,10 @@
 package lease
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -98,7 +100,8 @@ func (k *Keeper) ReleaseLater(releases ...Release) <-chan struct{} {
 	group.untried.Store(int64(len(releases)))
 	now := k.now()
 	for _, r := range releases {
-		owed := &owedRelease{r, now + min(max(r.Lasts, minReleaseLife), maxReleaseLife), group}
+		k.life.Owed.Add()
+		owed := &owedRelease{Release: r, giveUp: now + min(max(r.Lasts, minReleaseLife), maxReleaseLife), group: group}
 		if k.fresh.add(owed) {
 			k.life.Go(k.sendFresh)
 		}
@@ -126,8 +129,9 @@ func AwaitBriefly(channels ...<-chan struct{}) {
 
 type owedRelease struct {
 	Release
-	giveUp instant
-	group  *releaseGroup
+	giveUp  instant
+	group   *releaseGroup
+	failure error // of the last try
 }
 
 type releaseGroup struct {
@@ -157,19 +161,53 @@ func (k *Keeper) sendFailed() {
 // try sends a release once, unless it is too late for that. If it fails, try
 // keeps it for later and returns false.
 func (k *Keeper) try(r *owedRelease) bool {
-	if k.life.Running.Err() != nil || k.now() >= r.giveUp {
+	switch {
+	case k.life.Running.Err() != nil:
+		k.drop(r, rpc.ErrClosed)
+		return true
+	case k.now() >= r.giveUp:
+		k.drop(r, rpc.Unavailable(cmp.Or(r.failure, errBacklog)))
 		return true
 	}
 	ctx, cancel := context.WithTimeout(k.life.Running, k.sender.Timeout)
 	defer cancel()
-	err := k.store.Release(ctx, r.request())
-	if err == nil || rpc.Final(err) {
-		return true
+	switch err := r.send(ctx, k.store); {
+	case err == nil || errors.Is(err, backend.ErrLost) && r.Remember == 0:
+		k.life.Owed.Done()
+	case rpc.Final(err):
+		k.drop(r, err)
+	default:
+		r.failure = rpc.TimedOut(ctx, k.sender.Timeout, err)
+		if k.failed.add(r) {
+			k.life.Go(k.sendFailed)
+		}
+		return false
 	}
-	if k.failed.add(r) {
-		k.life.Go(k.sendFailed)
+	return true
+}
+
+var errBacklog = errors.New("too many other releases were waiting")
+
+// drop gives up on a release, and notes why.
+func (k *Keeper) drop(r *owedRelease, why error) {
+	what := "release"
+	if r.Remember > 0 {
+		what = "record of Once"
 	}
-	return false
+	k.dropped.Store(new(fmt.Errorf("locker: gave up on the %s for %.100q: %w", what, r.Key, why)))
+	k.life.Owed.Done()
+}
+
+// WatchDrops returns a function that tells why the keeper last gave up on a
+// release. That function returns nil if there has been none since this call.
+func (k *Keeper) WatchDrops() func() error {
+	before := k.dropped.Load()
+	return func() error {
+		if last := k.dropped.Load(); last != before {
+			return *last
+		}
+		return nil
+	}
 }
 
 // releasePool is a queue of releases, and the count of goroutines that send them.

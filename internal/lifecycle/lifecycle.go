@@ -23,6 +23,9 @@ type Lifecycle struct {
 	// Leases counts those that are held. Tasks counts them too, and calls and
 	// goroutines. Whoever adds to either must look at the stage afterwards.
 	Leases, Tasks Counter
+	// Owed counts the releases that the store has yet to answer, and the calls that
+	// may leave one behind.
+	Owed Counter
 }
 
 // New returns the lifecycle of a client that accepts calls.
