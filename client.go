@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/locker/locker/backend"
+	"github.com/locker/locker/internal/clock"
 	"github.com/locker/locker/internal/features"
 	"github.com/locker/locker/internal/lease"
 	"github.com/locker/locker/internal/lifecycle"
@@ -42,6 +43,7 @@ func New(b backend.Backend, opts ...Option) *Client {
 		timeout:   defaultTimeout,
 		reentrant: Reentrant(),
 		retry:     Retry(nil),
+		machine:   clock.ThisMachine(),
 	}}
 	for _, opt := range opts {
 		if opt == nil {
@@ -57,7 +59,7 @@ func New(b backend.Backend, opts ...Option) *Client {
 	}
 	c.life = lifecycle.New()
 	c.sender = rpc.NewSender(c.life.Accepting, c.timeout)
-	c.leases = lease.NewKeeper(b, c.features, c.life, c.timeout)
+	c.leases = lease.NewKeeper(b, c.features, c.life, clock.New(c.machine), c.timeout)
 	c.waiters = wait.NewTable(wait.Config{
 		Store: b, Features: c.features, Life: c.life, Keeper: c.leases, Timeout: c.timeout, Turn: c.turn, Busy: busy,
 	})

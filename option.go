@@ -3,6 +3,8 @@ package locker
 import (
 	"fmt"
 	"time"
+
+	"github.com/locker/locker/internal/clock"
 )
 
 const (
@@ -22,6 +24,7 @@ type config struct {
 	retry      Middleware // nil if switched off
 	hooks      []Hook
 	turn       time.Duration
+	machine    clock.Machine
 	invalid    error
 }
 

@@ -40,7 +40,7 @@ func (k *Keeper) sendHeartbeat() {
 	if err := k.features.Heartbeat(ctx, k.noteChanges); err != nil && ctx.Err() == nil {
 		k.mu.Lock()
 		defer k.mu.Unlock()
-		k.planHeartbeatLocked(k.now(), heartbeatRetry)
+		k.planHeartbeatLocked(k.Now(), heartbeatRetry)
 	}
 }
 
@@ -51,7 +51,7 @@ func (k *Keeper) noteChanges(changes uint64) {
 	if changes <= k.changes {
 		return
 	}
-	k.changes, k.changedAt = changes, k.now()
+	k.changes, k.changedAt = changes, k.Now()
 	k.life.Go(func() {
 		for _, n := range k.held() {
 			n.Value.verify()

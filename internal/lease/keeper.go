@@ -12,13 +12,13 @@ import (
 	"time"
 
 	"github.com/locker/locker/backend"
+	"github.com/locker/locker/internal/clock"
 	"github.com/locker/locker/internal/heap"
 	"github.com/locker/locker/internal/lifecycle"
 	"github.com/locker/locker/internal/rpc"
 )
 
-// instant is a reading of the monotonic clock, as the time since the keeper was
-// made. It is a third of the size of a time.Time.
+// instant is a reading of the keeper's clock; see [Keeper.Now].
 type instant = time.Duration
 
 const never instant = math.MaxInt64
@@ -33,7 +33,7 @@ type Keeper struct {
 	features backend.Features
 	life     *lifecycle.Lifecycle
 	sender   *rpc.Sender
-	epoch    time.Time
+	clock    *clock.Clock
 	extend   func(context.Context, []backend.ExtendRequest, func(int, error))
 	window   window
 
@@ -63,17 +63,19 @@ type Keeper struct {
 }
 
 // NewKeeper returns a keeper that has no leases.
-func NewKeeper(store backend.Backend, features backend.Features, life *lifecycle.Lifecycle, timeout time.Duration) *Keeper {
+func NewKeeper(store backend.Backend, features backend.Features, life *lifecycle.Lifecycle, clock *clock.Clock, timeout time.Duration) *Keeper {
 	batch, own := rpc.BatchOf(store, features, life.Go)
 	return &Keeper{
-		store: store, features: features, life: life, sender: rpc.NewSender(life.Open, timeout), epoch: time.Now(),
+		store: store, features: features, life: life, sender: rpc.NewSender(life.Open, timeout), clock: clock,
 		extend: batch.Extend, window: newWindow(own, timeout),
 		fresh: releasePool{limit: maxFreshReleases}, failed: releasePool{limit: maxFailedReleases},
 		alarm: never, backlogSince: never, survey: never, heartbeat: never, listening: features.ListenBreaks == nil,
 	}
 }
 
-func (k *Keeper) now() instant { return time.Since(k.epoch) }
+// Now reads the clock by which leases are counted, which includes the time for
+// which the machine was suspended.
+func (k *Keeper) Now() time.Duration { return k.clock.Now() }
 
 // scheduleLocked files a held lease under the next thing that is due for it.
 func (k *Keeper) scheduleLocked(l *Lease, now instant) {
@@ -88,6 +90,7 @@ func (k *Keeper) scheduleLocked(l *Lease, now instant) {
 // wakeLocked has run called at the given time, or sooner. The timer is never
 // put off: a needless run costs less than resetting it for every lease.
 func (k *Keeper) wakeLocked(at, now instant) {
+	at = now + k.clock.Nap(at-now)
 	switch {
 	case k.kicked || at >= k.alarm && at > now:
 	case at <= now:
@@ -106,7 +109,7 @@ func (k *Keeper) wakeLocked(at, now instant) {
 func (k *Keeper) run() {
 	for {
 		k.mu.Lock()
-		now := k.now()
+		now := k.Now()
 		k.kicked = true
 		losses, more := k.sweepLocked(now)
 		var r *round

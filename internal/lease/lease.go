@@ -28,8 +28,8 @@ type Holder interface {
 type Grant struct {
 	Key, Token string
 	Fence      int64
-	// The key is the token's for Length from Sent.
-	Sent   time.Time
+	// The key is the token's for Length from Sent, which is a reading of [Keeper.Now].
+	Sent   time.Duration
 	Length time.Duration
 	// InDoubt means that a request for the token may still be on its way.
 	InDoubt bool
@@ -70,7 +70,7 @@ type Lease struct {
 
 // Add starts to keep a grant, and to renew it for ttl if renew is set.
 func (k *Keeper) Add(g Grant, ttl time.Duration, renew bool) *Lease {
-	now := k.now()
+	now := k.Now()
 	l := &Lease{
 		Key: g.Key, Token: g.Token, keeper: k, ttl: ttl, inDoubt: g.InDoubt,
 		renewing: renew, fence: g.Fence, limit: never, due: now + claimRenewal, retry: now + claimRenewal,
@@ -81,8 +81,8 @@ func (k *Keeper) Add(g Grant, ttl time.Duration, renew bool) *Lease {
 
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	l.confirmLocked(g.Sent.Sub(k.epoch), g.Length, now)
-	if g.Sent.Sub(k.epoch) < k.changedAt {
+	l.confirmLocked(g.Sent, g.Length, now)
+	if g.Sent < k.changedAt {
 		l.verifyLocked(now) // the server that granted it may be the one that has gone
 	}
 	k.planSurveyLocked(now)
@@ -134,7 +134,7 @@ func (l *Lease) Fence() int64 {
 func (l *Lease) ifHeld(fn func(now instant)) error {
 	k := l.keeper
 	k.mu.Lock()
-	now := k.now()
+	now := k.Now()
 	if !l.scheduleNode.Queued() {
 		defer k.mu.Unlock()
 		if l.failure != nil {
@@ -240,7 +240,7 @@ func (l *Lease) Extend(ctx context.Context, ttl, keep time.Duration) error {
 	k := l.keeper
 	var sent instant
 	err := l.send(ctx, func(ctx context.Context, fence int64) error {
-		sent = k.now()
+		sent = k.Now()
 		return k.store.Extend(ctx, backend.ExtendRequest{Key: l.Key, Token: l.Token, TTL: keep, Fence: fence})
 	})
 	if err != nil {

@@ -43,9 +43,8 @@ type Release struct {
 	// Lasts is how long the token may keep the key without this release.
 	Lasts time.Duration
 
-	// doubted is when the first send began that failed and yet may have run. It is
-	// zero if there was none.
-	doubted time.Time
+	inDoubt    bool    // a send has failed, and yet may have run
+	doubtSince instant // when the first such send began
 }
 
 // request is built for each send, since less of the minimum hold is left.
@@ -59,18 +58,16 @@ func (r *Release) request() backend.ReleaseRequest {
 
 // send sends the release once. It returns ErrLost only if no earlier send
 // explains why the token is gone.
-func (r *Release) send(ctx context.Context, store backend.Backend) error {
-	began := time.Now()
-	err := store.Release(ctx, r.request())
-	if r.doubted.IsZero() {
-		if rpc.InDoubt(err) {
-			r.doubted = began
-		}
+func (r *Release) send(ctx context.Context, k *Keeper) error {
+	began := k.Now()
+	err := k.store.Release(ctx, r.request())
+	if !r.inDoubt {
+		r.inDoubt, r.doubtSince = rpc.InDoubt(err), began
 		return err
 	}
 	// If the earlier send ran and wrote a record, the store recognises this one by
 	// that record, but only for as long as the record lasts.
-	if errors.Is(err, backend.ErrLost) && time.Since(r.doubted) >= ValidFor(r.Remember) {
+	if errors.Is(err, backend.ErrLost) && k.Now()-r.doubtSince >= ValidFor(r.Remember) {
 		return nil
 	}
 	return err
@@ -79,7 +76,7 @@ func (r *Release) send(ctx context.Context, store backend.Backend) error {
 // Release gives back the key of a lease that lasted until its End. After
 // ErrUnavailable it goes on in the background.
 func (k *Keeper) Release(r Release) error {
-	err := k.sender.SendDetached(func(ctx context.Context) error { return r.send(ctx, k.store) })
+	err := k.sender.SendDetached(func(ctx context.Context) error { return r.send(ctx, k) })
 	switch {
 	case err == nil:
 	case errors.Is(err, backend.ErrLost):
@@ -98,7 +95,7 @@ func (k *Keeper) ReleaseLater(releases ...Release) <-chan struct{} {
 	}
 	group := &releaseGroup{tried: make(chan struct{})}
 	group.untried.Store(int64(len(releases)))
-	now := k.now()
+	now := k.Now()
 	for _, r := range releases {
 		k.life.Owed.Add()
 		owed := &owedRelease{Release: r, giveUp: now + min(max(r.Lasts, minReleaseLife), maxReleaseLife), group: group}
@@ -151,7 +148,7 @@ func (k *Keeper) sendFresh() {
 func (k *Keeper) sendFailed() {
 	failing := true
 	for r := k.failed.next(); r != nil; r = k.failed.next() {
-		if failing && k.now() < r.giveUp {
+		if failing && k.Now() < r.giveUp {
 			rpc.Sleep(k.life.Running, failedPause)
 		}
 		failing = !k.try(r)
@@ -165,13 +162,13 @@ func (k *Keeper) try(r *owedRelease) bool {
 	case k.life.Running.Err() != nil:
 		k.drop(r, rpc.ErrClosed)
 		return true
-	case k.now() >= r.giveUp:
+	case k.Now() >= r.giveUp:
 		k.drop(r, rpc.Unavailable(cmp.Or(r.failure, errBacklog)))
 		return true
 	}
 	ctx, cancel := context.WithTimeout(k.life.Running, k.sender.Timeout)
 	defer cancel()
-	switch err := r.send(ctx, k.store); {
+	switch err := r.send(ctx, k); {
 	case err == nil || errors.Is(err, backend.ErrLost) && r.Remember == 0:
 		k.life.Owed.Done()
 	case rpc.Final(err):

@@ -131,7 +131,7 @@ func (r *round) finish(i int, err error) {
 	var report func()
 
 	k.mu.Lock()
-	now := k.now()
+	now := k.Now()
 	r.pending--
 	last := r.pending == 0
 	switch holder, late := l.holder, max(now-l.due, 0); {

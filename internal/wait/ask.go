@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"time"
 
@@ -53,7 +54,7 @@ func (e *exchange) run(ctx context.Context, resend bool) error {
 	t.mu.Lock()
 	for _, p := range e.failing {
 		if p.owner != nil && ctx.Err() == nil && errors.Is(err, rpc.ErrUnavailable) {
-			p.recheck = p.sent[p.requests%2].Add(failedRecheck)
+			p.recheck = p.sent[p.requests%2] + failedRecheck
 			p.setAnswer(err)
 		}
 	}
@@ -180,10 +181,10 @@ func (e *exchange) noteLocked(p *place, res backend.AcquireResult, err error) {
 }
 
 // keepUpLocked follows up the waiter's wake-ups and keeps up its places, in the
-// background, so that it can use a wake-up meanwhile. It returns when it should
-// be called again at the latest, or the zero time.
-func (w *waiter) keepUpLocked(ctx context.Context) (next time.Time) {
-	now := time.Now()
+// background, so that it can use a wake-up meanwhile. It returns how soon it
+// must be called again.
+func (w *waiter) keepUpLocked(ctx context.Context) time.Duration {
+	now, next := w.table.Keeper.Now(), time.Duration(math.MaxInt64)
 	woken, due := false, false
 	for _, p := range w.places {
 		switch {
@@ -191,10 +192,10 @@ func (w *waiter) keepUpLocked(ctx context.Context) (next time.Time) {
 		case p.woken:
 			woken = true
 		case p.parked.Queued():
-		case !now.Before(p.recheck):
+		case now >= p.recheck:
 			due = true
-		case next.IsZero() || p.recheck.Before(next):
-			next = p.recheck
+		default:
+			next = min(next, p.recheck-now)
 		}
 	}
 	if !woken && !due {
@@ -205,7 +206,7 @@ func (w *waiter) keepUpLocked(ctx context.Context) (next time.Time) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	for _, p := range w.places {
 		// Places that are nearly due come along, so that all share one request.
-		if p.queued && !p.asking && (p.woken || due && !p.parked.Queued() && p.recheck.Sub(now) < failedRecheck/2) {
+		if p.queued && !p.asking && (p.woken || due && !p.parked.Queued() && p.recheck-now < failedRecheck/2) {
 			if p.asking = true; !woken {
 				p.interrupt = cancel
 			}

@@ -23,7 +23,7 @@ const (
 var errLateGrant = errors.New("the grant arrived too late to be of use")
 
 // place is one token's pursuit of one key, in the store's queue if it has one.
-// The table's mutex guards it.
+// The table's mutex guards it. Its times are readings of [lease.Keeper.Now].
 type place struct {
 	owner *waiter // nil once it has been won or withdrawn
 	key   string
@@ -34,7 +34,7 @@ type place struct {
 	requests  int64              // how many were sent
 	pending   bool               // the last one has had neither an answer nor a failure
 	answered  int64              // the number of the last one that the store answered
-	sent      [2]time.Time       // of the last two, by their numbers
+	sent      [2]time.Duration   // of the last two, by their numbers
 	failure   error              // of the last one, if it is worth resending
 	inDoubt   bool               // one of them may have run, or may yet run, unseen
 
@@ -43,10 +43,10 @@ type place struct {
 	answer  error          // what stands in the way, as of the last exchange
 	holder  backend.Holder // the last one with a fence
 
-	joined  bool      // the store has had the token in its queue
-	queued  bool      // and had it there at the last answer
-	recheck time.Time // when to keep it up
-	woken   bool      // a wake-up has come since the last request
+	joined  bool          // the store has had the token in its queue
+	queued  bool          // and had it there at the last answer
+	recheck time.Duration // when to keep it up
+	woken   bool          // a wake-up has come since the last request
 	claim   backend.Wake
 
 	queue    *queue // nil unless the store lets places be parked
@@ -65,7 +65,7 @@ func (t *Table) requestLocked(p *place) backend.AcquireRequest {
 			t.places[p.token] = p // first, since a wake-up can overtake the reply
 		}
 	}
-	now := time.Now()
+	now := t.Keeper.Now()
 	p.requests++
 	p.sent[p.requests%2], p.pending = now, true
 
@@ -80,7 +80,7 @@ func (t *Table) requestLocked(p *place) backend.AcquireRequest {
 	return req
 }
 
-func (p *place) purpose(now time.Time) backend.Purpose {
+func (p *place) purpose(now time.Duration) backend.Purpose {
 	switch {
 	case !p.queued:
 		return backend.Arrive
@@ -91,7 +91,7 @@ func (p *place) purpose(now time.Time) backend.Purpose {
 }
 
 // stale reports whether the place has missed a keep-alive, as one does that was parked.
-func (p *place) stale(now time.Time) bool { return now.Sub(p.recheck) > failedRecheck }
+func (p *place) stale(now time.Duration) bool { return now-p.recheck > failedRecheck }
 
 // endRevival lets those go on who wait for a request about the place.
 func (p *place) endRevival() {
@@ -105,7 +105,7 @@ func (p *place) endRevival() {
 // store is owed if the token has to be abandoned.
 func (t *Table) noteLocked(p *place, res backend.AcquireResult, err error) (owed []lease.Release) {
 	w, sent := p.owner, p.sent[p.requests%2]
-	if err == nil && res.Outcome == backend.Granted && time.Since(sent) >= lease.ValidFor(w.terms.TTL) {
+	if err == nil && res.Outcome == backend.Granted && t.Keeper.Now()-sent >= lease.ValidFor(w.terms.TTL) {
 		err = errLateGrant // asking again extends it, if it still stands
 	}
 	p.pending, p.failure = false, nil
@@ -133,7 +133,7 @@ func (t *Table) noteLocked(p *place, res backend.AcquireResult, err error) (owed
 			p.holder = res.Holder
 		}
 		if p.queued = res.Recheck > 0 && t.places[p.token] == p; p.queued {
-			p.joined, p.recheck = true, sent.Add(res.Recheck)
+			p.joined, p.recheck = true, sent+res.Recheck
 			t.listenLocked()
 		}
 		t.fileLocked(p, res.Position)
@@ -180,7 +180,7 @@ func (t *Table) grantLocked(p *place) (g lease.Grant, ok bool) {
 func (t *Table) canUseClaim(p *place) bool {
 	claim, terms := &p.claim, &p.owner.terms
 	return claim.Claim > 0 && claim.Attempt <= p.requests && claim.Attempt >= max(p.answered, p.requests-1, 1) &&
-		time.Since(p.sent[claim.Attempt%2]) < claim.Claim/2 &&
+		t.Keeper.Now()-p.sent[claim.Attempt%2] < claim.Claim/2 &&
 		(!p.pending || t.Features.Tombstones) && // or that request could follow the release
 		!terms.NoRenewal && terms.MinHold == 0 && !terms.Once && terms.TTL <= maxClaimedTTL
 }

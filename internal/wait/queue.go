@@ -3,9 +3,9 @@ package wait
 import (
 	"cmp"
 	"slices"
-	"time"
 
 	"github.com/locker/locker/internal/heap"
+	"github.com/locker/locker/internal/lease"
 )
 
 const (
@@ -87,12 +87,12 @@ func byPosition(a, b *place) int { return cmp.Compare(a.position, b.position) }
 // revival returns nil unless the earliest place may have lapsed, and otherwise a
 // channel that is closed once it has been asked about. The caller is the winner
 // before it: by waiting for that, it keeps grants from outrunning revivals.
-func (q *queue) revival() <-chan struct{} {
+func (q *queue) revival(keeper *lease.Keeper) <-chan struct{} {
 	if q == nil || len(q.active) == 0 {
 		return nil
 	}
 	p := slices.MinFunc(q.active, byPosition)
-	if !p.stale(time.Now()) {
+	if !p.stale(keeper.Now()) {
 		return nil
 	}
 	if p.revived == nil {

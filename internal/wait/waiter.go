@@ -78,7 +78,7 @@ func (w *waiter) collect(ctx context.Context, err error) (Grant, <-chan struct{}
 	for _, p := range w.places {
 		q := p.queue
 		if g, ok := w.collectLocked(p); ok {
-			return g, q.revival(), nil
+			return g, q.revival(w.table.Keeper), nil
 		}
 	}
 	if answer := w.answerLocked(); err == nil || answer != nil && !Retryable(answer) {
@@ -206,10 +206,7 @@ func (w *waiter) tend(ctx context.Context, limit time.Duration) (news bool, idle
 	if w.passed != nil || w.prompted || w.settledLocked() {
 		return true, 0, nil
 	}
-	if next := w.keepUpLocked(ctx); !next.IsZero() {
-		limit = min(limit, time.Until(next))
-	}
-	return false, limit, w.bellLocked()
+	return false, min(limit, w.keepUpLocked(ctx)), w.bellLocked()
 }
 
 // await waits for the bell.
