@@ -51,7 +51,7 @@ const (
 	EventDetach
 
 	// EventDelay is a call that a lock delay holds back. Err wraps a [*DelayError].
-	// A call has one for each cause that it meets, however long it waits.
+	// A call has at most one, however long it waits.
 	EventDelay
 )
 

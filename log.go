@@ -12,15 +12,16 @@ import (
 //
 // A record's message is "lock " and the [EventKind]. Its attributes are key,
 // outcome (see [Event.Outcome]) and wait, and attempt, hold, late, fence,
-// metadata and error where they apply. A lock delay adds cause and left. Losses are errors. Other faults of the
-// store or the caller are warnings, and so is a renewal that is over a second
-// late. How calls and holds end is information, and the steps on the way are for
-// debugging. A lock that is still being renewed after ten minutes gets one
-// warning, "lock held long".
+// metadata and error where they apply. A lock delay adds cause and left.
+//
+// Losses are errors. Lock delays and other faults of the store or the caller are
+// warnings, and so is a renewal that is over a second late. How calls and holds
+// end is information, and the steps on the way are for debugging. A lock that is
+// still being renewed after ten minutes gets one warning, "lock held long".
 //
 // An outage does not flood the log. In ten seconds, each message and outcome
-// has room for one warning of attempts, delays or renewals, 100 losses, or 10 of any
-// other, and then for the 1,000th, the 10,000th and so on. The rest go to the
+// has room for one warning of attempts, delays or renewals, 100 losses, or 10 of
+// any other, and then for the 1,000th, the 10,000th and so on. The rest go to the
 // debug level, and the attribute suppressed counts them in the next that has
 // room.
 func WithLogger(logger *slog.Logger) Option {

@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/locker/locker/backend"
 	"github.com/locker/locker/internal/rpc"
 	"github.com/locker/locker/internal/wait"
 )
@@ -33,12 +32,12 @@ type Place struct {
 	call   *wait.Call
 	origin *origin // nil without hooks
 
-	attempts  int
-	delayedBy backend.DelayCause // the last lock delay that hooks have heard of
-	reached   bool               // an attempt has come this far since the last wait
-	waiting   context.Context    // that of the first wait, if hooks have heard of it
-	won       *Lock
-	left      bool
+	attempts int
+	delayed  bool            // an attempt has met a lock delay
+	reached  bool            // an attempt has come this far since the last wait
+	waiting  context.Context // that of the first wait, if hooks have heard of it
+	won      *Lock
+	left     bool
 }
 
 // origin is what the events of a call have in common.
@@ -111,8 +110,8 @@ func (p *Place) attemptPastDelay(ctx context.Context) ([]wait.Grant, error) {
 		if !delayed {
 			return grants, err
 		}
-		if delay.Cause != p.delayedBy {
-			p.delayedBy = delay.Cause
+		if !p.delayed {
+			p.delayed = true
 			p.emit(ctx, EventDelay, err)
 		}
 		if !delay.FirstContact || ctx.Err() != nil {

@@ -3,15 +3,17 @@ package lease
 import (
 	"context"
 	"time"
+
+	"github.com/locker/locker/internal/rpc"
 )
 
 // A client that holds a lease sends heartbeats, so that it learns of a restart or
 // a failover long before its next renewal, and also if it does not renew.
 const (
 	heartbeatPause = time.Second
-	// heartbeatRetry is the pause after a failure. A server that comes back may
-	// grant the client's keys again within seconds.
-	heartbeatRetry = 200 * time.Millisecond
+	// checkRetry is the pause after a heartbeat fails, or the check of a suspect
+	// lease. A server that comes back may grant the client's keys again within seconds.
+	checkRetry = 200 * time.Millisecond
 )
 
 // planHeartbeatLocked has a heartbeat sent within pause, if any lease is held.
@@ -25,11 +27,13 @@ func (k *Keeper) planHeartbeatLocked(now instant, pause time.Duration) {
 // heartbeatLocked starts a heartbeat if one is due, and plans the next. One that
 // hangs does not hold up the next.
 func (k *Keeper) heartbeatLocked(now instant) {
-	if now >= k.heartbeat {
+	switch {
+	case len(k.schedule) == 0 || k.life.Open.Err() != nil:
 		k.heartbeat = never
-		if len(k.schedule) > 0 && k.life.Open.Err() == nil {
-			k.life.Go(k.sendHeartbeat)
-		}
+		return
+	case now >= k.heartbeat:
+		k.heartbeat = never
+		k.life.Go(k.sendHeartbeat)
 	}
 	k.planHeartbeatLocked(now, heartbeatPause)
 }
@@ -37,10 +41,11 @@ func (k *Keeper) heartbeatLocked(now instant) {
 func (k *Keeper) sendHeartbeat() {
 	ctx, cancel := context.WithTimeout(k.life.Open, k.sender.Timeout)
 	defer cancel()
-	if err := k.features.Heartbeat(ctx, k.noteChanges); err != nil && ctx.Err() == nil {
+	err := k.features.Heartbeat(ctx, k.noteChanges)
+	if err != nil && !rpc.Final(err) && ctx.Err() == nil {
 		k.mu.Lock()
 		defer k.mu.Unlock()
-		k.planHeartbeatLocked(k.Now(), heartbeatRetry)
+		k.planHeartbeatLocked(k.Now(), checkRetry)
 	}
 }
 

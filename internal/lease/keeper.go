@@ -59,7 +59,7 @@ type Keeper struct {
 
 	heartbeat instant // when to send the next
 	changes   uint64  // of servers, as the store last counted them
-	changedAt instant // when that count last rose
+	changedAt instant // when that count last rose, or negative if it has not
 }
 
 // NewKeeper returns a keeper that has no leases.
@@ -69,7 +69,8 @@ func NewKeeper(store backend.Backend, features backend.Features, life *lifecycle
 		store: store, features: features, life: life, sender: rpc.NewSender(life.Open, timeout), clock: clock,
 		extend: batch.Extend, window: newWindow(own, timeout),
 		fresh: releasePool{limit: maxFreshReleases}, failed: releasePool{limit: maxFailedReleases},
-		alarm: never, backlogSince: never, survey: never, heartbeat: never, listening: features.ListenBreaks == nil,
+		alarm: never, backlogSince: never, survey: never, heartbeat: never, changedAt: -1,
+		listening: features.ListenBreaks == nil,
 	}
 }
 

@@ -53,10 +53,11 @@ type Lease struct {
 
 	// The keeper's mutex guards the rest.
 	renewing bool
-	suspect  bool   // the store may have lost it, and has yet to be asked
+	suspect  bool   // the store may have lost it, and has yet to say
 	surveyed bool   // it was held at the last survey
 	resends  uint8  // of the present renewal
 	tries    uint16 // tells the latest renewal from those that it replaced
+	doubts   uint16 // how often it became suspect; only a request sent since the last time clears it
 	fence    int64  // by which the store knows it, or 0 if that is in doubt
 	holder   Holder
 	deadline instant // when the holder must have been told
@@ -82,7 +83,7 @@ func (k *Keeper) Add(g Grant, ttl time.Duration, renew bool) *Lease {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	l.confirmLocked(g.Sent, g.Length, now)
-	if g.Sent < k.changedAt {
+	if g.Sent <= k.changedAt {
 		l.verifyLocked(now) // the server that granted it may be the one that has gone
 	}
 	k.planSurveyLocked(now)

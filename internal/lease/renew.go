@@ -57,11 +57,11 @@ type round struct {
 }
 
 type renewal struct {
-	lease   *Lease
-	try     uint16
-	fence   int64
-	probe   bool // it only asks whether the lease stands
-	suspect bool // the lease was suspect, and is so again if this fails
+	lease  *Lease
+	try    uint16
+	doubts uint16 // the lease's, when this was sent
+	fence  int64
+	probe  bool // it only asks whether the lease stands
 }
 
 // startRoundLocked takes as many ready leases as the window has room for. It
@@ -87,8 +87,8 @@ func (k *Keeper) startRoundLocked(now instant) *round {
 		l.tries++
 		// If this one hangs, it stays pending beside the next: a store that is
 		// merely slow would otherwise never be heard.
-		r.renewals[i] = renewal{lease: l, try: l.tries, fence: l.fence, probe: !l.renewing, suspect: l.suspect}
-		l.suspect, l.retry = false, now+l.pause()
+		r.renewals[i] = renewal{lease: l, try: l.tries, doubts: l.doubts, fence: l.fence, probe: !l.renewing}
+		l.retry = now + l.pause()
 		k.scheduleLocked(l, now)
 		r.requests[i] = backend.ExtendRequest{Key: l.Key, Token: l.Token, TTL: l.ttl, Fence: l.fence}
 		if !l.renewing {
@@ -99,15 +99,24 @@ func (k *Keeper) startRoundLocked(now instant) *round {
 	return r
 }
 
-// verify asks the store at once whether the lease stands, unless it has ended.
+// verify makes the lease suspect, unless it has ended. The store is then asked at
+// once whether the lease stands, and again until it answers.
 func (l *Lease) verify() {
 	_ = l.ifHeld(l.verifyLocked)
 }
 
 func (l *Lease) verifyLocked(now instant) {
 	l.suspect = true
+	l.doubts++
 	l.keeper.ready.Set(&l.readyNode, int64(now))
 	l.keeper.wakeLocked(now, now)
+}
+
+// Suspect reports whether the store may have lost the lease, and has yet to say.
+func (l *Lease) Suspect() bool {
+	l.keeper.mu.Lock()
+	defer l.keeper.mu.Unlock()
+	return l.suspect
 }
 
 // awaitsRetry reports whether a request about the lease is to be sent at l.retry.
@@ -134,6 +143,9 @@ func (r *round) finish(i int, err error) {
 	now := k.Now()
 	r.pending--
 	last := r.pending == 0
+	if err == nil && sent.doubts == l.doubts {
+		l.suspect = false
+	}
 	switch holder, late := l.holder, max(now-l.due, 0); {
 	case !l.scheduleNode.Queued() || l.overdueLocked(now) != nil: // the timer is about to tell
 	case errors.Is(err, backend.ErrLost) && sent.fence == l.fence:
@@ -147,8 +159,8 @@ func (r *round) finish(i int, err error) {
 	case r.failLocked(sent, err, now) && holder != nil:
 		defer holder.Renewed(late, l.failure)
 	}
-	if sent.suspect && err != nil && !rpc.Final(err) && l.scheduleNode.Queued() {
-		l.suspect, l.retry = true, now+min(l.pause(), heartbeatRetry)
+	if l.suspect && err != nil && !rpc.Final(err) && l.scheduleNode.Queued() {
+		l.retry = min(l.retry, now+checkRetry)
 		k.scheduleLocked(l, now)
 	}
 	if len(k.ready) > 0 {

@@ -138,14 +138,19 @@ func (c *Call) take(ctx context.Context, keys []string) error {
 
 // takeFirstFree asks for one key after another. Asking for all at once would
 // make the free ones look busy to others, who do not wait either.
-func (c *Call) takeFirstFree(ctx context.Context) (err error) {
+//
+// A lock delay holds back only the keys of one server, so the others are still
+// tried. If none is free the delay is the answer, since its key may be.
+func (c *Call) takeFirstFree(ctx context.Context) (answer error) {
 	for i := range c.keys {
-		if err = c.take(ctx, c.keys[i:i+1]); !errors.Is(err, ErrBusy) {
-			break
+		err := c.take(ctx, c.keys[i:i+1])
+		if _, delayed := errors.AsType[*backend.Delay](err); !delayed && !errors.Is(err, ErrBusy) {
+			return err
 		}
+		answer = weightier(answer, err)
 		c.leave()
 	}
-	return err
+	return answer
 }
 
 // takeFree asks for the next keys all at once, without queueing, and keeps those

@@ -138,6 +138,8 @@ func (t *Table) noteLocked(p *place, res backend.AcquireResult, err error) (owed
 		}
 		t.fileLocked(p, res.Position)
 		if res.Delay != nil {
+			// The end of a delay wakes nobody, so ask again just then.
+			p.recheck = min(p.recheck, t.Keeper.Now()+max(res.Delay.Left, time.Millisecond))
 			p.setAnswer(rpc.Unavailable(res.Delay))
 		} else {
 			p.setAnswer(t.Busy(p.key, res.Holder))

@@ -22,6 +22,16 @@ var ErrBusy = errors.New("locker: lock is busy")
 // Retryable reports whether another attempt could end differently.
 func Retryable(err error) bool { return errors.Is(err, ErrBusy) || errors.Is(err, rpc.ErrUnavailable) }
 
+// weightier returns the one of two retryable answers, either of which may be nil,
+// that a call should report. That is the earlier, unless only the later one is
+// ErrUnavailable.
+func weightier(earlier, later error) error {
+	if earlier == nil || errors.Is(later, rpc.ErrUnavailable) && !errors.Is(earlier, rpc.ErrUnavailable) {
+		return later
+	}
+	return earlier
+}
+
 // DoneError carries a record of Once up the chain of middleware.
 type DoneError struct{ Value string }
 

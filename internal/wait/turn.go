@@ -33,10 +33,11 @@ func (g *group) startTurnLocked(won Grant, terms *Terms) *Turn {
 	return turn
 }
 
-// Pass gives the lease to the next member, if there is one and the turn is not
-// over. Otherwise the caller must release the lease, and then call End.
+// Pass gives the lease to the next member, if there is one, the turn is not over
+// and the lease is not suspect. Otherwise the caller must release the lease, and
+// then call End.
 func (turn *Turn) Pass() bool {
-	if turn == nil || turn.timer == nil || turn.lease.HandTo(nil, true, 0) != nil {
+	if turn == nil || turn.timer == nil || turn.lease.Suspect() || turn.lease.HandTo(nil, true, 0) != nil {
 		return false
 	}
 	t := turn.group.table

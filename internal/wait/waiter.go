@@ -164,7 +164,7 @@ func (w *waiter) settledLocked() bool {
 }
 
 // answerLocked returns what stands in the waiter's way: a final error before a
-// failure of the store, and that before a busy key.
+// failure of the store or a lock delay, and those before a busy key.
 func (w *waiter) answerLocked() (answer error) {
 	if w.places == nil && w.group != nil {
 		return w.group.answer
@@ -177,9 +177,7 @@ func (w *waiter) answerLocked() (answer error) {
 		if p.parked.Queued() {
 			err = p.queue.answer
 		}
-		if answer == nil || p.failure != nil && err != nil {
-			answer = err
-		}
+		answer = weightier(answer, err)
 	}
 	return answer
 }
