@@ -83,7 +83,8 @@ func (c *Client) Lock(ctx context.Context, key string, opts ...LockOption) (*Loc
 }
 
 // TryLock makes one attempt to lock key, and returns [ErrBusy] if others hold
-// it or wait for it.
+// it or wait for it. It never waits for the key, but a client's first calls may
+// wait for a lock delay; see [DelayError].
 func (c *Client) TryLock(ctx context.Context, key string, opts ...LockOption) (*Lock, error) {
 	req := c.request([]string{key}, opts)
 	req.NoWait = true

@@ -19,7 +19,7 @@ var (
 	ErrLost = backend.ErrLost
 
 	// ErrUnavailable means that the store failed, or did not answer, in a way
-	// that may pass. The error wraps the store's own.
+	// that may pass. The error wraps the store's own, or a [*DelayError].
 	ErrUnavailable = rpc.ErrUnavailable
 
 	// ErrInvalid means that a call cannot work as it was made. The error says
@@ -64,6 +64,9 @@ func (e *BusyError) Unwrap() error { return ErrBusy }
 // lease, and grants nothing new until its holder has stopped. It has the Cause,
 // which is "restart", "failover" or "startup", and the time that is Left. An
 // [ErrUnavailable] wraps a pointer to it.
+//
+// A call that waits gets its key after the delay. So does any call of a client
+// that has only just met the server, unless its context ends first.
 type DelayError = backend.Delay
 
 func busy(key string, holder Holder) error { return &BusyError{Key: key, Holder: holder} }

@@ -74,9 +74,9 @@ func ExampleMiddleware() {
 	store.SetError(errors.New("connection refused"))
 	defer store.SetError(nil)
 
-	_, err := locks.TryLock(context.Background(), "report")
+	_, err := locks.TryLock(context.Background(), "lock:report")
 	fmt.Println(err)
-	_, err = locks.Lock(context.Background(), "report") // would otherwise wait for the store
+	_, err = locks.Lock(context.Background(), "lock:report") // would otherwise wait for the store
 	fmt.Println(err)
 	// Output:
 	// locker: store unavailable: connection refused

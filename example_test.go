@@ -25,7 +25,7 @@ func Example() {
 	var buyers sync.WaitGroup
 	for range 20 {
 		buyers.Go(func() {
-			err := locks.Do(context.Background(), "stock:42", func(context.Context) error {
+			err := locks.Do(context.Background(), "lock:stock:42", func(context.Context) error {
 				if stock > 0 {
 					stock--
 					sold++
@@ -48,12 +48,12 @@ func ExampleClient_Do() {
 	defer locks.Close()
 
 	charge := func(ctx context.Context) error {
-		return locks.Do(ctx, "order:7", func(context.Context) error {
+		return locks.Do(ctx, "lock:order:7", func(context.Context) error {
 			fmt.Println("charged")
 			return nil
 		})
 	}
-	err := locks.Do(context.Background(), "order:7", func(ctx context.Context) error {
+	err := locks.Do(context.Background(), "lock:order:7", func(ctx context.Context) error {
 		fmt.Println("reserved")
 		return charge(ctx)
 	})
@@ -68,7 +68,7 @@ func ExampleClient_Lock() {
 	locks := locker.New(memory.New())
 	defer locks.Close()
 
-	lock, err := locks.Lock(context.Background(), "report", locker.WithWait(5*time.Second))
+	lock, err := locks.Lock(context.Background(), "lock:report", locker.WithWait(5*time.Second))
 	if err != nil {
 		log.Print(err)
 		return
@@ -91,7 +91,7 @@ func ExampleClient_TryLock() {
 	defer locks.Close()
 
 	for _, host := range []string{"host-1", "host-2"} {
-		lock, err := locks.TryLock(ctx, "backup", locker.WithMetadata(host))
+		lock, err := locks.TryLock(ctx, "lock:backup", locker.WithMetadata(host))
 		if busy, ok := errors.AsType[*locker.BusyError](err); ok {
 			fmt.Println(host, "leaves it to", busy.Holder.Metadata)
 			continue
@@ -114,7 +114,7 @@ func ExampleClient_LockAll() {
 
 	balance := map[string]int{"alice": 100, "bob": 100}
 	transfer := func(from, to string, amount int) {
-		lock, err := locks.LockAll(context.Background(), []string{"account:" + from, "account:" + to})
+		lock, err := locks.LockAll(context.Background(), []string{"lock:account:" + from, "lock:account:" + to})
 		if err != nil {
 			log.Print(err)
 			return
@@ -137,7 +137,7 @@ func ExampleClient_Once() {
 	defer locks.Close()
 
 	for range 2 {
-		ran, err := locks.Once(context.Background(), "invoices:2026-01", 24*time.Hour, func(context.Context) error {
+		ran, err := locks.Once(context.Background(), "lock:invoices:2026-01", 24*time.Hour, func(context.Context) error {
 			fmt.Println("sending invoices")
 			return nil
 		})
@@ -156,7 +156,7 @@ func ExampleClient_OnceValue() {
 
 	charges := 0
 	for range 2 {
-		receipt, ran, err := locks.OnceValue(context.Background(), "webhook:evt-81", 24*time.Hour, func(context.Context) ([]byte, error) {
+		receipt, ran, err := locks.OnceValue(context.Background(), "lock:webhook:evt-81", 24*time.Hour, func(context.Context) ([]byte, error) {
 			charges++
 			return fmt.Append(nil, "receipt ", charges), nil
 		})
@@ -173,12 +173,12 @@ func ExampleClient_Forget() {
 	defer locks.Close()
 
 	rebuild := func(context.Context) error { return nil }
-	fmt.Println(locks.Once(ctx, "rebuild", time.Hour, rebuild))
-	fmt.Println(locks.Once(ctx, "rebuild", time.Hour, rebuild))
-	if err := locks.Forget(ctx, "rebuild"); err != nil {
+	fmt.Println(locks.Once(ctx, "lock:rebuild", time.Hour, rebuild))
+	fmt.Println(locks.Once(ctx, "lock:rebuild", time.Hour, rebuild))
+	if err := locks.Forget(ctx, "lock:rebuild"); err != nil {
 		log.Print(err)
 	}
-	fmt.Println(locks.Once(ctx, "rebuild", time.Hour, rebuild))
+	fmt.Println(locks.Once(ctx, "lock:rebuild", time.Hour, rebuild))
 	// Output:
 	// true <nil>
 	// false <nil>
@@ -194,7 +194,7 @@ func ExampleLock_Detach() {
 	defer web.Close()
 	defer worker.Close()
 
-	lock, err := web.Lock(ctx, "export:7")
+	lock, err := web.Lock(ctx, "lock:export:7")
 	if err != nil {
 		log.Print(err)
 		return
@@ -232,7 +232,7 @@ func ExampleFence() {
 
 	var highest int64
 	write := func(ctx context.Context) error {
-		fence, err := locker.Fence(ctx, "ledger")
+		fence, err := locker.Fence(ctx, "lock:ledger")
 		if err != nil {
 			return err
 		}
@@ -243,15 +243,15 @@ func ExampleFence() {
 		return nil
 	}
 
-	stale, err := locks.Lock(ctx, "ledger")
+	stale, err := locks.Lock(ctx, "lock:ledger")
 	if err != nil {
 		log.Print(err)
 		return
 	}
 	defer stale.Unlock()
-	store.Lose("ledger")
+	store.Lose("lock:ledger")
 
-	fmt.Println("new holder:", locks.Do(ctx, "ledger", write))
+	fmt.Println("new holder:", locks.Do(ctx, "lock:ledger", write))
 	fmt.Println("old holder is refused:", write(stale.Context()) != nil)
 	// Output:
 	// new holder: <nil>
@@ -264,21 +264,21 @@ func ExampleClient_LockAny() {
 	locks := locker.New(memory.New())
 	defer locks.Close()
 
-	taken, err := locks.LockAll(ctx, []string{"partition:0", "partition:2"})
+	taken, err := locks.LockAll(ctx, []string{"lock:partition:0", "lock:partition:2"})
 	if err != nil {
 		log.Print(err)
 		return
 	}
 	defer taken.Unlock()
 
-	lock, err := locks.LockAny(ctx, []string{"partition:0", "partition:1", "partition:2"})
+	lock, err := locks.LockAny(ctx, []string{"lock:partition:0", "lock:partition:1", "lock:partition:2"})
 	if err != nil {
 		log.Print(err)
 		return
 	}
 	defer lock.Unlock()
 	fmt.Println(lock.Keys())
-	// Output: [partition:1]
+	// Output: [lock:partition:1]
 }
 
 func ExampleClient_Watch() {
@@ -286,14 +286,14 @@ func ExampleClient_Watch() {
 	locks := locker.New(memory.New())
 	defer locks.Close()
 
-	lock, err := locks.Lock(ctx, "import", locker.WithMetadata("host-3"))
+	lock, err := locks.Lock(ctx, "lock:import", locker.WithMetadata("host-3"))
 	if err != nil {
 		log.Print(err)
 		return
 	}
 	defer lock.Unlock()
 
-	for info, err := range locks.Watch(ctx, "import") {
+	for info, err := range locks.Watch(ctx, "lock:import") {
 		if err != nil {
 			log.Print(err)
 			return
@@ -317,7 +317,7 @@ func ExampleClient_List() {
 	locks := locker.New(memory.New())
 	defer locks.Close()
 
-	lock, err := locks.LockAll(ctx, []string{"job:backup", "job:report", "stock:42"})
+	lock, err := locks.LockAll(ctx, []string{"lock:job:backup", "lock:job:report", "lock:stock:42"})
 	if err != nil {
 		log.Print(err)
 		return
@@ -325,7 +325,7 @@ func ExampleClient_List() {
 	defer lock.Unlock()
 
 	var jobs []string
-	for info, err := range locks.List(ctx, "job:") {
+	for info, err := range locks.List(ctx, "lock:job:") {
 		if err != nil {
 			log.Print(err)
 			return
@@ -334,14 +334,14 @@ func ExampleClient_List() {
 	}
 	slices.Sort(jobs) // they come in no order
 	fmt.Println(jobs)
-	// Output: [job:backup job:report]
+	// Output: [lock:job:backup lock:job:report]
 }
 
 // A job that has begun keeps its lock until it is done.
 func ExampleClient_Shutdown() {
 	locks := locker.New(memory.New())
 
-	lock, err := locks.Lock(context.Background(), "report")
+	lock, err := locks.Lock(context.Background(), "lock:report")
 	if err != nil {
 		log.Print(err)
 		return
@@ -365,15 +365,15 @@ func ExampleClient_Break() {
 	locks := locker.New(memory.New())
 	defer locks.Close()
 
-	stuck, err := locks.Lock(ctx, "import", locker.WithMetadata("host-3"))
+	stuck, err := locks.Lock(ctx, "lock:import", locker.WithMetadata("host-3"))
 	if err != nil {
 		log.Print(err)
 		return
 	}
-	if info, err := locks.Inspect(ctx, "import"); err == nil {
+	if info, err := locks.Inspect(ctx, "lock:import"); err == nil {
 		fmt.Println(info.Kind, info.Holders[0].Metadata)
 	}
-	fmt.Println(locks.Break(ctx, "import"))
+	fmt.Println(locks.Break(ctx, "lock:import"))
 	fmt.Println(errors.Is(stuck.Unlock(), locker.ErrLost))
 	// Output:
 	// exclusive host-3
@@ -387,7 +387,7 @@ func ExampleShared() {
 	defer locks.Close()
 
 	for range 2 {
-		reader, err := locks.TryLock(ctx, "catalog", locker.Shared())
+		reader, err := locks.TryLock(ctx, "lock:catalog", locker.Shared())
 		if err != nil {
 			log.Print(err)
 			return
@@ -395,12 +395,12 @@ func ExampleShared() {
 		defer reader.Unlock()
 		fmt.Println("reading")
 	}
-	_, err := locks.TryLock(ctx, "catalog")
+	_, err := locks.TryLock(ctx, "lock:catalog")
 	fmt.Println("writer:", err)
 	// Output:
 	// reading
 	// reading
-	// writer: locker: lock is busy: "catalog"
+	// writer: locker: lock is busy: "lock:catalog"
 }
 
 func ExampleWithPermits() {
@@ -408,7 +408,7 @@ func ExampleWithPermits() {
 	defer locks.Close()
 
 	for i := range 3 {
-		permit, err := locks.TryLock(context.Background(), "encoder", locker.WithPermits(2))
+		permit, err := locks.TryLock(context.Background(), "lock:encoder", locker.WithPermits(2))
 		fmt.Println(i, err)
 		if err == nil {
 			defer permit.Unlock()
@@ -417,7 +417,7 @@ func ExampleWithPermits() {
 	// Output:
 	// 0 <nil>
 	// 1 <nil>
-	// 2 locker: lock is busy: "encoder"
+	// 2 locker: lock is busy: "lock:encoder"
 }
 
 // A writer goes on reading what it wrote, and other readers may join it.
@@ -426,7 +426,7 @@ func ExampleLock_Downgrade() {
 	locks := locker.New(memory.New())
 	defer locks.Close()
 
-	lock, err := locks.Lock(ctx, "catalog")
+	lock, err := locks.Lock(ctx, "lock:catalog")
 	if err != nil {
 		log.Print(err)
 		return
@@ -438,11 +438,11 @@ func ExampleLock_Downgrade() {
 	}
 
 	work := func(context.Context) error { return nil }
-	fmt.Println("reader:", locks.Do(ctx, "catalog", work, locker.Shared(), locker.WithWait(0)))
-	fmt.Println("writer:", locks.Do(ctx, "catalog", work, locker.WithWait(0)))
+	fmt.Println("reader:", locks.Do(ctx, "lock:catalog", work, locker.Shared(), locker.WithWait(0)))
+	fmt.Println("writer:", locks.Do(ctx, "lock:catalog", work, locker.WithWait(0)))
 	// Output:
 	// reader: <nil>
-	// writer: locker: lock is busy: "catalog"
+	// writer: locker: lock is busy: "lock:catalog"
 }
 
 // Jobs share 8 GiB of memory.
@@ -451,7 +451,7 @@ func ExampleWithWeight() {
 	defer locks.Close()
 
 	for _, gib := range []int{5, 4, 3} {
-		lock, err := locks.TryLock(context.Background(), "memory", locker.WithPermits(8), locker.WithWeight(gib))
+		lock, err := locks.TryLock(context.Background(), "lock:memory", locker.WithPermits(8), locker.WithWeight(gib))
 		fmt.Println(gib, err)
 		if err == nil {
 			defer lock.Unlock()
@@ -459,7 +459,7 @@ func ExampleWithWeight() {
 	}
 	// Output:
 	// 5 <nil>
-	// 4 locker: lock is busy: "memory"
+	// 4 locker: lock is busy: "lock:memory"
 	// 3 <nil>
 }
 
@@ -470,7 +470,7 @@ func ExampleResizable() {
 	defer locks.Close()
 
 	for _, limit := range []int{2, 5, 5} {
-		permit, err := locks.TryLock(context.Background(), "encoder", locker.WithPermits(limit), locker.Resizable())
+		permit, err := locks.TryLock(context.Background(), "lock:encoder", locker.WithPermits(limit), locker.Resizable())
 		fmt.Println(limit, err)
 		if err == nil {
 			defer permit.Unlock()
@@ -479,7 +479,7 @@ func ExampleResizable() {
 	// Output:
 	// 2 <nil>
 	// 5 <nil>
-	// 5 locker: lock is busy: "encoder"
+	// 5 locker: lock is busy: "lock:encoder"
 }
 
 // The buyers pass the key among themselves without asking the store. Each still
@@ -493,8 +493,8 @@ func ExampleWithLocalHandOff() {
 	var buyers sync.WaitGroup
 	for range 100 {
 		buyers.Go(func() {
-			err := locks.Do(context.Background(), "stock:42", func(ctx context.Context) error {
-				fence, err := locker.Fence(ctx, "stock:42")
+			err := locks.Do(context.Background(), "lock:stock:42", func(ctx context.Context) error {
+				fence, err := locker.Fence(ctx, "lock:stock:42")
 				if err != nil {
 					return err
 				}
@@ -523,16 +523,16 @@ func ExampleWithRetry() {
 	locks := locker.New(memory.New(), locker.WithRetry(policy))
 	defer locks.Close()
 
-	held, err := locks.Lock(ctx, "report")
+	held, err := locks.Lock(ctx, "lock:report")
 	if err != nil {
 		log.Print(err)
 		return
 	}
 	defer held.Unlock()
 
-	_, err = locks.Lock(ctx, "report")
+	_, err = locks.Lock(ctx, "lock:report")
 	fmt.Println(err)
-	// Output: locker: lock is busy: "report"
+	// Output: locker: lock is busy: "lock:report"
 }
 
 // A policy is a function of the number of attempts that have failed.
@@ -545,7 +545,7 @@ func ExampleBackoff() {
 	}))
 	defer locks.Close()
 
-	_, err := locks.Lock(context.Background(), "report")
+	_, err := locks.Lock(context.Background(), "lock:report")
 	fmt.Println(err)
 	store.SetError(nil)
 	// Output:
@@ -580,7 +580,7 @@ func ExamplePlace() {
 		locker.WithMiddleware(locker.Reentrant(), hourly))
 	defer locks.Close()
 
-	first, err := locks.Lock(ctx, "report")
+	first, err := locks.Lock(ctx, "lock:report")
 	if err != nil {
 		log.Print(err)
 		return
@@ -589,7 +589,7 @@ func ExamplePlace() {
 		defer first.Unlock()
 		<-waiting
 	}()
-	fmt.Println(locks.Do(ctx, "report", func(context.Context) error { return nil }))
+	fmt.Println(locks.Do(ctx, "lock:report", func(context.Context) error { return nil }))
 	// Output: <nil>
 }
 
@@ -599,13 +599,13 @@ func ExampleWithHook() {
 	}))
 	defer locks.Close()
 
-	if err := locks.Do(context.Background(), "report", func(context.Context) error { return nil }); err != nil {
+	if err := locks.Do(context.Background(), "lock:report", func(context.Context) error { return nil }); err != nil {
 		log.Print(err)
 	}
 	// Output:
-	// attempt report ok
-	// grant report ok
-	// release report ok
+	// attempt lock:report ok
+	// grant lock:report ok
+	// release lock:report ok
 }
 
 func ExampleWithLogger() {
@@ -621,10 +621,10 @@ func ExampleWithLogger() {
 	locks := locker.New(memory.New(), locker.WithLogger(logger))
 	defer locks.Close()
 
-	if err := locks.Do(context.Background(), "report", func(context.Context) error { return nil }); err != nil {
+	if err := locks.Do(context.Background(), "lock:report", func(context.Context) error { return nil }); err != nil {
 		log.Print(err)
 	}
 	// Output:
-	// level=INFO msg="lock grant" key=report outcome=ok
-	// level=INFO msg="lock release" key=report outcome=ok
+	// level=INFO msg="lock grant" key=lock:report outcome=ok
+	// level=INFO msg="lock release" key=lock:report outcome=ok
 }

@@ -7,8 +7,8 @@
 //	locks := locker.New(redisv9.New(rdb))
 //	defer locks.Close()
 //
-//	err := locks.Do(ctx, "stock:42", func(ctx context.Context) error {
-//		fence, err := locker.Fence(ctx, "stock:42")
+//	err := locks.Do(ctx, "lock:stock:42", func(ctx context.Context) error {
+//		fence, err := locker.Fence(ctx, "lock:stock:42")
 //		if err != nil {
 //			return err
 //		}
@@ -22,10 +22,12 @@
 // context ends before anyone else can be granted the key. Do the guarded work
 // under that context.
 //
+// A store that may have forgotten a lease, as after a restart or a failover,
+// grants no new lock until that lease's holder has stopped; see [DelayError].
+//
 // No lease can stop a process that was paused past its end from acting when it
-// wakes, and a store that loses data can grant a held key again. Where that
-// would do harm, have the guarded resource refuse a write whose [Fence] is
-// lower than one that it has seen.
+// wakes. Where that would do harm, have the guarded resource refuse a write
+// whose [Fence] is lower than one that it has seen.
 //
 // # Middleware
 //

@@ -16,6 +16,10 @@ type LockOption func(*Request)
 // WithTTL sets the length of the lease, from 10 ms to a year: how long the key
 // stays taken after its holder dies. The default is 10 seconds. The lease is
 // renewed every third of it.
+//
+// The store's lock delay covers a TTL up to its own length, which is also 10
+// seconds by default. With a longer TTL, a holder that is cut off from the store
+// during a restart or a failover may still be at work when the delay ends.
 func WithTTL(d time.Duration) LockOption {
 	return func(r *Request) { r.TTL = d }
 }

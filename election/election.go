@@ -5,8 +5,10 @@
 // the order in which they stood.
 //
 // A leader's context ends before its lease can lapse, and one that dies is
-// replaced after the TTL. A leader that was paused can still act late: where
-// that would do harm, have the resource check [locker.Fence].
+// replaced after the TTL. After a restart or a failover of the store, the lock
+// delay keeps the next leader waiting until the old one has been told. A leader
+// that was paused can still act late: where that would do harm, have the resource
+// check [locker.Fence].
 package election
 
 import (

@@ -17,7 +17,7 @@ func Example() {
 
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
-	scheduler := election.New(locks, "scheduler", "web-1")
+	scheduler := election.New(locks, "lock:scheduler", "web-1")
 	done := make(chan error)
 	go func() {
 		done <- scheduler.Run(ctx, func(ctx context.Context) error {

@@ -34,7 +34,7 @@ func get(ctx context.Context, env *demo.Env, locks *locker.Client, name string, 
 	}
 	// The rebuild is remembered for less time than the entry lasts, so that
 	// the next miss rebuilds again.
-	_, err = locks.Once(ctx, "rebuild:"+name, time.Minute, func(ctx context.Context) error {
+	_, err = locks.Once(ctx, "lock:rebuild:"+name, time.Minute, func(ctx context.Context) error {
 		return env.Redis.Set(ctx, env.Key(name), build(), lifetime).Err()
 	})
 	if err != nil {

@@ -40,7 +40,7 @@ func run(ctx context.Context, env *demo.Env) error {
 
 			// With the tick in the key, the hold can be far longer than the
 			// period, and so cover any likely skew.
-			err := locks.Do(ctx, fmt.Sprint("report:", tick), func(context.Context) error {
+			err := locks.Do(ctx, fmt.Sprint("lock:report:", tick), func(context.Context) error {
 				fmt.Printf("tick %d: scheduler %d runs the job\n", tick, scheduler)
 				runs[tick].Add(1)
 				time.Sleep(50 * time.Millisecond)

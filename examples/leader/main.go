@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	key          = "leader"
+	key          = "lock:leader"
 	ttl          = 2 * time.Second // how long a dead leader goes unreplaced
 	beatsPerTerm = 5
 )

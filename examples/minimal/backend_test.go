@@ -27,7 +27,7 @@ func TestConformance(t *testing.T) {
 func TestMissingDirectoryIsRefused(t *testing.T) {
 	locks := locker.New(directory(filepath.Join(t.TempDir(), "missing")))
 	defer locks.Close()
-	_, err := locks.Lock(t.Context(), "report")
+	_, err := locks.Lock(t.Context(), "lock:report")
 	require.ErrorIs(t, err, backend.ErrRefused)
 	assert.ErrorContains(t, err, "missing")
 }

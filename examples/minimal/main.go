@@ -38,10 +38,10 @@ func run(ctx context.Context, out io.Writer) error {
 	defer theirs.Close()
 
 	const ttl = 2 * time.Second
-	err = ours.Do(ctx, "report", func(ctx context.Context) error {
+	err = ours.Do(ctx, "lock:report", func(ctx context.Context) error {
 		fmt.Fprintln(out, "we hold the lock, with a lease of", ttl)
 		const wait = ttl + time.Second
-		if _, err := theirs.Lock(context.Background(), "report", locker.WithWait(wait)); !errors.Is(err, locker.ErrBusy) {
+		if _, err := theirs.Lock(context.Background(), "lock:report", locker.WithWait(wait)); !errors.Is(err, locker.ErrBusy) {
 			return errors.Join(errors.New("the lock was not busy"), err)
 		}
 		fmt.Fprintln(out, "they give up after", wait, "because it is being renewed")
@@ -50,7 +50,7 @@ func run(ctx context.Context, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	return theirs.Do(ctx, "report", func(context.Context) error {
+	return theirs.Do(ctx, "lock:report", func(context.Context) error {
 		fmt.Fprintln(out, "we are done, and they hold it")
 		return nil
 	})

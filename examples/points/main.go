@@ -34,7 +34,7 @@ func run(ctx context.Context, env *demo.Env) error {
 
 		for delivery := range rounds * rewards {
 			reward := fmt.Sprint("reward:", delivery%rewards)
-			paid, err := locks.Once(ctx, reward, time.Hour, func(ctx context.Context) error {
+			paid, err := locks.Once(ctx, "lock:"+reward, time.Hour, func(ctx context.Context) error {
 				return env.Redis.IncrBy(ctx, balance, points).Err()
 			})
 			if err != nil {

@@ -15,7 +15,7 @@ import (
 	"github.com/locker/locker/examples/internal/demo"
 )
 
-var shards = []string{"shard:a", "shard:b", "shard:c", "shard:d", "shard:e", "shard:f"}
+var shards = []string{"lock:shard:a", "lock:shard:b", "lock:shard:c", "lock:shard:d", "lock:shard:e", "lock:shard:f"}
 
 func main() {
 	demo.Child(worker)

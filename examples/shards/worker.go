@@ -25,7 +25,7 @@ func worker(ctx context.Context, env *demo.Env, args []string) error {
 	locks := env.NewLocks(locker.WithDefaults(locker.WithTTL(ttl)))
 	defer locks.Close()
 
-	return election.New(locks, "worker:"+name, name).Run(ctx, func(ctx context.Context) error {
+	return election.New(locks, "lock:worker:"+name, name).Run(ctx, func(ctx context.Context) error {
 		return keepShare(ctx, locks, func(ctx context.Context, shard string) error {
 			return consume(ctx, env, shard, name)
 		})
@@ -70,7 +70,7 @@ func keepShare(ctx context.Context, locks *locker.Client, work func(context.Cont
 // fairShare rounds up, so that there are seats for all the shards.
 func fairShare(ctx context.Context, locks *locker.Client) (int, error) {
 	workers := 0
-	for _, err := range locks.List(ctx, "worker:") {
+	for _, err := range locks.List(ctx, "lock:worker:") {
 		if err != nil {
 			return 0, err
 		}

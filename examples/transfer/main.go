@@ -40,7 +40,7 @@ type order struct {
 	amount   int
 }
 
-func (o order) keys() []string { return []string{"account:" + o.from, "account:" + o.to} }
+func (o order) keys() []string { return []string{"lock:account:" + o.from, "lock:account:" + o.to} }
 
 // bank keeps the accounts and their locks.
 type bank interface {
