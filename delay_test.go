@@ -191,7 +191,7 @@ func TestDelayAtFirstContactLeavesOneWinnerOfTryLock(t *testing.T) {
 }
 
 func TestDelayAtFirstContactKeepsNoKeyOfALockAllThatDoesNotWait(t *testing.T) {
-	simulate(t, func(t *testing.T, w *world) {
+	simulate(t, func(_ *testing.T, w *world) {
 		locks := w.client(w.delay(true, "k"))
 		call := start(func() (*locker.Lock, error) { return locks.LockAll(w.ctx, []string{"a", "k", "z"}, locker.WithWait(0)) })
 		w.assertFree("a", "z")
@@ -205,8 +205,9 @@ func TestDelayIsWaitedOutByManyCallersOfOneClient(t *testing.T) {
 		var wg sync.WaitGroup
 		for range 50 {
 			wg.Go(func() {
-				assert.NoError(t, locks.Do(w.ctx, "k", nothing))
+				err := locks.Do(w.ctx, "k", nothing)
 				assert.InDelta(t, lockDelay, time.Since(began), float64(promptly))
+				assert.NoError(t, err)
 			})
 			pass(10 * time.Millisecond)
 		}

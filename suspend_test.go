@@ -21,9 +21,9 @@ type laptop struct {
 }
 
 // moveToLaptop replaces the client under test with one that runs on a laptop.
-func (w *world) moveToLaptop(opts ...locker.Option) *laptop {
+func (w *world) moveToLaptop() *laptop {
 	m := &laptop{epoch: time.Now()}
-	w.locks = w.client(w.link, append(opts, locker.OnMachine(m))...)
+	w.locks = w.client(w.link, locker.OnMachine(m))
 	return m
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/locker/locker"
+	"github.com/locker/locker/backend"
 	"github.com/locker/locker/internal/faultproxy"
 )
 
@@ -141,7 +142,6 @@ func TestSafeToResendBreak(t *testing.T) {
 	victims := map[string]func(*scene){
 		"exclusive": func(s *scene) { s.hold(s.rival) },
 		"readers":   func(s *scene) { s.hold(s.rival, locker.Shared()); s.hold(s.rival, locker.Shared()) },
-		"foreign":   func(s *scene) { s.server.Do("SET", key, "theirs", "PX", longTTL.Milliseconds()) },
 	}
 	onEachCaseOnce(t, victims, func(t *testing.T, s *scene, occupy func(*scene)) {
 		operator := s.client()
@@ -157,6 +157,23 @@ func TestSafeToResendBreak(t *testing.T) {
 			s.requireHolders(successor)
 			require.NoError(t, successor.Unlock())
 		}
+	})
+}
+
+// A client refuses to break a foreign key, so this asks the store as lockctl does.
+func TestSafeToResendBreakOfAnotherLibrarysLock(t *testing.T) {
+	onOneAdapter(t, func(t *testing.T, s *scene) {
+		s.server.Do("SET", key, "theirs", "PX", longTTL.Milliseconds())
+		next := s.enqueue(t.Context(), s.rival)
+		store := s.store().Features()
+		seen, err := store.Inspect(t.Context(), backend.InspectRequest{Key: key})
+		require.NoError(t, err)
+		evict := backend.BreakRequest{Key: key, Version: seen.Version}
+
+		require.NoError(t, store.Break(t.Context(), evict))
+		successor := s.granted(next)
+		require.NoError(t, store.Break(t.Context(), evict))
+		s.requireHolders(successor)
 	})
 }
 
