@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/locker/locker/backend"
+	"github.com/locker/locker/internal/clock"
 	"github.com/locker/locker/internal/features"
 	"github.com/locker/locker/internal/lease"
 	"github.com/locker/locker/internal/lifecycle"
@@ -42,6 +43,7 @@ func New(b backend.Backend, opts ...Option) *Client {
 		timeout:   defaultTimeout,
 		reentrant: Reentrant(),
 		retry:     Retry(nil),
+		machine:   clock.ThisMachine(),
 	}}
 	for _, opt := range opts {
 		if opt == nil {
@@ -57,7 +59,7 @@ func New(b backend.Backend, opts ...Option) *Client {
 	}
 	c.life = lifecycle.New()
 	c.sender = rpc.NewSender(c.life.Accepting, c.timeout)
-	c.leases = lease.NewKeeper(b, c.features, c.life, c.timeout)
+	c.leases = lease.NewKeeper(b, c.features, c.life, clock.New(c.machine), c.timeout)
 	c.waiters = wait.NewTable(wait.Config{
 		Store: b, Features: c.features, Life: c.life, Keeper: c.leases, Timeout: c.timeout, Turn: c.turn, Busy: busy,
 	})
@@ -81,7 +83,8 @@ func (c *Client) Lock(ctx context.Context, key string, opts ...LockOption) (*Loc
 }
 
 // TryLock makes one attempt to lock key, and returns [ErrBusy] if others hold
-// it or wait for it.
+// it or wait for it. It never waits for the key, but a client's first calls may
+// wait for a lock delay; see [DelayError].
 func (c *Client) TryLock(ctx context.Context, key string, opts ...LockOption) (*Lock, error) {
 	req := c.request([]string{key}, opts)
 	req.NoWait = true
@@ -115,11 +118,12 @@ func (c *Client) LockAny(ctx context.Context, keys []string, opts ...LockOption)
 // panics. The context that fn gets ends with ctx or when the lock is lost, and
 // carries the lock; see [Fence].
 //
-// Do returns fn's error, joined with [ErrLost] if the lease did not last, or
-// with [ErrClosed] if fn gave up because [Client.Close] ended its context. If
-// the lease lasted and only the release failed, the work stands, so Do leaves
-// that to the background clean-up and the hooks. An [ErrBusy] or
-// [ErrUnavailable] of Do's own therefore means that fn was not called.
+// Do returns fn's error, joined with [ErrLost] if the lease did not last. If fn
+// gave up because [Client.Close] or the loss of an enclosing lock ended its
+// context, the error is joined with that cause. If the lease lasted and only the
+// release failed, the work stands, so Do leaves that to the background clean-up
+// and the hooks. An [ErrBusy] or [ErrUnavailable] of Do's own therefore means
+// that fn was not called.
 func (c *Client) Do(ctx context.Context, key string, fn func(context.Context) error, opts ...LockOption) (err error) {
 	if fn == nil {
 		return errNilFunc
@@ -179,7 +183,9 @@ func (c *Client) acquire(ctx context.Context, req Request) (*Lock, error) {
 
 // attempt is the end of the chain: one try for the request's keys.
 func (c *Client) attempt(ctx context.Context, req Request) (*Lock, error) {
-	req.chooseRedemption()
+	if err := req.useTicketKey(); err != nil {
+		return nil, err
+	}
 	if err := c.admit(&req); err != nil {
 		return nil, err
 	}

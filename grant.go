@@ -63,7 +63,9 @@ func (c *Client) handOver(ctx context.Context, req *Request, terms *wait.Terms, 
 		g.root = lock.addHold(g, req)
 	}
 	lock.noteFence(req)
-	req.resume.noteRedeemed()
+	if req.resume != nil {
+		req.resume.redeemed.Store(true)
+	}
 
 	for i := range lock.holds {
 		// A loss or a Close since the call last looked had no lock to tell.
@@ -73,8 +75,9 @@ func (c *Client) handOver(ctx context.Context, req *Request, terms *wait.Terms, 
 		}
 	}
 	if c.life.Open.Err() != nil {
-		lock.end(ErrClosed)
+		lock.fail(ErrClosed)
 	}
+	lock.followOuter()
 	return lock
 }
 
@@ -103,7 +106,8 @@ func (h *hold) endLocked(cause error) {
 	if h == nil {
 		return
 	}
-	if h.lock.end(cause); h.nest != nil {
+	h.lock.fail(cause)
+	if h.nest != nil {
 		for _, inner := range h.nest.inside {
 			inner.endLocked(cause)
 		}
@@ -163,8 +167,11 @@ func (h *hold) unlock() error {
 	}
 
 	life := g.client.life
-	life.Tasks.Add() // before the lease stops counting, so that Close waits for the release
+	// Before the lease stops counting, so that Close and Shutdown wait for the release.
+	life.Tasks.Add()
 	defer life.Tasks.Done()
+	life.Owed.Add()
+	defer life.Owed.Done()
 	if g.Turn.Pass() {
 		g.report.emit(EventRelease, nil)
 		return nil

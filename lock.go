@@ -29,9 +29,11 @@ type Lock struct {
 	// mu may be taken while a grant's is held, and never the other way round.
 	mu       sync.Mutex
 	unlocked bool  // by Unlock or Detach
-	cause    error // why the hold ended
+	failed   bool  // one of its own keys was lost, or its client has closed
+	cause    error // why its contexts ended
 	ctx      context.Context
 	cancel   context.CancelCauseFunc // of all the contexts that were derived
+	inner    map[*Lock]struct{}      // the locks that end with it; see followOuter
 }
 
 // newLock returns a lock with room for n holds, which therefore never move.
@@ -50,7 +52,7 @@ func (l *Lock) addHold(g *grant, req *Request) *hold {
 
 // noteFence follows the last addHold.
 func (l *Lock) noteFence(req *Request) {
-	l.fence = cmp.Or(l.hold(req.Keys[0]), &l.holds[0]).grant.Fence
+	l.fence, _ = cmp.Or(l.hold(req.Keys[0]), &l.holds[0]).fence()
 }
 
 func (l *Lock) client() *Client { return l.holds[0].grant.client }
@@ -107,6 +109,10 @@ func FromContext(ctx context.Context) *Lock {
 // It ends at Unlock or Detach. It also ends before the lease can lapse in the
 // store, and then [context.Cause] matches [ErrLost]; or when the client is
 // closed, and then the cause is [ErrClosed].
+//
+// If the lock was acquired under another lock's context, this context also ends
+// when that lock is lost or its client is closed, with the same cause. The key
+// is then still held until Unlock. The other lock's Unlock ends nothing here.
 func (l *Lock) Context() context.Context {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -136,31 +142,64 @@ func (l *Lock) derive(parent context.Context) context.Context {
 	return ctx
 }
 
-// end ends the lock's contexts. The first cause stands.
-func (l *Lock) end(cause error) {
+// fail ends the lock's contexts because one of its own keys was lost, or because
+// its client is closing.
+func (l *Lock) fail(cause error) {
 	l.mu.Lock()
-	defer l.mu.Unlock()
+	l.failed = true
+	l.mu.Unlock()
+	l.interrupt(cause)
+}
+
+// interrupt ends the lock's contexts, and those of the locks that it encloses.
+func (l *Lock) interrupt(cause error) {
+	l.mu.Lock()
+	l.endLocked(cause)
+	enclosed := l.inner
+	l.inner = nil
+	l.mu.Unlock()
+	l.leaveOuter()
+	for inner := range enclosed {
+		inner.interrupt(cause)
+	}
+}
+
+// retire marks the lock as given up by its holder, and ends its contexts. The
+// locks that it encloses go on.
+func (l *Lock) retire() {
+	l.mu.Lock()
+	l.unlocked, l.inner = true, nil
+	l.endLocked(context.Canceled)
+	l.mu.Unlock()
+	l.leaveOuter()
+}
+
+// endLocked ends the lock's contexts. The first cause stands.
+func (l *Lock) endLocked(cause error) {
 	if l.cause != nil {
 		return
 	}
-	if l.cause = cause; l.cancel != nil {
+	l.cause = cause
+	if l.cancel != nil {
 		l.cancel(cause)
 	}
 }
 
-// retire marks the lock as given up by its holder, and ends its contexts.
-func (l *Lock) retire() {
+// interruption returns why the lock's contexts ended, unless its holder ended them.
+func (l *Lock) interruption() error {
 	l.mu.Lock()
-	l.unlocked = true
-	l.mu.Unlock()
-	l.end(context.Canceled)
+	defer l.mu.Unlock()
+	if errors.Is(l.cause, context.Canceled) {
+		return nil
+	}
+	return l.cause
 }
 
-// loss returns the cause if any of the lock's keys was lost.
+// loss returns the cause if any of the lock's own keys was lost.
 func (l *Lock) loss() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if errors.Is(l.cause, ErrLost) {
+	if l.failed && errors.Is(l.cause, ErrLost) {
 		return l.cause
 	}
 	return nil
@@ -170,23 +209,6 @@ func (l *Lock) retired() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.unlocked
-}
-
-// Fence returns the fence with which ctx holds key: a number below 2^53 that is
-// larger for each grant of that key, or 0 if the backend has no fences. Send it
-// with each write, and have the resource refuse one that is lower than the last.
-//
-// It returns [ErrLost] once that key's hold is over, and [ErrInvalid] if ctx
-// never had it. The key may be that of any lock that ctx comes from.
-func Fence(ctx context.Context, key string) (int64, error) {
-	h, err := FromContext(ctx).innermost(key)
-	if err == nil {
-		err = h.ifLive(nil)
-	}
-	if err != nil {
-		return 0, err
-	}
-	return h.grant.Fence, nil
 }
 
 // innermost returns the hold on key of l, or of the nearest lock that encloses it.
@@ -208,21 +230,6 @@ func (l *Lock) guard(key string) (guard.Lease, error) {
 		return guard.Lease{}, err
 	}
 	return guard.Lease{Token: h.grant.Lease.Token, Fence: h.grant.Lease.Fence()}, nil
-}
-
-// Fence returns the fence of the lock's first key. Prefer the function [Fence],
-// which names the key, so that a nested lock's fence cannot be taken for it.
-func (l *Lock) Fence() int64 { return l.fence }
-
-// FenceOf returns the fence of key, if key belongs to this lock, or to one that
-// encloses it and has not been unlocked.
-func (l *Lock) FenceOf(key string) (int64, bool) {
-	for lock := l; lock != nil; lock = lock.outer {
-		if h := lock.hold(key); h != nil && (lock == l || !lock.retired()) {
-			return h.grant.Fence, true
-		}
-	}
-	return 0, false
 }
 
 // Keys returns the lock's keys in sorted order. After [Client.LockAny] that is
@@ -339,8 +346,10 @@ func (l *Lock) finish(err error) error {
 	if errors.Is(unlocked, ErrLost) && !errors.Is(err, unlocked) {
 		err = errors.Join(err, unlocked)
 	}
-	if errors.Is(err, context.Canceled) && !errors.Is(err, ErrClosed) && errors.Is(context.Cause(l.Context()), ErrClosed) {
-		err = errors.Join(err, ErrClosed)
+	if errors.Is(err, context.Canceled) {
+		if cause := l.interruption(); cause != nil && !errors.Is(err, cause) {
+			err = errors.Join(err, cause)
+		}
 	}
 	return err
 }

@@ -7,8 +7,8 @@
 //	locks := locker.New(redisv9.New(rdb))
 //	defer locks.Close()
 //
-//	err := locks.Do(ctx, "stock:42", func(ctx context.Context) error {
-//		fence, err := locker.Fence(ctx, "stock:42")
+//	err := locks.Do(ctx, "lock:stock:42", func(ctx context.Context) error {
+//		fence, err := locker.Fence(ctx, "lock:stock:42")
 //		if err != nil {
 //			return err
 //		}
@@ -22,10 +22,12 @@
 // context ends before anyone else can be granted the key. Do the guarded work
 // under that context.
 //
+// A store that may have forgotten a lease, as after a restart or a failover,
+// grants no new lock until that lease's holder has stopped; see [DelayError].
+//
 // No lease can stop a process that was paused past its end from acting when it
-// wakes, and a store that loses data can grant a held key again. Where that
-// would do harm, have the guarded resource refuse a write whose [Fence] is
-// lower than one that it has seen.
+// wakes. Where that would do harm, have the guarded resource refuse a write
+// whose [Fence] is lower than one that it has seen.
 //
 // # Middleware
 //
@@ -69,9 +71,12 @@ func (f Func) Acquire(ctx context.Context, req Request) (*Lock, error) { return 
 // [Client.Once] learns by one that its work is done; [ErrUnavailable] is the one
 // that speaks of the store's health.
 //
-// Keys that it rewrites are the ones that [Lock.FenceOf] knows, and
-// [Client.Inspect] and [Client.Break] pass through no middleware. For a prefix,
-// the store's own option serves better.
+// To take a further key of its own, middleware makes a new Request for that key.
+// A copy would carry the call's ticket, if the call is [Client.Resume].
+//
+// Keys that it rewrites are the ones that [Lock.FenceOf] knows. Resume ignores
+// the rewriting, and [Client.Inspect] and [Client.Break] pass through no
+// middleware. For a prefix, the store's own option serves better.
 type Middleware func(next Locker) Locker
 
 // Request describes the lock that a call wants. Where a comment names a

@@ -32,7 +32,7 @@ func Reentrant() Middleware {
 type reentrant struct{ next Locker }
 
 func (r *reentrant) Acquire(ctx context.Context, req Request) (*Lock, error) {
-	if inner := FromContext(ctx); inner != nil && !req.Any && !req.resume.redeemedBy(req.Keys) {
+	if inner := FromContext(ctx); inner != nil && !req.Any && req.resume == nil {
 		// One limit covers the wait for a sibling and any wait at the store.
 		var cancel context.CancelFunc
 		ctx, cancel = req.bound(ctx)
@@ -109,6 +109,7 @@ func (r *reentrant) nest(ctx context.Context, req *Request, outers []*hold) (*Lo
 		}
 	}
 	lock.noteFence(req)
+	lock.followOuter()
 	return lock, nil
 }
 
@@ -170,7 +171,7 @@ func (h *hold) enter(ctx context.Context, req *Request, inner *hold) error {
 // openLocked returns why nothing more can be nested in h, if that is so.
 func (h *hold) openLocked() error {
 	g := h.grant
-	switch cause := cmp.Or(g.cause, h.lock.loss()); {
+	switch cause := cmp.Or(g.cause, h.lock.interruption()); {
 	case cause != nil:
 		return cause
 	case g.client.life.Open.Err() != nil:

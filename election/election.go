@@ -5,8 +5,10 @@
 // the order in which they stood.
 //
 // A leader's context ends before its lease can lapse, and one that dies is
-// replaced after the TTL. A leader that was paused can still act late: where
-// that would do harm, have the resource check [locker.Fence].
+// replaced after the TTL. After a restart or a failover of the store, the lock
+// delay keeps the next leader waiting until the old one has been told. A leader
+// that was paused can still act late: where that would do harm, have the resource
+// check [locker.Fence].
 package election
 
 import (
@@ -146,7 +148,7 @@ func (e *Election) Leading() bool {
 	// Fence reads the clock. After a pause, the timer that ends the context may
 	// not have run yet, though another candidate leads by now.
 	_, err := locker.Fence(*term, locker.FromContext(*term).Keys()[0])
-	return err == nil && (*term).Err() == nil
+	return !errors.Is(err, locker.ErrLost) && (*term).Err() == nil
 }
 
 // Observe yields the leader's name, and then each change of it. The name is ""

@@ -1,8 +1,10 @@
 package lease
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -40,6 +42,9 @@ type Release struct {
 	HoldUntil time.Time
 	// Lasts is how long the token may keep the key without this release.
 	Lasts time.Duration
+
+	inDoubt    bool    // a send has failed, and yet may have run
+	doubtSince instant // when the first such send began
 }
 
 // request is built for each send, since less of the minimum hold is left.
@@ -51,20 +56,27 @@ func (r *Release) request() backend.ReleaseRequest {
 	return req
 }
 
+// send sends the release once. It returns ErrLost only if no earlier send
+// explains why the token is gone.
+func (r *Release) send(ctx context.Context, k *Keeper) error {
+	began := k.Now()
+	err := k.store.Release(ctx, r.request())
+	if !r.inDoubt {
+		r.inDoubt, r.doubtSince = rpc.InDoubt(err), began
+		return err
+	}
+	// If the earlier send ran and wrote a record, the store recognises this one by
+	// that record, but only for as long as the record lasts.
+	if errors.Is(err, backend.ErrLost) && k.Now()-r.doubtSince >= ValidFor(r.Remember) {
+		return nil
+	}
+	return err
+}
+
 // Release gives back the key of a lease that lasted until its End. After
 // ErrUnavailable it goes on in the background.
 func (k *Keeper) Release(r Release) error {
-	resent := false
-	err := k.sender.SendDetached(func(ctx context.Context) error {
-		err := k.store.Release(ctx, r.request())
-		// If an earlier send may have run, that explains an absent token. A
-		// record for Once would show that it had, so there it does not.
-		if resent && r.Remember == 0 && errors.Is(err, backend.ErrLost) {
-			return nil
-		}
-		resent = resent || rpc.InDoubt(err)
-		return err
-	})
+	err := k.sender.SendDetached(func(ctx context.Context) error { return r.send(ctx, k) })
 	switch {
 	case err == nil:
 	case errors.Is(err, backend.ErrLost):
@@ -83,9 +95,10 @@ func (k *Keeper) ReleaseLater(releases ...Release) <-chan struct{} {
 	}
 	group := &releaseGroup{tried: make(chan struct{})}
 	group.untried.Store(int64(len(releases)))
-	now := k.now()
+	now := k.Now()
 	for _, r := range releases {
-		owed := &owedRelease{r, now + min(max(r.Lasts, minReleaseLife), maxReleaseLife), group}
+		k.life.Owed.Add()
+		owed := &owedRelease{Release: r, giveUp: now + min(max(r.Lasts, minReleaseLife), maxReleaseLife), group: group}
 		if k.fresh.add(owed) {
 			k.life.Go(k.sendFresh)
 		}
@@ -113,8 +126,9 @@ func AwaitBriefly(channels ...<-chan struct{}) {
 
 type owedRelease struct {
 	Release
-	giveUp instant
-	group  *releaseGroup
+	giveUp  instant
+	group   *releaseGroup
+	failure error // of the last try
 }
 
 type releaseGroup struct {
@@ -134,7 +148,7 @@ func (k *Keeper) sendFresh() {
 func (k *Keeper) sendFailed() {
 	failing := true
 	for r := k.failed.next(); r != nil; r = k.failed.next() {
-		if failing && k.now() < r.giveUp {
+		if failing && k.Now() < r.giveUp {
 			rpc.Sleep(k.life.Running, failedPause)
 		}
 		failing = !k.try(r)
@@ -144,19 +158,53 @@ func (k *Keeper) sendFailed() {
 // try sends a release once, unless it is too late for that. If it fails, try
 // keeps it for later and returns false.
 func (k *Keeper) try(r *owedRelease) bool {
-	if k.life.Running.Err() != nil || k.now() >= r.giveUp {
+	switch {
+	case k.life.Running.Err() != nil:
+		k.drop(r, rpc.ErrClosed)
+		return true
+	case k.Now() >= r.giveUp:
+		k.drop(r, rpc.Unavailable(cmp.Or(r.failure, errBacklog)))
 		return true
 	}
 	ctx, cancel := context.WithTimeout(k.life.Running, k.sender.Timeout)
 	defer cancel()
-	err := k.store.Release(ctx, r.request())
-	if err == nil || rpc.Final(err) {
-		return true
+	switch err := r.send(ctx, k); {
+	case err == nil || errors.Is(err, backend.ErrLost) && r.Remember == 0:
+		k.life.Owed.Done()
+	case rpc.Final(err):
+		k.drop(r, err)
+	default:
+		r.failure = rpc.TimedOut(ctx, k.sender.Timeout, err)
+		if k.failed.add(r) {
+			k.life.Go(k.sendFailed)
+		}
+		return false
 	}
-	if k.failed.add(r) {
-		k.life.Go(k.sendFailed)
+	return true
+}
+
+var errBacklog = errors.New("too many other releases were waiting")
+
+// drop gives up on a release, and notes why.
+func (k *Keeper) drop(r *owedRelease, why error) {
+	what := "release"
+	if r.Remember > 0 {
+		what = "record of Once"
 	}
-	return false
+	k.dropped.Store(new(fmt.Errorf("locker: gave up on the %s for %.100q: %w", what, r.Key, why)))
+	k.life.Owed.Done()
+}
+
+// WatchDrops returns a function that tells why the keeper last gave up on a
+// release. That function returns nil if there has been none since this call.
+func (k *Keeper) WatchDrops() func() error {
+	before := k.dropped.Load()
+	return func() error {
+		if last := k.dropped.Load(); last != before {
+			return *last
+		}
+		return nil
+	}
 }
 
 // releasePool is a queue of releases, and the count of goroutines that send them.

@@ -78,7 +78,7 @@ func (w *waiter) collect(ctx context.Context, err error) (Grant, <-chan struct{}
 	for _, p := range w.places {
 		q := p.queue
 		if g, ok := w.collectLocked(p); ok {
-			return g, q.revival(), nil
+			return g, q.revival(w.table.Keeper), nil
 		}
 	}
 	if answer := w.answerLocked(); err == nil || answer != nil && !Retryable(answer) {
@@ -164,7 +164,7 @@ func (w *waiter) settledLocked() bool {
 }
 
 // answerLocked returns what stands in the waiter's way: a final error before a
-// failure of the store, and that before a busy key.
+// failure of the store or a lock delay, and those before a busy key.
 func (w *waiter) answerLocked() (answer error) {
 	if w.places == nil && w.group != nil {
 		return w.group.answer
@@ -177,9 +177,7 @@ func (w *waiter) answerLocked() (answer error) {
 		if p.parked.Queued() {
 			err = p.queue.answer
 		}
-		if answer == nil || p.failure != nil && err != nil {
-			answer = err
-		}
+		answer = weightier(answer, err)
 	}
 	return answer
 }
@@ -206,10 +204,7 @@ func (w *waiter) tend(ctx context.Context, limit time.Duration) (news bool, idle
 	if w.passed != nil || w.prompted || w.settledLocked() {
 		return true, 0, nil
 	}
-	if next := w.keepUpLocked(ctx); !next.IsZero() {
-		limit = min(limit, time.Until(next))
-	}
-	return false, limit, w.bellLocked()
+	return false, min(limit, w.keepUpLocked(ctx)), w.bellLocked()
 }
 
 // await waits for the bell.
