@@ -14,7 +14,8 @@ var errNotLeader = errors.New("lockcron: this scheduler is not the leader")
 //
 // Ticks that come while nobody leads are skipped. When the leader changes, a
 // scheduler whose clock is behind may run a tick again, and a job that the old
-// leader began runs on. Where that matters, use the locker of [New].
+// leader began runs on. Where that matters, use the locker of [New] instead of
+// an elector. Do not use both: gocron then ignores the locker.
 type Elector struct {
 	election *election.Election
 }

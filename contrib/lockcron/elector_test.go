@@ -23,7 +23,7 @@ func TestTheLeaderRunsEveryTickUntilItStops(t *testing.T) {
 		for i, host := range []string{"a", "b", "c"} {
 			locks := locker.New(store)
 			defer locks.Close()
-			elector := lockcron.NewElector(locks, "scheduler", host)
+			elector := lockcron.NewElector(locks, "lock:scheduler", host)
 			require.Error(t, elector.IsLeader(t.Context()))
 
 			ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second+time.Duration(i+1)*2*time.Minute)
@@ -46,5 +46,30 @@ func TestTheLeaderRunsEveryTickUntilItStops(t *testing.T) {
 			hosts = append(hosts, <-ran)
 		}
 		assert.Equal(t, []string{"a", "a", "b", "b", "c", "c"}, hosts)
+	})
+}
+
+// The doc comments and the manual say so, and must change if gocron does.
+func TestGocronIgnoresLockersBesideAnElector(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		locks := locker.New(memory.New())
+		defer locks.Close()
+		elector := lockcron.NewElector(locks, "lock:scheduler", "a")
+		ctx, resign := context.WithCancel(t.Context())
+		defer resign()
+		go func() { assert.ErrorIs(t, elector.Run(ctx), context.Canceled) }()
+
+		// Either locker would allow one run an hour.
+		hourly, ran := lockcron.New(locks, time.Hour), make(chan struct{}, 100)
+		scheduler, err := gocron.NewScheduler(gocron.WithDistributedElector(elector), gocron.WithDistributedLocker(hourly))
+		require.NoError(t, err)
+		defer func() { assert.NoError(t, scheduler.Shutdown()) }()
+		_, err = scheduler.NewJob(gocron.CronJob("* * * * *", false), gocron.NewTask(func() { ran <- struct{}{} }),
+			gocron.WithDistributedJobLocker(hourly))
+		require.NoError(t, err)
+		scheduler.Start()
+
+		time.Sleep(3*time.Minute + time.Second)
+		assert.Len(t, ran, 3)
 	})
 }

@@ -47,3 +47,35 @@ func Example() {
 	// web-1 sent the report
 	// web-2 locker: lock is busy: "cron:report" is held by "web-1"
 }
+
+// A DurationJob counts from its scheduler's start, unless it is given a start
+// that every scheduler shares.
+func ExampleNew_durationJob() {
+	locks := locker.New(memory.New()) // Redis, in a real fleet
+	defer locks.Close()
+
+	const period = time.Hour
+	scheduler, err := gocron.NewScheduler(gocron.WithDistributedLocker(lockcron.New(locks, period/2)))
+	if err != nil {
+		log.Panic(err)
+	}
+	scheduler.Start()
+	job, err := scheduler.NewJob(
+		gocron.DurationJob(period),
+		gocron.NewTask(func() { log.Print("sent the report") }),
+		gocron.WithName("report"),
+		gocron.WithStartAt(gocron.WithStartDateTimePast(time.Now().Truncate(period))),
+	)
+	if err != nil {
+		log.Panic(err)
+	}
+	next, err := job.NextRun()
+	if err != nil {
+		log.Panic(err)
+	}
+	fmt.Println("every scheduler ticks at", next.UTC().Format("04:05"), "past the hour")
+	if err := scheduler.Shutdown(); err != nil {
+		log.Panic(err)
+	}
+	// Output: every scheduler ticks at 00:00 past the hour
+}

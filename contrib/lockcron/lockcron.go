@@ -1,11 +1,23 @@
 // Package lockcron makes a job that several gocron schedulers share run once a
 // tick, and on one of them at a time. [New] locks each run of a job, and
-// [NewElector] has one scheduler run them all.
+// [NewElector] has one scheduler run them all. Give a scheduler one or the other:
+// if it has an elector, gocron ignores every locker.
 //
 // gocron unlocks as soon as a job returns, so with a plain lock a short job
 // runs again on a scheduler whose clock is behind. With New the key stays taken
 // for a minimum hold. A job that runs longer keeps its lock by renewal, and the
 // ticks that it overlaps are skipped.
+//
+// The schedulers must agree on when the ticks are, since gocron tells a locker
+// only the job's name. They do for a cron expression, in one time zone. But
+// [gocron.DurationJob] and "@every" count from each scheduler's own start, so a
+// fleet runs such a job up to once for each minimum hold. Give it this option,
+// which puts its ticks on whole multiples of its period:
+//
+//	gocron.WithStartAt(gocron.WithStartDateTimePast(time.Now().Truncate(period)))
+//
+// Schedulers cannot agree on the ticks of [gocron.DurationRandomJob] or
+// [gocron.WithIntervalFromCompletion]. Use an elector for those.
 //
 // The key is "cron:" and the job's name. Set that with [gocron.WithName]: the
 // default is the name of the Go function, which two jobs may share and which
@@ -35,6 +47,9 @@ const keyPrefix = "cron:"
 // minHold must be longer than the schedulers' clocks differ by, or a tick may
 // run twice, and shorter than the job's period, or ticks are skipped. Half the
 // period is a good choice. Zero only keeps runs from overlapping.
+//
+// A [gocron.DurationJob] also needs a start that all schedulers share, as in the
+// example. A scheduler that has an elector never calls the locker.
 //
 // The lock is exclusive and renewed, whatever the client's defaults. The
 // options may set its TTL, metadata and maximum hold.

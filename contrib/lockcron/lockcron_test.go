@@ -3,6 +3,7 @@ package lockcron_test
 import (
 	"errors"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -88,6 +89,47 @@ func TestEachTickRunsOnceOnSkewedSchedulers(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) { assert.Equal(t, tc.want, tc.starts(t)) })
+		})
+	}
+}
+
+// runsInAnHour counts the runs of a job that five schedulers share, with a minimum
+// hold of 30 seconds. They start 12 seconds apart, and each one's clock is a
+// second further behind. options is given the time on that clock.
+func runsInAnHour(t *testing.T, schedule gocron.JobDefinition, options func(now time.Time) []gocron.JobOption) int64 {
+	var runs atomic.Int64
+	store := memory.New()
+	time.Sleep(5 * time.Second)
+	for i := range 5 {
+		locks := locker.New(store)
+		defer locks.Close()
+		clock := slowClock{clockwork.NewRealClock(), time.Duration(i) * time.Second}
+		scheduler, err := gocron.NewScheduler(gocron.WithClock(clock), gocron.WithDistributedLocker(lockcron.New(locks, 30*time.Second)))
+		require.NoError(t, err)
+		defer func() { assert.NoError(t, scheduler.Shutdown()) }()
+		_, err = scheduler.NewJob(schedule, gocron.NewTask(func() { runs.Add(1) }), options(clock.Now())...)
+		require.NoError(t, err)
+		scheduler.Start()
+		time.Sleep(12 * time.Second)
+	}
+	time.Sleep(time.Second) // so that the hour neither begins nor ends on a tick
+	before := runs.Load()
+	time.Sleep(time.Hour)
+	return runs.Load() - before
+}
+
+func TestAJobWithAPeriodNeedsASharedStart(t *testing.T) {
+	ownStart := func(time.Time) []gocron.JobOption { return nil }
+	sharedStart := func(now time.Time) []gocron.JobOption {
+		return []gocron.JobOption{gocron.WithStartAt(gocron.WithStartDateTimePast(now.Truncate(time.Minute)))}
+	}
+	for name, schedule := range map[string]gocron.JobDefinition{
+		"DurationJob": gocron.DurationJob(time.Minute),
+		"@every":      gocron.CronJob("@every 1m", false),
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) { assert.EqualValues(t, 60, runsInAnHour(t, schedule, sharedStart)) })
+			synctest.Test(t, func(t *testing.T) { assert.EqualValues(t, 100, runsInAnHour(t, schedule, ownStart)) })
 		})
 	}
 }
