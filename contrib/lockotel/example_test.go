@@ -21,8 +21,8 @@ func Example() {
 	defer locks.Close()
 
 	ctx, checkout := provider.Tracer("shop").Start(context.Background(), "checkout")
-	err := locks.Do(ctx, "stock:42", func(context.Context) error {
-		store.Lose("stock:42") // as an eviction would
+	err := locks.Do(ctx, "lock:stock:42", func(context.Context) error {
+		store.Lose("lock:stock:42") // as an eviction would
 		return nil
 	})
 	checkout.End()

@@ -3,15 +3,17 @@
 //	lock wait   a call for a lock, from its start to its success or failure
 //	lock hold   one key, from its grant to its release, loss or detaching
 //	lock renew  the instant at which a renewal or an extension failed
+//	lock delay  the instant at which a call met a lock delay
 //
 // Each is a child of the span in the context that the lock was asked for with,
 // and has the attributes lock.key and lock.outcome (see [locker.Event.Outcome]).
 // Where they apply it also has lock.attempts, lock.fence, lock.metadata, and
-// lock.end, which is "release", "loss" or "detach".
+// lock.end, which is "release", "loss" or "detach". A delay, and a call that
+// fails for one, have lock.delay.cause and lock.delay.left_ms.
 //
 // A loss is recorded as an error, and so is any other failure but two: a call
 // that was cancelled, and one that found the key busy and did not run out of
-// time, as with TryLock.
+// time, as with TryLock. A delay is no error unless the call fails for it.
 //
 // A span is made when it is over, and dated back to its start. Nothing is kept
 // in between, so nothing can leak. It follows that the spans of the guarded
@@ -50,6 +52,8 @@ func New(provider trace.TracerProvider) locker.Hook {
 			record(ctx, tracer, "lock hold", e.Hold, e)
 		case e.Kind == locker.EventRenew && e.Err != nil:
 			record(ctx, tracer, "lock renew", 0, e)
+		case e.Kind == locker.EventDelay:
+			record(ctx, tracer, "lock delay", 0, e)
 		}
 	}
 }
@@ -62,7 +66,7 @@ func endsHold(e locker.Event) bool {
 func record(ctx context.Context, tracer trace.Tracer, name string, length time.Duration, e locker.Event) {
 	end := time.Now()
 	_, span := tracer.Start(ctx, name, trace.WithTimestamp(end.Add(-length)), trace.WithAttributes(attributes(e)...))
-	if isFault(e.Err) && span.IsRecording() {
+	if e.Kind != locker.EventDelay && isFault(e.Err) && span.IsRecording() {
 		// RecordError would pass the message on as it is, and a store's error
 		// may quote a key.
 		message := text(e.Err.Error())
@@ -87,6 +91,10 @@ func attributes(e locker.Event) []attribute.KeyValue {
 	}
 	if endsHold(e) {
 		attrs = append(attrs, attribute.String("lock.end", e.Kind.String()))
+	}
+	if delay, ok := errors.AsType[*locker.DelayError](e.Err); ok {
+		attrs = append(attrs,
+			attribute.String("lock.delay.cause", text(string(delay.Cause))), attribute.Int64("lock.delay.left_ms", delay.Left.Milliseconds()))
 	}
 	return attrs
 }

@@ -73,9 +73,9 @@ func (r *rig) children(ctx context.Context) (lines []string) {
 		}
 		words := []string{span.Name(), fmt.Sprint(span.StartTime().Sub(r.start), "-", span.EndTime().Sub(r.start))}
 		attrs := attribute.NewSet(span.Attributes()...)
-		for _, key := range []attribute.Key{"lock.key", "lock.outcome", "lock.end"} {
+		for _, key := range []attribute.Key{"lock.key", "lock.outcome", "lock.end", "lock.delay.cause", "lock.delay.left_ms"} {
 			if value, ok := attrs.Value(key); ok {
-				words = append(words, value.AsString())
+				words = append(words, value.String())
 			}
 		}
 		if span.Status().Code == codes.Error {

@@ -15,19 +15,19 @@ import (
 )
 
 func Example() {
-	prefix := func(key string) string {
-		before, _, _ := strings.Cut(key, ":")
-		return before
+	groupOf := func(key string) string { // "lock:stock:1" is in the group "stock"
+		group, _, _ := strings.Cut(strings.TrimPrefix(key, "lock:"), ":")
+		return group
 	}
 	reg := prometheus.NewRegistry()
-	hook, err := lockprom.New(reg, lockprom.WithGroups(prefix, "stock", "report"))
+	hook, err := lockprom.New(reg, lockprom.WithGroups(groupOf, "stock", "report"))
 	if err != nil {
 		log.Panic(err)
 	}
 	locks := locker.New(memory.New(), locker.WithHook(hook))
 	defer locks.Close()
 
-	lock, err := locks.LockAll(context.Background(), []string{"stock:1", "stock:2", "user:7"})
+	lock, err := locks.LockAll(context.Background(), []string{"lock:stock:1", "lock:stock:2", "lock:user:7"})
 	if err != nil {
 		log.Panic(err)
 	}

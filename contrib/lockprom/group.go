@@ -6,12 +6,19 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/locker/locker"
+	"github.com/locker/locker/backend"
 )
 
 // causes are what [locker.Event.Outcome] returns for an error.
 var causes = []string{
 	"busy", "unavailable", "closed", "lost", "invalid", "unsupported", "refused", "canceled", "timeout", "error",
 }
+
+// delayCauses have a series each. Any other cause, which a later release or a
+// custom backend may give, counts as otherCause.
+var delayCauses = []backend.DelayCause{backend.CauseRestart, backend.CauseFailover, backend.CauseStartup, otherCause}
+
+const otherCause = "other"
 
 // group is the series of one group of keys.
 type group struct {
@@ -22,6 +29,7 @@ type group struct {
 	renewalFailures, releaseFailures prometheus.Counter
 	storeErrors                      prometheus.Counter
 	failures                         *prometheus.CounterVec // by cause
+	delays                           map[backend.DelayCause]prometheus.Counter
 	holds                            *holds
 }
 
@@ -30,6 +38,10 @@ func (m *metrics) group(name string) *group {
 	failures := m.failures.MustCurryWith(prometheus.Labels{"group": name})
 	for _, cause := range causes {
 		failures.WithLabelValues(cause)
+	}
+	delays := make(map[backend.DelayCause]prometheus.Counter)
+	for _, cause := range delayCauses {
+		delays[cause] = m.delays.WithLabelValues(name, string(cause))
 	}
 	holds := newHolds()
 	m.longestHolds = append(m.longestHolds, prometheus.NewGaugeFunc(prometheus.GaugeOpts{
@@ -49,6 +61,7 @@ func (m *metrics) group(name string) *group {
 		renewalDelay:    m.renewalDelay.WithLabelValues(name),
 		storeErrors:     m.storeErrors.WithLabelValues(name),
 		failures:        failures,
+		delays:          delays,
 		holds:           holds,
 	}
 }
@@ -73,6 +86,8 @@ func (g *group) observe(e locker.Event) {
 		g.waiting.Dec()
 	case locker.EventRetry:
 		g.retries.Inc()
+	case locker.EventDelay:
+		g.countDelay(e)
 	case locker.EventGrant:
 		g.held.Inc()
 		g.holds.begin(e)
@@ -97,8 +112,17 @@ func (g *group) observe(e locker.Event) {
 	}
 }
 
+func (g *group) countDelay(e locker.Event) {
+	counter := g.delays[otherCause]
+	if delay, ok := errors.AsType[*locker.DelayError](e.Err); ok && g.delays[delay.Cause] != nil {
+		counter = g.delays[delay.Cause]
+	}
+	counter.Inc()
+}
+
+// countStoreError leaves out lock delays, which are answers from a working store.
 func (g *group) countStoreError(e locker.Event) {
-	if errors.Is(e.Err, locker.ErrUnavailable) {
+	if _, delayed := errors.AsType[*locker.DelayError](e.Err); !delayed && errors.Is(e.Err, locker.ErrUnavailable) {
 		g.storeErrors.Inc()
 	}
 }

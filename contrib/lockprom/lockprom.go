@@ -11,6 +11,7 @@
 //	lock_renewal_failures_total    counter    failed renewals and extensions
 //	lock_release_failures_total    counter    failed releases
 //	lock_store_errors_total        counter    attempts, renewals and releases that found the store unavailable
+//	lock_delays_total              counter    calls that a lock delay held back, by cause: restart, failover, startup or other
 //	lock_lost_total                counter    leases that did not last
 //
 // Each has the label group, which is "other" unless [WithGroups] says

@@ -22,9 +22,9 @@ var holdBuckets = []float64{
 	1000, 1500, 2200, 3300, 4700,
 }
 
-// delayBuckets run from a renewal that took one round trip to one that came too
-// late for the default TTL.
-var delayBuckets = []float64{0.01, 0.05, 0.25, 0.5, 1, 2.5, 5, 15}
+// renewalDelayBuckets run from a renewal that took one round trip to one that came
+// too late for the default TTL.
+var renewalDelayBuckets = []float64{0.01, 0.05, 0.25, 0.5, 1, 2.5, 5, 15}
 
 // metrics is one collector, so that it is registered whole or not at all.
 type metrics struct {
@@ -32,7 +32,7 @@ type metrics struct {
 	waiting, held                    *prometheus.GaugeVec
 	retries, failures, lost          *prometheus.CounterVec
 	renewalFailures, releaseFailures *prometheus.CounterVec
-	storeErrors                      *prometheus.CounterVec
+	storeErrors, delays              *prometheus.CounterVec
 	longestHolds                     []prometheus.Collector // one for each group
 }
 
@@ -48,7 +48,7 @@ func newMetrics() *metrics {
 		}, []string{"group"}),
 		renewalDelay: prometheus.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "lock_renewal_delay_seconds", Help: "Time from when a renewal fell due until it succeeded.",
-			Buckets: delayBuckets,
+			Buckets: renewalDelayBuckets,
 		}, []string{"group"}),
 		waiting:         gauge("lock_wait_queue_size", "Calls of this process that are waiting for a lock."),
 		held:            gauge("lock_held", "Keys that this process holds."),
@@ -58,6 +58,7 @@ func newMetrics() *metrics {
 		renewalFailures: counter("lock_renewal_failures_total", "Renewals and extensions that failed."),
 		releaseFailures: counter("lock_release_failures_total", "Releases that failed."),
 		storeErrors:     counter("lock_store_errors_total", "Attempts, renewals and releases that found the store unavailable."),
+		delays:          counter("lock_delays_total", "Calls that a lock delay held back.", "cause"),
 	}
 }
 
@@ -72,7 +73,7 @@ func counter(name, help string, labels ...string) *prometheus.CounterVec {
 func (m *metrics) parts() []prometheus.Collector {
 	return append([]prometheus.Collector{
 		m.acquire, m.hold, m.renewalDelay, m.waiting, m.held,
-		m.retries, m.failures, m.lost, m.renewalFailures, m.releaseFailures, m.storeErrors,
+		m.retries, m.failures, m.lost, m.renewalFailures, m.releaseFailures, m.storeErrors, m.delays,
 	}, m.longestHolds...)
 }
 

@@ -32,7 +32,7 @@ const (
 // incident is a client in fake time, whose callers have no deadline.
 type incident struct {
 	ctx     context.Context
-	store   *memory.Backend
+	store   *delayingStore
 	locks   *locker.Client
 	callers sync.WaitGroup
 }
@@ -61,33 +61,38 @@ func TestIncidentsFireTheirAlerts(t *testing.T) {
 	}{
 		"contention": {play: func(in *incident) {
 			for range 3 {
-				in.repeat("stock:1", time.Second)
+				in.repeat("lock:stock:1", time.Second)
 			}
 		}},
 		"a short outage": {play: func(in *incident) {
-			in.repeat("stock:1", time.Second)
+			in.repeat("lock:stock:1", time.Second)
 			time.Sleep(9 * time.Minute)
 			in.outage(3 * time.Second)
 		}},
+		"a lock delay is no outage": {func(in *incident) {
+			in.repeat("lock:stock:1", time.Second)
+			time.Sleep(7 * time.Minute)
+			in.store.delay(3 * time.Minute)
+		}, []string{"LockDelayed"}},
 		"an outage under callers that wait": {func(in *incident) {
 			in.store.SetError(errors.New("connection refused"))
-			in.repeat("stock:1", time.Second)
+			in.repeat("lock:stock:1", time.Second)
 			in.outage(time.Hour)
 		}, []string{"LockStoreUnavailable", "LockWaitersStuck"}},
 		"an outage under a long lease": {func(in *incident) {
 			time.Sleep(2 * time.Minute)
-			in.repeat("stock:1", time.Hour, locker.WithTTL(12*time.Minute))
+			in.repeat("lock:stock:1", time.Hour, locker.WithTTL(12*time.Minute))
 			time.Sleep(time.Second)
 			in.outage(time.Hour)
 		}, []string{"LockStoreUnavailable", "LockRenewalsFailing"}},
 		"one key is stuck while others move": {func(in *incident) {
-			in.repeat("stock:1", time.Hour, locker.WithoutRenewal(), locker.WithTTL(time.Hour))
+			in.repeat("lock:stock:1", time.Hour, locker.WithoutRenewal(), locker.WithTTL(time.Hour))
 			synctest.Wait()
-			in.repeat("stock:1", time.Second)
-			in.repeat("stock:2", time.Second)
+			in.repeat("lock:stock:1", time.Second)
+			in.repeat("lock:stock:2", time.Second)
 		}, []string{"LockHeldLong"}},
 		"renewals fall behind": {func(in *incident) {
-			in.repeat("stock:1", time.Minute)
+			in.repeat("lock:stock:1", time.Minute)
 			for in.ctx.Err() == nil {
 				time.Sleep(15 * time.Second)
 				in.outage(4900 * time.Millisecond)
@@ -110,7 +115,7 @@ func record(t *testing.T, play func(*incident)) map[string]string {
 	hook, err := lockprom.New(reg)
 	require.NoError(t, err)
 	ctx, cancel := context.WithCancel(t.Context())
-	in := &incident{ctx: ctx, store: memory.New()}
+	in := &incident{ctx: ctx, store: &delayingStore{Backend: memory.New()}}
 	in.locks = locker.New(in.store, locker.WithHook(hook))
 	defer in.locks.Close()
 	defer in.callers.Wait()

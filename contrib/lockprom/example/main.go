@@ -27,7 +27,7 @@ func main() {
 
 func serve(addr string) error {
 	reg := prometheus.NewRegistry()
-	hook, err := lockprom.New(reg, lockprom.WithGroups(prefix, "stock", "report", "leader", "billing", "search"))
+	hook, err := lockprom.New(reg, lockprom.WithGroups(groupOf, "stock", "report", "leader", "billing", "search", "mail"))
 	if err != nil {
 		return err
 	}
@@ -44,7 +44,8 @@ func serve(addr string) error {
 	return server.Serve(ln)
 }
 
-func prefix(key string) string {
-	before, _, _ := strings.Cut(key, ":")
-	return before
+// groupOf puts "lock:stock:1" in the group "stock".
+func groupOf(key string) string {
+	group, _, _ := strings.Cut(strings.TrimPrefix(key, "lock:"), ":")
+	return group
 }

@@ -43,6 +43,27 @@ tests:
             exp_annotations:
               summary: shop cannot reach the store for locks in group stock.
 
+  - name: one delayed call fires with its cause, for five minutes
+    interval: 1m
+    input_series:
+      - series: 'lock_delays_total{job="shop", group="stock", cause="failover"}'
+        values: 0x2 1x12
+      - series: 'lock_delays_total{job="shop", group="stock", cause="restart"}'
+        values: 4x15
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: LockDelayed
+        exp_alerts: []
+      - eval_time: 3m
+        alertname: LockDelayed
+        exp_alerts:
+          - exp_labels: {job: shop, group: stock, severity: warning, cause: failover}
+            exp_annotations:
+              summary: shop met a lock delay (failover) in group stock; work that was done once may run again.
+      - eval_time: 10m
+        alertname: LockDelayed
+        exp_alerts: []
+
   - name: one refusal fires, and contention does not
     interval: 1m
     input_series:
