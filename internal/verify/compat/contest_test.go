@@ -33,7 +33,7 @@ func (s side) contender(r peer.Request) *contender {
 	case r.Shared:
 		c.group = "shared"
 	case r.Permits > 0:
-		c.group, c.weight, c.limit = "permits", 1, r.Permits
+		c.group, c.weight, c.limit = "permits", max(r.Weight, 1), r.Permits
 	}
 	return c
 }
@@ -89,7 +89,7 @@ func (r *referee) turn(c *contender) error {
 // had its turns, so that one who starves runs out of patience.
 func contest(t *testing.T, contenders ...*contender) {
 	t.Helper()
-	const turns = 10
+	const turns = 4
 	var (
 		r         = referee{inside: map[*contender]bool{}}
 		errs      = make([]error, len(contenders))

@@ -1,179 +1,137 @@
 package compat
 
 import (
+	"encoding/json"
+	"fmt"
+	"io"
 	"net"
 	"net/rpc"
 	"os/exec"
+	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/locker/locker"
+	"github.com/locker/locker/internal/pgtest"
 	"github.com/locker/locker/internal/redistest"
 	"github.com/locker/locker/internal/testproc"
 	"github.com/locker/locker/internal/verify/compat/peer"
 )
 
-const (
-	key = "stock:42"
-
-	// patience bounds the wait for anything that must happen.
-	patience = 30 * time.Second
-)
-
-var (
-	exclusive = peer.Request{Keys: []string{key}}
-	shared    = peer.Request{Keys: []string{key}, Shared: true}
-	permit    = peer.Request{Keys: []string{key}, Permits: 2}
-
-	modes = map[string]peer.Request{"exclusive": exclusive, "shared": shared, "permits": permit}
-)
-
-// A fleet is a server with a client of each version.
-type fleet struct {
-	t               *testing.T
-	addr, layout    string
-	released, today side
+// scenarios run on every store. The release is a in one run and b in another.
+var scenarios = map[string]func(t *testing.T, a, b side){
+	"each kind of lock excludes the others":                eachKindOfLockExcludesTheOthers,
+	"readers and permits hold together":                    readersAndPermitsHoldTogether,
+	"a lease lapses beside the other versions":             aLeaseLapsesBesideTheOtherVersions,
+	"LockAll excludes each of its keys":                    lockAllExcludesEachOfItsKeys,
+	"a minimum hold outlasts unlock":                       aMinimumHoldOutlastsUnlock,
+	"break evicts the other version's holders":             breakEvictsTheOtherVersionsHolders,
+	"a ticket works once and keeps its fence":              aTicketWorksOnceAndKeepsItsFence,
+	"weights count against the limit":                      weightsCountAgainstTheLimit,
+	"the least of the holders' limits applies":             theLeastOfTheHoldersLimitsApplies,
+	"a watch sees the other version's holders":             aWatchSeesTheOtherVersionsHolders,
+	"a mixed queue is served in order":                     aMixedQueueIsServedInOrder,
+	"a long mixed queue is served":                         aLongMixedQueueIsServed,
+	"contenders of every kind take turns":                  contendersOfEveryKindTakeTurns,
+	"weights and limits take turns":                        weightsAndLimitsTakeTurns,
+	"downgrade admits readers and not writers":             downgradeAdmitsReadersAndNotWriters,
+	"LockAny waits in each queue":                          lockAnyWaitsInEachQueue,
+	"local hand-off takes turns":                           localHandOffTakesTurns,
+	"a ticket from a local hand-off keeps its fence":       aTicketFromALocalHandOffKeepsItsFence,
+	"a record of Once dismisses waiters and later callers": aRecordOfOnceDismissesWaitersAndLaterCallers,
+	"Once goes to the other version after a failure":       onceGoesToTheOtherVersionAfterAFailure,
+	"records with and without a value are understood":      recordsWithAndWithoutAValueAreUnderstood,
 }
 
-// inEachLayout runs test on a new fleet for each layout of the store.
-func inEachLayout(t *testing.T, test func(*testing.T, *fleet)) {
-	program := releasedPeer(t)
-	t.Parallel()
-	for layout := range peer.Layouts {
-		t.Run(layout, func(t *testing.T) {
-			t.Parallel()
-			f := &fleet{t: t, addr: redistest.Start(t).Addr, layout: layout}
-			conn, err := net.Dial("tcp", testproc.Command(t, exec.Command(program, f.addr, layout)).Receive())
-			require.NoError(t, err)
-			f.released, f.today = side{t, rpc.NewClient(conn)}, f.serve(f.client())
-			t.Cleanup(func() { _ = f.released.Close() })
-			test(t, f)
-		})
+func TestTheReleaseAndTodayShareAStore(t *testing.T) {
+	released := release(t)
+	plain, sharded := startRedis(t)
+	for name, store := range map[string]store{"Redis": plain, "sharded Redis": sharded, "PostgreSQL": startPostgres(t)} {
+		for order, versions := range map[string][2]version{"released first": {released, today}, "today first": {today, released}} {
+			run := func(scenario string, test func(t *testing.T, a side, openB func() side)) {
+				t.Run(name+"/"+order+"/"+scenario, func(t *testing.T) {
+					t.Parallel()
+					a := store(t, versions[0])
+					test(t, a, func() side { return versions[1].open(t, a.config) })
+				})
+			}
+			run("all that was stored is understood", allThatWasStoredIsUnderstood)
+			for scenario, test := range scenarios {
+				run(scenario, func(t *testing.T, a side, openB func() side) { test(t, a, openB()) })
+			}
+			if name == "PostgreSQL" {
+				run("a guard outlasts a break", aGuardOutlastsABreak)
+			}
+		}
 	}
 }
 
-// inBothDirections gives each version each part in turn.
-func inBothDirections(t *testing.T, test func(t *testing.T, a, b side)) {
-	releasedPeer(t)
-	t.Parallel()
-	t.Run("released first", func(t *testing.T) {
-		inEachLayout(t, func(t *testing.T, f *fleet) { test(t, f.released, f.today) })
-	})
-	t.Run("today first", func(t *testing.T) {
-		inEachLayout(t, func(t *testing.T, f *fleet) { test(t, f.today, f.released) })
-	})
-}
+// A version opens a peer until the test ends, and returns a connection to it.
+type version func(*testing.T, peer.Config) io.ReadWriteCloser
 
-// client returns another client with today's code.
-func (f *fleet) client(opts ...locker.Option) *locker.Client {
-	locks, closeClient := peer.Open(f.addr, f.layout, opts...)
-	f.t.Cleanup(closeClient)
-	return locks
-}
-
-// serve lets a test drive locks as it drives the release.
-func (f *fleet) serve(locks *locker.Client) side {
-	near, far := net.Pipe()
-	go func() { assert.NoError(f.t, peer.Serve(far, locks)) }()
-	s := side{f.t, rpc.NewClient(near)}
-	f.t.Cleanup(func() { _ = s.Close() })
+func (v version) open(t *testing.T, config peer.Config) side {
+	s := side{t, rpc.NewClient(v(t, config)), v, config}
+	t.Cleanup(func() { _ = s.Close() })
 	return s
 }
 
-// A side is a client of one version. The methods that return no error require
-// that there is none.
-type side struct {
-	t *testing.T
-	*rpc.Client
-}
-
-func call[Reply, Arg any](s side, method string, arg Arg) (reply Reply, err error) {
-	err = s.Call("Peer."+method, arg, &reply)
-	return reply, err
-}
-
-func must[Reply, Arg any](s side, method string, arg Arg) Reply {
-	s.t.Helper()
-	reply, err := call[Reply](s, method, arg)
-	require.NoError(s.t, err, "%s %+v", method, arg)
-	return reply
-}
-
-func (s side) lock(r peer.Request) peer.Grant {
-	s.t.Helper()
-	return must[peer.Grant](s, "Lock", r)
-}
-
-func (s side) unlock(g peer.Grant) {
-	s.t.Helper()
-	must[bool](s, "Unlock", g)
-}
-
-func (s side) inspect() locker.Info {
-	s.t.Helper()
-	return must[locker.Info](s, "Inspect", key)
-}
-
-func (s side) requireError(want error, method string, arg any) {
-	s.t.Helper()
-	require.ErrorIs(s.t, s.Call("Peer."+method, arg, nil), want, "%s %+v", method, arg)
-}
-
-func (s side) requireBusy(r peer.Request) {
-	s.t.Helper()
-	s.requireError(peer.ErrBusy, "Lock", r)
-}
-
-// requireHolders requires that the side sees these fences on key, and no others.
-func (s side) requireHolders(fences ...int64) {
-	s.t.Helper()
-	var got []int64
-	for _, holder := range s.inspect().Holders {
-		got = append(got, holder.Fence)
-	}
-	require.Equal(s.t, fences, got, "the holders' fences")
-}
-
-func (s side) await(what string, done func(locker.Info) bool) {
-	s.t.Helper()
-	for deadline := time.Now().Add(patience); !done(s.inspect()); time.Sleep(5 * time.Millisecond) {
-		require.True(s.t, time.Now().Before(deadline), "gave up waiting until %s", what)
-	}
-}
-
-// start runs fn in the background. The result waits for it to succeed.
-func start[T any](t *testing.T, fn func() (T, error)) (wait func() T) {
-	var (
-		v    T
-		err  error
-		done = make(chan struct{})
-	)
-	go func() {
-		defer close(done)
-		v, err = fn()
-	}()
-	return func() T {
-		t.Helper()
-		<-done
+// release returns the version that runs the released code, in a process for each peer.
+func release(t *testing.T) version {
+	program := buildReleasedPeer(t)
+	return func(t *testing.T, config peer.Config) io.ReadWriteCloser {
+		arg, err := json.Marshal(config)
 		require.NoError(t, err)
-		return v
+		conn, err := net.Dial("tcp", testproc.Command(t, exec.Command(program, string(arg))).Receive())
+		require.NoError(t, err)
+		return conn
 	}
 }
 
-// queued is start, and returns once s sees that fn has joined the queue of key.
-func queued[T any](s side, fn func() (T, error)) (wait func() T) {
-	s.t.Helper()
-	ahead := s.inspect().Waiters
-	wait = start(s.t, fn)
-	s.await("the call has a place", func(info locker.Info) bool { return info.Waiters > ahead })
-	return wait
+// today is the version that runs this tree's code.
+func today(t *testing.T, config peer.Config) io.ReadWriteCloser {
+	p, err := peer.Open(config)
+	require.NoError(t, err)
+	near, far := net.Pipe()
+	served := make(chan error, 1)
+	go func() { served <- peer.Serve(far, p) }()
+	t.Cleanup(func() { assert.NoError(t, <-served) })
+	return near
 }
 
-func (s side) enqueue(r peer.Request) (granted func() peer.Grant) {
-	s.t.Helper()
-	r.Wait = patience
-	return queued(s, func() (peer.Grant, error) { return call[peer.Grant](s, "Lock", r) })
+// A store gives a test an empty part of a server, and opens its first client.
+type store func(*testing.T, version) side
+
+// startRedis returns a store for each layout of keys. They give each test a database.
+func startRedis(t *testing.T) (plain, sharded store) {
+	addr := redistest.Start(t, "--databases", "256").Addr
+	// A new server delays its first lock. No test should meet that halfway.
+	version(today).open(t, peer.Config{RedisAddr: addr}).lock(exclusive)
+	var databases atomic.Int64
+	layout := func(sharded bool) store {
+		return func(t *testing.T, first version) side {
+			return first.open(t, peer.Config{RedisAddr: addr, RedisDB: int(databases.Add(1)), Sharded: sharded})
+		}
+	}
+	return layout(false), layout(true)
+}
+
+// startPostgres returns a store that gives each test a schema. The first client
+// creates it. Both then lock with only the privileges that the release's manual
+// asks for, which are granted before the second client migrates.
+func startPostgres(t *testing.T) store {
+	server := pgtest.Start(t, "fsync=off", "max_connections=500")
+	server.Exec("CREATE ROLE app LOGIN PASSWORD 'app'")
+	owner := pgtest.Pool(t, server.URL())
+	var schemas atomic.Int64
+	return func(t *testing.T, first version) side {
+		schema := fmt.Sprint("locks", schemas.Add(1))
+		s := first.open(t, peer.Config{
+			OwnerURL: server.URL(), AppURL: "postgres://app:app@" + server.Addr + "/postgres?sslmode=disable", Schema: schema,
+		})
+		_, err := owner.Exec(t.Context(), fmt.Sprintf(
+			"GRANT USAGE ON SCHEMA %[1]s TO app; GRANT EXECUTE ON FUNCTION %[1]s.apply, %[1]s.guard TO app", schema))
+		require.NoError(t, err)
+		return s
+	}
 }

@@ -10,43 +10,22 @@ import (
 	"sync"
 	"time"
 
-	"github.com/redis/go-redis/v9"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/locker/locker"
-	"github.com/locker/locker/backend/redisstore"
-	"github.com/locker/locker/redisv9"
+	"github.com/locker/locker/backend"
+	"github.com/locker/locker/backend/postgres"
 )
 
-// Layouts are the ways to set up a store that change the names of its keys.
-var Layouts = map[string][]redisstore.Option{
-	"plain":   nil,
-	"sharded": {redisstore.WithPrefix("app:"), redisstore.WithSharding()},
-}
-
-// Open returns a client whose leases and requests outlast any stall of a busy
-// machine, and the function that closes it.
-func Open(addr, layout string, opts ...locker.Option) (*locker.Client, func()) {
-	rdb := redis.NewClient(&redis.Options{Addr: addr})
-	locks := locker.New(redisv9.New(rdb, Layouts[layout]...), append(opts,
-		locker.WithDefaults(locker.WithTTL(10*time.Minute)), locker.WithOperationTimeout(20*time.Second))...)
-	return locks, func() {
-		_ = locks.Close()
-		_ = rdb.Close()
-	}
-}
-
-// Serve answers calls until conn is closed, and then unlocks what is held.
-func Serve(conn io.ReadWriteCloser, locks *locker.Client) error {
-	p := &Peer{locks: locks, finish: make(chan bool)}
+// Serve answers calls until conn is closed, and then closes p.
+func Serve(conn io.ReadWriteCloser, p *Peer) error {
 	server := rpc.NewServer()
-	if err := server.Register(p); err != nil {
-		return err
+	err := server.Register(p)
+	if err == nil {
+		server.ServeConn(conn)
 	}
-	server.ServeConn(conn)
-	for _, lock := range p.grants {
-		_ = lock.Unlock()
-	}
-	return nil
+	return errors.Join(err, p.close())
 }
 
 // These stand for the library's errors, which cross the wire only as text.
@@ -72,22 +51,29 @@ func classify(err error) error {
 // but for Wait.
 type Request struct {
 	Keys               []string
-	Shared             bool
-	Permits            int
+	Any                bool // one of the keys, and not all
+	Shared, Resizable  bool
+	Permits, Weight    int
 	TTL, Wait, MinHold time.Duration
 	Metadata           string
 	Ticket             string // for Resume
 	Gated              bool   // the function of Once waits for Finish
+	Value              string // what the function of OnceValue returns
 }
 
-// Options returns the request as the library takes it.
-func (r Request) Options() []locker.LockOption {
+func (r Request) options() []locker.LockOption {
 	opts := []locker.LockOption{locker.WithWait(r.Wait), locker.WithMinHold(r.MinHold), locker.WithMetadata(r.Metadata)}
 	if r.Shared {
 		opts = append(opts, locker.Shared())
 	}
 	if r.Permits > 0 {
 		opts = append(opts, locker.WithPermits(r.Permits))
+	}
+	if r.Weight > 0 {
+		opts = append(opts, locker.WithWeight(r.Weight))
+	}
+	if r.Resizable {
+		opts = append(opts, locker.Resizable())
 	}
 	if r.TTL > 0 {
 		opts = append(opts, locker.WithTTL(r.TTL), locker.WithoutRenewal())
@@ -99,15 +85,23 @@ func (r Request) Options() []locker.LockOption {
 type Grant struct {
 	Index int
 	Fence int64
+	Keys  []string
 }
 
 // A Peer is the receiver of the calls.
 type Peer struct {
-	locks  *locker.Client
-	finish chan bool
+	ctx        context.Context // ends when the peer closes
+	cancel     context.CancelFunc
+	locks      *locker.Client
+	store      backend.Backend
+	closeStore func() error
+	pool       *pgxpool.Pool // on PostgreSQL
+	finish     chan bool
+	changes    chan change
 
-	mu     sync.Mutex
-	grants []*locker.Lock
+	mu      sync.Mutex
+	grants  []*locker.Lock
+	guarded pgx.Tx
 }
 
 func (p *Peer) keep(lock *locker.Lock, err error) (Grant, error) {
@@ -117,7 +111,7 @@ func (p *Peer) keep(lock *locker.Lock, err error) (Grant, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.grants = append(p.grants, lock)
-	return Grant{len(p.grants) - 1, lock.Fence()}, nil
+	return Grant{len(p.grants) - 1, lock.Fence(), lock.Keys()}, nil
 }
 
 func (p *Peer) lockOf(g Grant) *locker.Lock {
@@ -126,19 +120,22 @@ func (p *Peer) lockOf(g Grant) *locker.Lock {
 	return p.grants[g.Index]
 }
 
-// Lock calls Lock, or LockAll for several keys.
+// Lock calls Lock, or LockAll or LockAny for several keys.
 func (p *Peer) Lock(r Request, g *Grant) (err error) {
-	if len(r.Keys) == 1 {
-		*g, err = p.keep(p.locks.Lock(context.Background(), r.Keys[0], r.Options()...))
-	} else {
-		*g, err = p.keep(p.locks.LockAll(context.Background(), r.Keys, r.Options()...))
+	switch {
+	case r.Any:
+		*g, err = p.keep(p.locks.LockAny(p.ctx, r.Keys, r.options()...))
+	case len(r.Keys) > 1:
+		*g, err = p.keep(p.locks.LockAll(p.ctx, r.Keys, r.options()...))
+	default:
+		*g, err = p.keep(p.locks.Lock(p.ctx, r.Keys[0], r.options()...))
 	}
 	return err
 }
 
 // Resume takes up the request's ticket.
 func (p *Peer) Resume(r Request, g *Grant) (err error) {
-	*g, err = p.keep(p.locks.Resume(context.Background(), r.Ticket))
+	*g, err = p.keep(p.locks.Resume(p.ctx, r.Ticket))
 	return err
 }
 
@@ -147,19 +144,22 @@ func (p *Peer) Unlock(g Grant, _ *bool) error { return classify(p.lockOf(g).Unlo
 
 // Extend makes a grant last for an hour.
 func (p *Peer) Extend(g Grant, _ *bool) error {
-	return classify(p.lockOf(g).Extend(context.Background(), time.Hour))
+	return classify(p.lockOf(g).Extend(p.ctx, time.Hour))
 }
+
+// Downgrade makes an exclusive grant a shared one.
+func (p *Peer) Downgrade(g Grant, _ *bool) error { return classify(p.lockOf(g).Downgrade(p.ctx)) }
 
 // Detach turns a grant into a ticket.
 func (p *Peer) Detach(g Grant, ticket *string) (err error) {
-	*ticket, err = p.lockOf(g).Detach(context.Background(), time.Hour)
+	*ticket, err = p.lockOf(g).Detach(p.ctx, time.Hour)
 	return classify(err)
 }
 
 // Once remembers its work for an hour. Work that failed counts as having run.
 func (p *Peer) Once(r Request, ran *bool) (err error) {
 	errWork := errors.New("the work failed")
-	*ran, err = p.locks.Once(context.Background(), r.Keys[0], time.Hour, func(ctx context.Context) error {
+	*ran, err = p.locks.Once(p.ctx, r.Keys[0], time.Hour, func(ctx context.Context) error {
 		if !r.Gated {
 			return nil
 		}
@@ -171,12 +171,30 @@ func (p *Peer) Once(r Request, ran *bool) (err error) {
 		case <-ctx.Done():
 		}
 		return errWork
-	}, r.Options()...)
+	}, r.options()...)
 	if errors.Is(err, errWork) {
 		return nil
 	}
 	return classify(err)
 }
+
+// An Answer is what OnceValue returned.
+type Answer struct {
+	Value string
+	Ran   bool
+}
+
+// OnceValue remembers the request's value for an hour.
+func (p *Peer) OnceValue(r Request, a *Answer) error {
+	value, ran, err := p.locks.OnceValue(p.ctx, r.Keys[0], time.Hour, func(context.Context) ([]byte, error) {
+		return []byte(r.Value), nil
+	}, r.options()...)
+	*a = Answer{string(value), ran}
+	return classify(err)
+}
+
+// Forget deletes a record of Once.
+func (p *Peer) Forget(key string, _ *bool) error { return classify(p.locks.Forget(p.ctx, key)) }
 
 // Finish lets a gated function of Once return.
 func (p *Peer) Finish(succeed bool, _ *bool) error {
@@ -186,11 +204,84 @@ func (p *Peer) Finish(succeed bool, _ *bool) error {
 
 // Inspect describes a key.
 func (p *Peer) Inspect(key string, info *locker.Info) (err error) {
-	*info, err = p.locks.Inspect(context.Background(), key)
+	*info, err = p.locks.Inspect(p.ctx, key)
 	return classify(err)
+}
+
+// List returns the held keys that start with prefix.
+func (p *Peer) List(prefix string, keys *[]string) error {
+	for info, err := range p.locks.List(p.ctx, prefix) {
+		if err != nil {
+			return classify(err)
+		}
+		*keys = append(*keys, info.Key)
+	}
+	return nil
+}
+
+type change struct {
+	info locker.Info
+	err  error
+}
+
+// Watch starts to watch a key, for NextChange.
+func (p *Peer) Watch(key string, _ *bool) error {
+	go func() {
+		for info, err := range p.locks.Watch(p.ctx, key) {
+			select {
+			case p.changes <- change{info, err}:
+			case <-p.ctx.Done():
+			}
+		}
+	}()
+	return nil
+}
+
+// NextChange waits for the next state of the watched key.
+func (p *Peer) NextChange(wait time.Duration, info *locker.Info) error {
+	select {
+	case c := <-p.changes:
+		*info = c.info
+		return classify(c.err)
+	case <-time.After(wait):
+		return errors.New("the watch saw no change")
+	}
+}
+
+// RaiseCounter puts the counter of key a year ahead of the clock, and returns its
+// last fence. Only the stored counter can then make later fences larger.
+func (p *Peer) RaiseCounter(key string, fence *int64) error {
+	const token = "raisesTheCounter"
+	res, err := p.store.Acquire(p.ctx, backend.AcquireRequest{
+		Key: key, Token: token, TTL: time.Minute, MinFence: time.Now().AddDate(1, 0, 0).UnixMicro(),
+	})
+	if err != nil {
+		return err
+	}
+	*fence = res.Fence
+	return p.store.Release(p.ctx, backend.ReleaseRequest{Key: key, Token: token})
+}
+
+// Guard begins a transaction on PostgreSQL, and guards it with a grant.
+func (p *Peer) Guard(g Grant, _ *bool) error {
+	tx, err := p.pool.Begin(p.ctx)
+	if err != nil {
+		return err
+	}
+	p.mu.Lock()
+	p.guarded = tx
+	p.mu.Unlock()
+	return classify(p.store.(*postgres.Store).Guard(p.lockOf(g).Context(), tx, g.Keys[0]))
+}
+
+// Commit ends the transaction that Guard began.
+func (p *Peer) Commit(bool, *bool) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.guarded.Commit(p.ctx)
 }
 
 // Break evicts a key's holders.
 func (p *Peer) Break(key string, _ *bool) error {
-	return classify(p.locks.Break(context.Background(), key))
+	return classify(p.locks.Break(p.ctx, key))
 }

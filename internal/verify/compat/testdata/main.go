@@ -1,8 +1,9 @@
-// This program is built inside the released tree. It serves a peer on the
-// loopback address that it prints.
+// This program is built inside the released tree. It opens the peer that its
+// argument describes in JSON, and serves it on the loopback address that it prints.
 package main
 
 import (
+	"encoding/json"
 	"fmt"
 	"log"
 	"net"
@@ -12,6 +13,14 @@ import (
 )
 
 func main() {
+	var config peer.Config
+	if err := json.Unmarshal([]byte(os.Args[1]), &config); err != nil {
+		log.Fatal(err)
+	}
+	p, err := peer.Open(config)
+	if err != nil {
+		log.Fatal(err)
+	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		log.Fatal(err)
@@ -21,8 +30,7 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	locks, _ := peer.Open(os.Args[1], os.Args[2])
-	if err := peer.Serve(conn, locks); err != nil {
+	if err := peer.Serve(conn, p); err != nil {
 		log.Fatal(err)
 	}
 }
