@@ -105,8 +105,6 @@ type store func(*testing.T, version) side
 // startRedis returns a store for each layout of keys. They give each test a database.
 func startRedis(t *testing.T) (plain, sharded store) {
 	addr := redistest.Start(t, "--databases", "256").Addr
-	// A new server delays its first lock. No test should meet that halfway.
-	version(today).open(t, peer.Config{RedisAddr: addr}).lock(exclusive)
 	var databases atomic.Int64
 	layout := func(sharded bool) store {
 		return func(t *testing.T, first version) side {
