@@ -183,7 +183,7 @@ func (c *Client) acquire(ctx context.Context, req Request) (*Lock, error) {
 
 // attempt is the end of the chain: one try for the request's keys.
 func (c *Client) attempt(ctx context.Context, req Request) (*Lock, error) {
-	if err := req.useTicketKey(); err != nil {
+	if err := req.useTicket(ctx); err != nil {
 		return nil, err
 	}
 	if err := c.admit(&req); err != nil {

@@ -90,39 +90,43 @@ func TestPlaceShowsAnOutageToABreakerAndThenSendsNothing(t *testing.T) {
 	}, insideRetry(breaker)...)
 }
 
-// alsoLock is middleware that first takes the key "audit", with the request that
-// derive makes of the call's. It leaves that lock in got.
-func alsoLock(derive func(locker.Request) locker.Request, got **locker.Lock) locker.Middleware {
+// alsoLock is middleware that takes a second key with each call, before or after
+// the first. It leaves the second lock in got.
+func alsoLock(name func(key string) string, first bool, got **locker.Lock) locker.Middleware {
 	return func(next locker.Locker) locker.Locker {
 		return locker.Func(func(ctx context.Context, req locker.Request) (lock *locker.Lock, err error) {
-			audit := derive(req)
-			audit.Keys = []string{"audit"}
-			if *got, err = next.Acquire(ctx, audit); err != nil {
-				return nil, err
+			second := req
+			second.Keys = []string{name(req.Keys[0])}
+			if !first {
+				if lock, err = next.Acquire(ctx, req); err != nil {
+					return nil, err
+				}
+			}
+			if *got, err = next.Acquire(ctx, second); err != nil || !first {
+				return lock, err
 			}
 			return next.Acquire(ctx, req)
 		})
 	}
 }
 
-func TestMiddlewareMayTakeASecondKeyForResumeWithANewRequest(t *testing.T) {
-	var audit *locker.Lock
-	fresh := func(req locker.Request) locker.Request { return locker.Request{TTL: req.TTL} }
-	simulate(t, func(t *testing.T, w *world) {
-		detached := w.occupy("k")
-		lock := w.must(w.locks.Resume(w.ctx, w.detach(detached)))
-		assert.Equal(t, detached.Fence(), lock.Fence())
-		assert.Equal(t, []string{"audit"}, audit.Keys())
-	}, locker.WithMiddleware(alsoLock(fresh, &audit)))
-}
-
-func TestMiddlewareThatCopiesTheRequestOfResumeIsRefused(t *testing.T) {
-	var audit *locker.Lock
-	same := func(req locker.Request) locker.Request { return req }
-	simulate(t, func(t *testing.T, w *world) {
-		assertInvalid(t, errOf(w.locks.Resume(w.ctx, w.detach(w.occupy("k")))), "make a new Request")
-		assert.Empty(t, w.link.sent(opAcquire))
-	}, locker.WithMiddleware(alsoLock(same, &audit)))
+func TestMiddlewareThatTakesASecondKeyDoesNotSpendATicketOnIt(t *testing.T) {
+	names := map[string]func(string) string{
+		"a fixed key": func(string) string { return "audit" },
+		"a prefix":    func(key string) string { return "audit:" + key },
+		"a suffix":    func(key string) string { return key + ":audit" },
+	}
+	simulateEach(t, names, func(t *testing.T, w *world, name func(string) string) {
+		for _, first := range []bool{true, false} {
+			var second *locker.Lock
+			locks := w.client(w.link, locker.WithMiddleware(alsoLock(name, first, &second)))
+			detached := w.occupy("k")
+			lock := w.must(locks.Resume(w.ctx, w.detach(detached)))
+			assert.Equal(t, detached.Fence(), lock.Fence())
+			assert.Equal(t, []string{name("k")}, second.Keys())
+			w.unlock(lock, second)
+		}
+	})
 }
 
 func TestResumeLocksOnlyTheTicketsKeyUnderMiddlewareThatRewritesKeys(t *testing.T) {

@@ -61,6 +61,7 @@ type Lease struct {
 	fence    int64  // by which the store knows it, or 0 if that is in doubt
 	holder   Holder
 	deadline instant // when the holder must have been told
+	ends     instant // until when the store has promised the key
 	limit    instant // the end of the maximum hold
 	due      instant // of the renewal that has yet to succeed
 	retry    instant // when to send it, or send it again
@@ -158,7 +159,7 @@ func (l *Lease) ifHeld(fn func(now instant)) error {
 // confirmLocked notes that a request sent at the given time secured the key for
 // length.
 func (l *Lease) confirmLocked(sent instant, length time.Duration, now instant) {
-	l.deadline = max(l.deadline, sent+ValidFor(length))
+	l.deadline, l.ends = max(l.deadline, sent+ValidFor(length)), max(l.ends, sent+length)
 	if due := sent + l.ttl/3; length >= l.ttl && (due > l.due || !l.scheduleNode.Queued()) {
 		l.due, l.resends, l.failure = due, 0, nil
 		l.tries++

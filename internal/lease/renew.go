@@ -90,13 +90,24 @@ func (k *Keeper) startRoundLocked(now instant) *round {
 		r.renewals[i] = renewal{lease: l, try: l.tries, doubts: l.doubts, fence: l.fence, probe: !l.renewing}
 		l.retry = now + l.pause()
 		k.scheduleLocked(l, now)
-		r.requests[i] = backend.ExtendRequest{Key: l.Key, Token: l.Token, TTL: l.ttl, Fence: l.fence}
-		if !l.renewing {
-			r.requests[i].TTL = probeTTL
-		}
+		r.requests[i] = backend.ExtendRequest{Key: l.Key, Token: l.Token, TTL: l.renewalTTL(now), Fence: l.fence}
 	}
 	k.rounds = append(k.rounds, r)
 	return r
+}
+
+// renewalTTL is what a renewal or a probe asks for. A server that has taken over may
+// have a lease without its last extension, so a suspect lease asks for all that its
+// holder counts on.
+func (l *Lease) renewalTTL(now instant) time.Duration {
+	ttl := probeTTL
+	if l.renewing {
+		ttl = l.ttl
+	}
+	if l.suspect {
+		ttl = max(ttl, l.ends-now)
+	}
+	return ttl
 }
 
 // verify makes the lease suspect, unless it has ended. The store is then asked at

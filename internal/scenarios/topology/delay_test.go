@@ -182,6 +182,20 @@ func TestLockDelayOutlastsAHolderThatIsCutOff(t *testing.T) {
 	requireToldFirst(t, rival, held)
 }
 
+// The lease survives without its last extension, and must not lapse under its holder.
+func TestALeaseThatSurvivesGetsBackAnExtensionThatWasLost(t *testing.T) {
+	slow(t)
+	server := redistest.Start(t)
+	held := lock(t, open(t, adapters.GoRedis, at(server)), "job", locker.WithoutRenewal())
+	server.Do("SAVE")
+	require.NoError(t, held.Extend(t.Context(), time.Hour))
+	server.RestartFromSnapshot()
+	eventually(t, "the extension", func(c *assert.CollectT) {
+		assert.InDelta(c, time.Hour, server.Admin.PTTL(t.Context(), "job").Val(), float64(patience))
+	})
+	require.NoError(t, context.Cause(held.Context()))
+}
+
 func TestLockDelayOnAQuorumWithABareMajority(t *testing.T) {
 	slow(t)
 	servers := []*redistest.Server{redistest.Start(t), redistest.Start(t), redistest.Start(t)}
