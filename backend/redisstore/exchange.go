@@ -129,7 +129,9 @@ func (s *Store) settle(ctx context.Context, ex exchange, cmds []Command) error {
 		}
 	}
 
-	ex.wait -= ex.wait / 2 // the first WAIT may have taken half of the callers' time
+	// The first WAIT may have taken half of the callers' time, and a first request to a
+	// server is sent three times: for want of the script, of a verdict, and then to run.
+	ex.wait -= ex.wait * 2 / 3
 	if len(unmet) > 0 {
 		again = append(again, exchange{scripts: unmet, wait: ex.wait, redirect: ex.redirect})
 	}

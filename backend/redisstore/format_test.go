@@ -56,7 +56,7 @@ func startGolden(t *testing.T, opts ...redisstore.Option) golden {
 
 // keys leaves out the records of servers, which any first request writes.
 func (g golden) keys() []string {
-	return slices.DeleteFunc(g.server.Admin.Keys(g.t.Context(), "*").Val(), func(key string) bool { return key == v1Servers })
+	return slices.DeleteFunc(g.server.Admin.Keys(g.t.Context(), "*").Val(), func(key string) bool { return strings.HasSuffix(key, "__locker:servers") })
 }
 
 // assertString checks a string, and that its expiry was set to life just now.

@@ -157,6 +157,7 @@ func TestGoodNeighbourOurOtherKeysAreUnderThePrefixAndExpire(t *testing.T) {
 	const prefix = "app:"
 	const namespace = prefix + backend.ReservedPrefix
 	onOneAdapter(t, func(t *testing.T, s *scene) {
+		s.server.Do("DEL", serverRecords) // the rival's, which has no prefix
 		locks := s.clientOn(s.store(redisstore.WithPrefix(prefix)))
 		require.NoError(t, everyOperation(t.Context(), locks, "job")) // leaves a tombstone and a record
 		require.NoError(t, locks.Do(t.Context(), "tick", noWork, locker.WithMinHold(longTTL)))
