@@ -11,12 +11,13 @@ import (
 )
 
 type breakCommand struct {
-	Fence *fence `placeholder:"N" help:"Evict only the holder with this fence, as inspect shows it, and never its successor."`
+	Fence *fence `xor:"target" placeholder:"N" help:"Evict only the holder with this fence, as inspect shows it, and never its successor."`
+	Force bool   `xor:"target" help:"Also delete a key that this library did not write, if it is a string of up to 1 KiB that expires. A cached value looks the same, so be sure that it is a lock."`
 	Key   string `arg:"" help:"The lock's name."`
 }
 
 func (*breakCommand) Help() string {
-	return `The next waiter starts at once, so for a moment it and the old holder may both be at work. A key that looks like another program's data is refused.`
+	return `The next waiter starts at once, so for a moment it and the old holder may both be at work. A key that another program wrote is refused without --force.`
 }
 
 func (c *breakCommand) Run(server *serverFlags) error {
@@ -41,8 +42,6 @@ func (c *breakCommand) Run(server *serverFlags) error {
 		if errors.Is(err, locker.ErrLost) {
 			return write(fmt.Appendf(nil, "%s is not held with fence %d, so nothing was broken\n", name, *c.Fence))
 		}
-	case info.Kind == locker.KindForeign:
-		err = locks.Break(ctx, c.Key) // which judges whether it is data
 	default:
 		evicted, err = c.evictAll(ctx, locks.store.Features())
 	}
@@ -93,8 +92,9 @@ func (c *breakCommand) evictOne(ctx context.Context, store backend.Features, hol
 	})
 }
 
-// evictAll goes to the store, since Client.Break does not tell whom it saw. It
-// breaks a key with no holder too, which dead waiters or damage may keep busy.
+// evictAll goes to the store, since Client.Break does not tell whom it saw, and
+// refuses other libraries' locks. It breaks a key with no holder too, which dead
+// waiters or damage may keep busy.
 func (c *breakCommand) evictAll(ctx context.Context, store backend.Features) ([]locker.Holder, error) {
 	var seen backend.State
 	err := send(ctx, func(ctx context.Context) (err error) {
@@ -103,6 +103,9 @@ func (c *breakCommand) evictAll(ctx context.Context, store backend.Features) ([]
 	})
 	if err != nil {
 		return nil, err
+	}
+	if seen.Kind == backend.KindForeign && !c.Force {
+		return nil, usagef("%.100q was written by another program, and may be its data; if you are sure that it is a lock, give --force", c.Key)
 	}
 	return seen.Holders, send(ctx, func(ctx context.Context) error {
 		return store.Break(ctx, backend.BreakRequest{Key: c.Key, Version: seen.Version})

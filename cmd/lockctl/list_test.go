@@ -116,15 +116,36 @@ func TestOutputEscapesWithNothingLost(t *testing.T) {
 	}
 }
 
-func TestBreakFreesALockAndSparesData(t *testing.T) {
+func TestBreakFreesALock(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	lock := hold(t, s.locks, "k", locker.WithMetadata("ann"))
 	assert.Equal(t, fmt.Sprintf("broke k\nevicted fence %d: ann\n", lock.Fence()), s.output("break", "k"))
 	require.ErrorIs(t, lock.Unlock(), locker.ErrLost)
 	assert.Equal(t, "k is not held\n", s.output("break", "k"))
+}
 
-	require.NoError(t, s.rdb.Set(t.Context(), "data", "x", 0).Err())
-	s.fails(exitUsage, "no expiry", "break", "data")
-	assert.Equal(t, "x", s.rdb.Get(t.Context(), "data").Val())
+func TestBreakRemovesAForeignKeyOnlyByForce(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	s := siteAt(t, server.Addr)
+	server.Do("SET", "short", `{"price":42}`, "EX", 3600)
+	server.Do("SET", "lasting", "x")
+	server.Do("SET", "long", strings.Repeat("x", 1025), "EX", 3600)
+	server.Do("HSET", "hash", "a", "b")
+	server.Do("EXPIRE", "hash", 3600)
+	data := []string{"lasting", "long", "hash"}
+
+	for _, key := range append(data, "short") {
+		s.fails(exitUsage, "--force", "break", key)
+	}
+	for _, key := range data {
+		s.fails(exitUsage, "looks like data", "break", "--force", key)
+	}
+	assert.EqualValues(t, 4, s.rdb.Exists(t.Context(), append(data, "short")...).Val())
+
+	assert.Equal(t, "broke short\n", s.output("break", "--force", "short"))
+	assert.Zero(t, s.rdb.Exists(t.Context(), "short").Val())
+	hold(t, s.locks, "k")
+	assert.Contains(t, s.output("break", "--force", "k"), "evicted fence")
 }

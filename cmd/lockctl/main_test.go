@@ -192,6 +192,7 @@ func TestWrongUsageIsExplainedAndSendsNothing(t *testing.T) {
 		"run --once 1 --permits 2 k -- CMD":             "can't be used together",
 		"run --once 0 k -- CMD":                         "time to remember",
 		"run --min-hold 2 --max-hold 1 k -- CMD":        "less than --min-hold",
+		"break --force --fence 1 k":                     "can't be used together",
 		"break --fence 0 k":                             "expected a fence",
 		"list --cert no-such-file":                      "--cert",
 		"list --cert-key k.pem":                         "needs --cert",
