@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -87,4 +88,26 @@ func TestOnceCountsOnlySuccess(t *testing.T) {
 	assert.Empty(t, s.output(runArgs("echo ran", "--once=1d")...))
 	s.fails(0, "already done", runArgs("echo ran", "--once=1d", "--verbose")...)
 	assert.Equal(t, "ran\n", s.output(runArgs("echo ran")...))
+}
+
+func TestKeyWithNoExpiryIsALoudError(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	require.NoError(t, s.rdb.Set(t.Context(), "k", "data", 0).Err())
+	for _, flags := range [][]string{{"-n"}, {"-w", "1h"}, {}, {"--shared"}, {"--permits=2"}, {"-n", "--once=1h"}} {
+		s.fails(exitUsage, "no expiry", runArgs("echo ran", append(flags, "-q", "-E0")...)...)
+	}
+	assert.Equal(t, "data", s.rdb.Get(t.Context(), "k").Val())
+}
+
+func TestKeyThatLosesItsExpiryEndsTheWait(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	require.NoError(t, s.rdb.Set(t.Context(), "k", "data", time.Hour).Err())
+	p := s.start("echo ran", "-q", "-E0")
+	s.awaitWaiters(1)
+	require.NoError(t, s.rdb.Persist(t.Context(), "k").Err())
+	assert.Equal(t, exitUsage, status(t, p))
+	assert.Contains(t, p.Stderr(), "no expiry")
+	assert.Zero(t, s.info().Waiters)
 }

@@ -31,7 +31,8 @@ const (
 )
 
 // waiter follows the wait for a lock. It explains a long one, and ends one that
-// a signal interrupts or an unreachable server would make endless.
+// a signal interrupts, or that an unreachable server or somebody's data would
+// make endless.
 type waiter struct {
 	ctx       context.Context
 	giveUp    context.CancelCauseFunc
@@ -131,7 +132,11 @@ func (w *waiter) observe(_ context.Context, e locker.Event) {
 		return
 	}
 	w.attempts++
+	busy, _ := errors.AsType[*locker.BusyError](e.Err)
 	switch {
+	case busy != nil && busy.Holder.TTL < 0:
+		w.giveUp(usagef("%.100q has no expiry, so it looks like data and not a lock; use another key or --prefix", busy.Key))
+		return
 	case errors.Is(e.Err, locker.ErrBusy):
 		w.answered = time.Now()
 	case !errors.Is(e.Err, locker.ErrUnavailable):
