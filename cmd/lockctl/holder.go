@@ -40,8 +40,8 @@ func field(name, value string) string {
 }
 
 // warnOfAncestor speaks if the busy lock is held by a lockctl that this one runs
-// under. The wait goes on, since a command may leave lockctl in the background
-// and exit. It goes by processes, because sudo and the like clear the environment.
+// under. The wait goes on, since that one may have --close, and its command may
+// exit. It goes by processes, because sudo and the like clear the environment.
 func (r *runCommand) warnOfAncestor(ctx context.Context, locks *locker.Client) {
 	if r.Quiet {
 		return
@@ -61,6 +61,6 @@ func (r *runCommand) warnOfAncestor(ctx context.Context, locks *locker.Client) {
 	// Any other holder of a permit can make room.
 	if len(others) < len(info.Holders) && (len(others) == 0 || r.Permits == nil || info.Kind != locker.KindPermits) {
 		say(fmt.Sprintf("%.100q is held by a lockctl that this one runs under, and the lock is not reentrant: "+
-			"this run cannot start until that one's command has exited", r.Key))
+			"this run can start only if that one was given -o, and once its command has exited", r.Key))
 	}
 }

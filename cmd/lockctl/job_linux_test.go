@@ -103,7 +103,7 @@ func TestOtherProcessesAreLeftAlone(t *testing.T) {
 		// The subshell ends when the job has opened the pipe, and lockctl adopts its child.
 		"a grandchild from before the job": `mkfifo born started; (` + bystander + `; : >born; : <started) & : <born
 			exec "$LOCKCTL" run k -- sh -c ": >started; while kill -0 $! 2>/dev/null; do sleep 0.01; done; kill -9 \$\$"`,
-		"a daemon of a job that succeeded": `exec "$LOCKCTL" run k -- sh -c '` + bystander + `'`,
+		"a daemon of a job with -o": `exec "$LOCKCTL" run -o k -- sh -c '` + bystander + `'`,
 	} {
 		cmd := newSite(t).shell(script)
 		cmd.Dir = t.TempDir()
@@ -207,12 +207,12 @@ func TestSignalToTheKeeperAloneIsPassedOn(t *testing.T) {
 	p.Expect("USR2")
 }
 
-func TestWaitChildren(t *testing.T) {
+func TestLockIsKeptForDescendants(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	const daemon = `exec 3<&0; setsid cat <&3 & echo pids $! $$; exit 3`
-	start := func() (*testproc.Process, string) {
-		p := s.start(daemon, "--wait-children")
+	start := func(flags ...string) (*testproc.Process, string) {
+		p := s.start(daemon, flags...)
 		pids := p.Expect("pids")
 		require.Eventually(t, func() bool { return len(running(pids)) == 1 }, patience, 10*time.Millisecond)
 		s.fails(exitBusy, "busy", runArgs("echo ran", "--wait=0.5")...)
@@ -222,7 +222,7 @@ func TestWaitChildren(t *testing.T) {
 	p, _ := start()
 	assert.Equal(t, 3, status(t, p))
 
-	p, pids := start()
+	p, pids := start("--wait-children")
 	require.NoError(t, syscall.Kill(p.PID(), syscall.SIGTERM))
 	require.Eventually(t, func() bool { return s.info().Kind == locker.KindFree }, patience, 10*time.Millisecond)
 	assert.Empty(t, running(pids))
@@ -239,7 +239,7 @@ func TestChildrenThatWereStoppedAreNoSuccess(t *testing.T) {
 		"stopped by lockctl":    {`trap 'exit 0' TERM; sleep 60 & echo pids $! $$; wait`, 1, 2},
 	} {
 		s := newSite(t)
-		p := s.start(c.script, "--wait-children", "--once=1h")
+		p := s.start(c.script, "--once=1h")
 		pids := p.Expect("pids")
 		require.Eventually(t, func() bool { return len(running(pids)) == c.running }, patience, 10*time.Millisecond)
 		s.fails(exitBusy, "busy", runArgs("echo ran", "--wait=0.3")...)
@@ -290,7 +290,7 @@ func TestGraceDoesNotStopAJobWhoseLockIsRenewed(t *testing.T) {
 func TestNestedRunSaysThatItWaitsForItsAncestor(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	p := s.start(`"$LOCKCTL" run k -- echo inner 2>&1 & cat`)
+	p := s.start(`"$LOCKCTL" run k -- echo inner 2>&1 & cat`, "--close")
 	p.Expect(`lockctl: "k" is held by a lockctl that this one runs under`)
 	assert.Zero(t, status(t, p))
 	p.Expect("inner")

@@ -187,6 +187,7 @@ func TestWrongUsageIsExplainedAndSendsNothing(t *testing.T) {
 		"run k -c true -- CMD":                          "one argument",
 		"run -E 256 k -- CMD":                           "from 0 to 255",
 		"run -x -s k -- CMD":                            "can't be used together",
+		"run -o --wait-children k -- CMD":               "can't be used together",
 		"run -q --verbose k -- CMD":                     "can't be used together",
 		"run --once 1 -s k -- CMD":                      "can't be used together",
 		"run --once 1 --permits 2 k -- CMD":             "can't be used together",

@@ -29,7 +29,8 @@ type runCommand struct {
 
 	Script       *string   `group:"The command:" short:"c" name:"command" placeholder:"SCRIPT" help:"Run SCRIPT in $$SHELL, in place of a command after --."`
 	Grace        *duration `group:"The command:" placeholder:"DURATION" help:"The time from TERM to KILL when lockctl stops the command; 8s by default. After a loss it is at most a third of the TTL, and by default 500ms."`
-	WaitChildren bool      `group:"The command:" help:"Keep the lock until the command's descendants have exited too. Linux only."`
+	WaitChildren bool      `group:"The command:" xor:"children" help:"Keep the lock until the command's descendants have exited too. This is the default on Linux, and an error elsewhere."`
+	Close        bool      `group:"The command:" short:"o" xor:"children" help:"Release the lock when the command exits. What it left in the background carries on without the lock."`
 
 	Key     string   `arg:"" help:"The lock's name."`
 	Command []string `arg:"" optional:"" passthrough:"partial" help:"After --, the command and its arguments. No shell reads them."`

@@ -66,7 +66,7 @@ func (r *runCommand) supervise(lock *locker.Lock, cmd *exec.Cmd, signals <-chan 
 	}
 	defer job.close()
 
-	end, cutShort := job.wait(work, signals, r.WaitChildren)
+	end, cutShort := job.wait(work, signals, !r.Close)
 	if cutShort {
 		// Its children would otherwise carry on its work without the lock.
 		cleanUp, cancel := context.WithTimeout(limits.kill, grace)
