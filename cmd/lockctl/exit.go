@@ -27,6 +27,8 @@ type exitError struct {
 	code   int
 	cause  error
 	signal os.Signal // what ended the command or the wait, if a signal did
+	// unfinished marks a status of 0 that must not count as success for --once.
+	unfinished bool
 }
 
 func (e *exitError) Error() string {
@@ -59,4 +61,10 @@ func exitCode(err error) int {
 		return exitUsage
 	}
 	return exitUnavailable
+}
+
+// succeeded reports whether a job with this outcome has done its work.
+func succeeded(outcome error) bool {
+	exit, _ := errors.AsType[*exitError](outcome)
+	return exit != nil && exit.code == 0 && !exit.unfinished
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"io"
 	"os"
 	"strconv"
 	"strings"
@@ -300,4 +301,26 @@ func TestNestedRunSaysThatItWaitsForItsAncestor(t *testing.T) {
 	nested := s.lockctl("run", "--permits=2", "pool", "-c", `"$LOCKCTL" run --permits=2 -w 1 pool -- true`)
 	assert.Equal(t, exitBusy, nested.code)
 	assert.NotContains(t, nested.stderr, "runs under")
+}
+
+func TestOnceLeavesNoRecordAfterASignalToStop(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	run := func(sig syscall.Signal, sign int) string {
+		p := s.start(`trap 'exit 0' HUP INT QUIT TERM USR1; echo ready; read x`, "--once=1h")
+		p.Expect("ready")
+		require.NoError(t, syscall.Kill(sign*p.PID(), sig))
+		_, err := p.Next(patience)
+		require.ErrorIs(t, err, io.EOF)
+		assert.Zero(t, status(t, p), sig)
+		return p.Stderr()
+	}
+	for _, sig := range stopSignals {
+		for name, sign := range map[string]int{"lockctl": 1, "its group": -1} {
+			assert.Contains(t, run(sig.(syscall.Signal), sign), "not remembered as done")
+			require.Zero(t, s.info().Remembered, "%v to %s", sig, name)
+		}
+	}
+	assert.Empty(t, run(syscall.SIGUSR1, 1))
+	assert.Positive(t, s.info().Remembered)
 }

@@ -141,7 +141,7 @@ func (j *job) wait(ctx context.Context, signals <-chan os.Signal, children bool)
 				if awaited && j.stopSignal != nil {
 					return interrupted(j.stopSignal), true
 				}
-				return end, false
+				return end, j.stopSignal != nil
 			case r.kind == signalled:
 				j.hear(syscall.Signal(r.number), byKeeper)
 			case r.kind == settled:

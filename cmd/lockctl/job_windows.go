@@ -9,7 +9,10 @@ import (
 	"syscall"
 )
 
-var relayedSignals = []os.Signal{os.Interrupt, syscall.SIGTERM}
+var (
+	stopSignals    = []os.Signal{os.Interrupt, syscall.SIGTERM}
+	relayedSignals = stopSignals
+)
 
 // dieOfInterrupt does nothing, since Windows has only exit codes.
 func dieOfInterrupt() {}

@@ -28,9 +28,6 @@ import (
 // that name is seen as what it is: a signal for lockctl alone.
 const keeperName = "lock-keeper"
 
-// witnessTime is how far apart lockctl and the keeper may hear of one signal.
-const witnessTime = 100 * time.Millisecond
-
 // report is a line from the keeper to lockctl. The other way go single bytes,
 // each a signal that lockctl wants reported as settled.
 type report struct {

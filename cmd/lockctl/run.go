@@ -140,7 +140,7 @@ func (r *runCommand) hold(ctx context.Context, locks *locker.Client, options []l
 	ran, err := locks.Once(ctx, r.Key, time.Duration(*r.Once), func(ctx context.Context) error {
 		lock := locker.FromContext(ctx)
 		outcome := work(lock)
-		if exitCode(outcome) == 0 {
+		if succeeded(outcome) {
 			return nil
 		}
 		failed = lock
@@ -166,7 +166,7 @@ func (r *runCommand) conclude(outcome, err error) error {
 		return &exitError{code: int(r.BusyCode), cause: err}
 	case outcome == nil, errors.Is(err, locker.ErrLost):
 		return err
-	case err != nil && r.Once != nil && exitCode(outcome) == 0:
+	case err != nil && r.Once != nil && succeeded(outcome):
 		say("the success may not be recorded, so the command may run again: " + explain(err))
 	case err != nil:
 		say("the lock may stay taken until its lease ends: " + explain(err))

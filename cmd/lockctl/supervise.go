@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -19,6 +20,9 @@ import (
 // defaultGrace is how long terminated processes may take while the lock is still
 // held. It leaves room within the 10 s that Docker gives lockctl itself.
 const defaultGrace = 8 * time.Second
+
+// witnessTime is how far apart two processes may hear of one signal.
+const witnessTime = 100 * time.Millisecond
 
 // catchSignals returns the signals that are the command's to act on.
 func catchSignals() <-chan os.Signal {
@@ -73,10 +77,28 @@ func (r *runCommand) supervise(lock *locker.Lock, cmd *exec.Cmd, signals <-chan 
 		defer cancel()
 		job.stop(cleanUp)
 	}
-	if end == nil {
+	switch {
+	case end == nil:
 		return context.Cause(work)
+	case r.Once != nil && end.code == 0 && (cutShort || toldToStop(signals)):
+		return &exitError{unfinished: true, cause: fmt.Errorf("the command was told to stop, so %.100q is not remembered as done", r.Key)}
 	}
 	return end
+}
+
+// toldToStop reports whether a signal to stop comes within witnessTime. A command
+// can act on a signal to the whole group, and exit, before lockctl hears of it.
+func toldToStop(signals <-chan os.Signal) bool {
+	for timeout := time.After(witnessTime); ; {
+		select {
+		case sig := <-signals:
+			if slices.Contains(stopSignals, sig) {
+				return true
+			}
+		case <-timeout:
+			return false
+		}
+	}
 }
 
 // limits say when the loss of the lock must end a job.
