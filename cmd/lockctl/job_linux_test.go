@@ -324,3 +324,45 @@ func TestOnceLeavesNoRecordAfterASignalToStop(t *testing.T) {
 	assert.Empty(t, run(syscall.SIGUSR1, 1))
 	assert.Positive(t, s.info().Remembered)
 }
+
+func TestJobOfAStoppedLockctlIsDeadBeforeARivalHasTheLock(t *testing.T) {
+	slow(t)
+	for name, c := range map[string]struct {
+		script  string
+		running int
+	}{
+		"the command":      {stubborn, 4},
+		"only descendants": {`setsid sleep 60 & echo pids $!`, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newSite(t)
+			p := s.start(c.script, "--once=1h")
+			pids := expectRunning(t, p, c.running)
+
+			p.Freeze()
+			lock, err := s.locks.Lock(t.Context(), "k", locker.WithWait(patience))
+			require.NoError(t, err)
+			assert.Empty(t, running(pids))
+			require.NoError(t, lock.Unlock())
+			p.Thaw()
+			assert.Equal(t, exitLost, status(t, p))
+			assert.Zero(t, s.info().Remembered)
+		})
+	}
+}
+
+func TestKeeperThatWasPausedLearnsOfRenewals(t *testing.T) {
+	slow(t)
+	p := newSite(t).start("echo keeper $PPID; "+echoSignals, "--ttl=4")
+	keeper, err := strconv.Atoi(p.Expect("keeper"))
+	require.NoError(t, err)
+	p.Expect("ready")
+	mark(t, p)
+	require.NoError(t, syscall.Kill(keeper, syscall.SIGSTOP))
+	time.Sleep(4 * time.Second) // past the last deadline that it has read
+	require.NoError(t, syscall.Kill(keeper, syscall.SIGCONT))
+	mark(t, p)
+	require.NoError(t, syscall.Kill(p.PID(), syscall.SIGUSR2))
+	p.Expect("USR2")
+}

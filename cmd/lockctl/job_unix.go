@@ -3,11 +3,9 @@
 package main
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -60,7 +58,7 @@ type job struct {
 	terminated bool                         // the whole process group has had SIGTERM
 }
 
-func startJob(cmd *exec.Cmd) (*job, error) {
+func startJob(cmd *exec.Cmd, deadlines deadlines) (*job, error) {
 	// A shell that replaced itself with lockctl may have left it children.
 	strangers := map[int]bool{}
 	addDescendants(strangers, nil)
@@ -72,6 +70,7 @@ func startJob(cmd *exec.Cmd) (*job, error) {
 	reports, keeperEnd := make(chan report, 16), make(chan syscall.WaitStatus, 1)
 	go readReports(link, reports)
 	go reap(keeper.Pid, func(status syscall.WaitStatus) { keeperEnd <- status })
+	deadlines(func(last time.Time) { order{Deadline: systemClock() + time.Until(last)}.send(link) })
 
 	j := &job{
 		tree:   tree{members: map[int]bool{}, strangers: strangers, spared: keeper.Pid},
@@ -107,17 +106,6 @@ func startKeeper(cmd *exec.Cmd) (keeper *os.Process, link *os.File, err error) {
 	return keeper, link, nil
 }
 
-func readReports(link io.Reader, reports chan<- report) {
-	defer close(reports)
-	for lines := bufio.NewReader(link); ; {
-		var r report
-		if _, err := fmt.Fscanln(lines, &r.kind, &r.number); err != nil {
-			return
-		}
-		reports <- r
-	}
-}
-
 // wait passes signals on until the command has ended, and with children until
 // its descendants have. It returns nil if ctx ends first. If the job was cut
 // short, what is left of it must be stopped.
@@ -150,6 +138,8 @@ func (j *job) wait(ctx context.Context, signals <-chan os.Signal, children bool)
 				if end != nil && slices.Contains(stopSignals, os.Signal(sig)) {
 					return interrupted(sig), true // only children were left to hear it
 				}
+			case r.kind == lapsed:
+				return &exitError{code: exitLost, cause: errors.New("the lock was not renewed in time, so the command was killed")}, true
 			case r.kind == orphaned:
 				awaited = children
 			case r.kind == ended:
@@ -174,7 +164,7 @@ func endOf(status syscall.WaitStatus) *exitError {
 
 func (j *job) hear(sig syscall.Signal, by receivers) {
 	if j.heard[sig] == 0 {
-		_, _ = j.link.Write([]byte{byte(sig)}) // if the keeper is gone, its reports end
+		order{Settle: int64(sig)}.send(j.link)
 	}
 	j.heard[sig] |= by
 	if slices.Contains(stopSignals, os.Signal(sig)) {

@@ -31,7 +31,8 @@ type job struct {
 	command *os.Process
 }
 
-func startJob(cmd *exec.Cmd) (*job, error) {
+// startJob ignores the deadlines, since there is no keeper to enforce them.
+func startJob(cmd *exec.Cmd, _ deadlines) (*job, error) {
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	if err := cmd.Start(); err != nil {
 		return nil, err

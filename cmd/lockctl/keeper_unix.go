@@ -16,9 +16,11 @@ import (
 )
 
 // The keeper is a second process of this program, between lockctl and the
-// command. It does two things that lockctl cannot do for itself.
+// command. It does three things that lockctl cannot do for itself.
 //
 // It outlives a lockctl that is killed, and kills the whole job.
+//
+// It runs while lockctl is stopped, and kills the job before the lease can lapse.
 //
 // It shares lockctl's process group, so a signal that both receive was sent to
 // the group, and the command has had it too. Nothing else tells a Go program
@@ -27,24 +29,6 @@ import (
 // keeperName is the keeper's argv[0]. It lacks "lockctl", so that a pkill by
 // that name is seen as what it is: a signal for lockctl alone.
 const keeperName = "lock-keeper"
-
-// report is a line from the keeper to lockctl. The other way go single bytes,
-// each a signal that lockctl wants reported as settled.
-type report struct {
-	kind   reportKind
-	number int
-}
-
-type reportKind string
-
-const (
-	started   reportKind = "started"   // the command's pid
-	failed    reportKind = "failed"    // the errno of its start
-	signalled reportKind = "signalled" // a signal that the keeper received
-	settled   reportKind = "settled"   // a signal of which no other copy is on its way
-	orphaned  reportKind = "orphaned"  // the command has left descendants; no number
-	ended     reportKind = "ended"     // the command's wait status
-)
 
 // serveAsKeeper does not return if this process was started as a keeper.
 func serveAsKeeper() {
@@ -62,12 +46,17 @@ func serveAsKeeper() {
 }
 
 // keep runs a command, and returns when it and all that it left have ended.
-func keep(link io.ReadWriter, path string, args []string) {
+func keep(link *os.File, path string, args []string) {
 	tell := func(kind reportKind, number int) {
 		fmt.Fprintln(link, kind, number) // if lockctl is gone, the read says so
 	}
 	signals := catchSignals()
 	adoptOrphans()
+	first, err := readOrder(link)
+	if err != nil || first.Deadline <= systemClock() {
+		tell(failed, int(unix.ETIMEDOUT))
+		return
+	}
 	command, err := spawn(path, args)
 	if err != nil {
 		errno, _ := errors.AsType[syscall.Errno](err)
@@ -85,14 +74,9 @@ func keep(link io.ReadWriter, path string, args []string) {
 		}
 	}()
 	go func() {
-		for request := make([]byte, 1); ; {
-			if _, err := link.Read(request); err != nil {
-				(&tree{command: command, members: map[int]bool{}}).kill()
-				os.Exit(0)
-			}
-			sig := int(request[0])
-			time.AfterFunc(witnessTime, func() { tell(settled, sig) })
-		}
+		obey(link, first.Deadline, tell)
+		(&tree{command: command, members: map[int]bool{}}).kill()
+		os.Exit(0)
 	}()
 	orphans := false
 	reap(command.Pid, func(status syscall.WaitStatus) {
@@ -107,6 +91,21 @@ func keep(link io.ReadWriter, path string, args []string) {
 		// If a signal to the group has killed them, lockctl must hear of it first.
 		time.Sleep(witnessTime)
 	}
+}
+
+// obey carries out orders until lockctl is gone or the latest deadline has passed.
+func obey(link *os.File, deadline time.Duration, tell func(reportKind, int)) {
+	for awaitOrder(link, deadline) {
+		o, err := readOrder(link)
+		if err != nil {
+			return
+		}
+		deadline = max(deadline, o.Deadline)
+		if o.Settle != 0 {
+			time.AfterFunc(witnessTime, func() { tell(settled, int(o.Settle)) })
+		}
+	}
+	tell(lapsed, 0)
 }
 
 // spawn starts a program. As execvp does, it gives a script with no #! line to sh.

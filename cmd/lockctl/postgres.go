@@ -10,7 +10,6 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/locker/locker"
 	"github.com/locker/locker/backend/postgres"
 )
 
@@ -51,13 +50,12 @@ func (f *serverFlags) postgresOptions() []postgres.Option {
 	return []postgres.Option{postgres.WithSchema(*f.Schema)}
 }
 
-func (f *serverFlags) connectPostgres(options []locker.Option) (*connection, error) {
+func (f *serverFlags) openPostgres() (*connection, error) {
 	pool, err := f.postgresPool()
 	if err != nil {
 		return nil, err
 	}
-	store := postgres.New(pool, f.postgresOptions()...)
-	return &connection{Client: locker.New(store, options...), store: store, pool: pool}, nil
+	return &connection{store: postgres.New(pool, f.postgresOptions()...), pool: pool}, nil
 }
 
 type migrateCommand struct {

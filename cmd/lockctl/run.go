@@ -54,10 +54,12 @@ func (r *runCommand) Run(server *serverFlags) error {
 		return err
 	}
 	wait := newWaiter(r.Wait, r.voice())
-	locks, err := server.connect(locker.WithHook(wait.observe))
+	locks, err := server.open()
 	if err != nil {
 		return err
 	}
+	watch := &leaseWatch{Backend: locks.store, ttl: time.Duration(r.TTL)}
+	locks.Client = locker.New(watch, locker.WithHook(wait.observe))
 	defer locks.Close() // which waits for a place in the queue to be given up
 	cmd, err := findCommand(args)
 	if err != nil {
@@ -75,7 +77,11 @@ func (r *runCommand) Run(server *serverFlags) error {
 			}
 			granted := time.Now()
 			r.notef("took %.100q after %v, with fence %d", r.Key, rounded(granted.Sub(start)), lock.Fence())
-			outcome = r.supervise(lock, cmd, signals, wait.waited)
+			var limits limits
+			if limits, outcome = r.followLease(lock, watch, wait.waited); outcome != nil {
+				return outcome
+			}
+			outcome = r.supervise(lock, limits, cmd, signals)
 			r.notef("held %.100q for %v", r.Key, rounded(time.Since(granted)))
 			return outcome
 		})

@@ -47,10 +47,11 @@ func (c *connection) Close() error {
 	return err
 }
 
-// connect checks the flags. It sends no request about a lock.
-func (f *serverFlags) connect(options ...locker.Option) (*connection, error) {
+// open checks the flags, and returns a connection that has no Client yet. It sends
+// no request about a lock.
+func (f *serverFlags) open() (*connection, error) {
 	if f.Postgres != nil {
-		return f.connectPostgres(options)
+		return f.openPostgres()
 	}
 	if f.Schema != nil {
 		return nil, usagef("--schema is for PostgreSQL alone; on Redis, use --prefix")
@@ -67,15 +68,20 @@ func (f *serverFlags) connect(options ...locker.Option) (*connection, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &connection{Client: locker.New(store, options...), store: store, clients: clients}, nil
+	return &connection{store: store, clients: clients}, nil
 }
 
-// connectFor is connect for a command about key.
+// connectFor returns a connection for a command about key.
 func (f *serverFlags) connectFor(key string) (*connection, error) {
 	if err := refuseAddress(key); err != nil {
 		return nil, err
 	}
-	return f.connect()
+	locks, err := f.open()
+	if err != nil {
+		return nil, err
+	}
+	locks.Client = locker.New(locks.store)
+	return locks, nil
 }
 
 // send runs a request of the store's own as the client would: within the

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/locker/locker"
-	"github.com/locker/locker/internal/rpc"
+	"github.com/locker/locker/internal/lease"
 )
 
 // defaultGrace is how long terminated processes may take while the lock is still
@@ -36,11 +36,7 @@ func catchSignals() <-chan os.Signal {
 }
 
 // supervise runs cmd until it ends or the lock does. The error has its status.
-func (r *runCommand) supervise(lock *locker.Lock, cmd *exec.Cmd, signals <-chan os.Signal, waited bool) error {
-	limits, err := r.followLease(lock, waited)
-	if err != nil {
-		return err
-	}
+func (r *runCommand) supervise(lock *locker.Lock, limits limits, cmd *exec.Cmd, signals <-chan os.Signal) error {
 	work, grace := limits.stop, defaultGrace
 	if r.Grace != nil {
 		grace = time.Duration(*r.Grace)
@@ -62,7 +58,7 @@ func (r *runCommand) supervise(lock *locker.Lock, cmd *exec.Cmd, signals <-chan 
 	}
 
 	cmd.Env = append(os.Environ(), "LOCK_KEY="+r.Key, "LOCK_FENCE="+strconv.FormatInt(lock.Fence(), 10))
-	job, err := startJob(cmd)
+	job, err := startJob(cmd, limits.deadlines)
 	if errors.Is(err, fs.ErrNotExist) { // the file itself was found
 		return cannotRun(cmd.Args[0], err, `; check its interpreter, and that the #! line has no carriage return`)
 	} else if err != nil {
@@ -105,57 +101,54 @@ func toldToStop(signals <-chan os.Signal) bool {
 type limits struct {
 	stop context.Context // ends when the job must be terminated, with the loss as its cause
 	kill context.Context // ends when it must be killed, before the lease can lapse
+	// deadlines give the last moment for that, so that the keeper can act if
+	// lockctl does not.
+	deadlines deadlines
 }
+
+// deadlines calls set with a deadline at once, and again whenever that moves.
+type deadlines func(set func(time.Time))
 
 // followLease returns the limits that lock sets.
 //
-// A lock's context ends at least a tenth of the TTL, or a second, before its
-// lease can lapse, and by default the job gets half of that. For a longer grace
-// it must be told sooner, so lockctl then confirms the lease for itself.
-func (r *runCommand) followLease(lock *locker.Lock, waited bool) (limits, error) {
-	ttl, held := time.Duration(r.TTL), lock.Context()
-	margin := min(ttl/10, time.Second) / 2
-	notice := margin
+// A lock's context ends a margin before its lease can lapse. The job must be dead
+// halfway through that margin. With a longer grace than the first half allows, it
+// is terminated before the context ends.
+func (r *runCommand) followLease(lock *locker.Lock, watch *leaseWatch, waited bool) (limits, error) {
+	ttl := time.Duration(r.TTL)
+	reserve := (ttl - lease.ValidFor(ttl)) / 2
+	notice := min(ttl/10, time.Second) / 2
 	if r.Grace != nil {
-		notice = max(margin, min(time.Duration(*r.Grace), ttl/3))
+		notice = max(notice, min(time.Duration(*r.Grace), ttl/3))
 	}
-
-	confirmed := time.Now()
-	// A lock that came by hand-off may start with a short lease.
-	if waited || notice > margin {
-		if err := lock.Extend(held, ttl); err != nil {
+	// A lock that came by hand-off may start with a short lease, and a slow
+	// connection may have left too little of it for a long grace.
+	if waited || notice > reserve {
+		if err := lock.Extend(lock.Context(), ttl); err != nil {
 			return limits{}, err
 		}
 	}
-	if notice == margin {
-		kill, _ := after(held, notice)
-		return limits{held, kill}, nil
-	}
 
-	stop, terminate := context.WithCancelCause(held)
-	kill, killNow := after(stop, notice)
-	late := fmt.Errorf("%w: %.100q could not be renewed in time for the --grace", locker.ErrLost, r.Key)
-	left := func() time.Duration { return ttl - ttl/20 - time.Since(confirmed) }
-	warning := time.AfterFunc(left()-notice, func() { terminate(late) })
-	// A process that was paused has less than the whole notice.
-	last := time.AfterFunc(left(), killNow)
-	go func() {
-		for rpc.Sleep(stop, ttl/10) {
-			if sent := time.Now(); lock.Extend(stop, ttl) == nil {
-				confirmed = sent
-				warning.Reset(left() - notice)
-				last.Reset(left())
-			}
-		}
-	}()
-	return limits{stop, kill}, nil
+	l := limits{stop: lock.Context(), deadlines: func(set func(time.Time)) {
+		watch.follow(func(end time.Time) { set(end.Add(-reserve)) })
+	}}
+	if notice > reserve {
+		var terminate context.CancelCauseFunc
+		l.stop, terminate = context.WithCancelCause(l.stop)
+		warning := time.AfterFunc(ttl, func() {
+			terminate(fmt.Errorf("%w: %.100q could not be renewed in time for the --grace", locker.ErrLost, r.Key))
+		})
+		l.deadlines(func(last time.Time) { warning.Reset(time.Until(last) - notice) })
+	}
+	l.kill = after(l.stop, notice)
+	return l, nil
 }
 
 // after returns a context that ends d after ctx does.
-func after(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
+func after(ctx context.Context, d time.Duration) context.Context {
 	later, cancel := context.WithCancel(context.Background())
 	context.AfterFunc(ctx, func() { time.AfterFunc(d, cancel) })
-	return later, cancel
+	return later
 }
 
 // findCommand fails for a command that is missing or not executable, so that a
