@@ -22,7 +22,9 @@ var (
 	brokenScheme  = regexp.MustCompile(`(?i)^rediss?([:;]/|:?//|:\\)`)
 	nextURL       = regexp.MustCompile(`(?i)[,\s]+((?:rediss?|(?:redis\+)?unix)://)`)
 	queryOption   = regexp.MustCompile(`\?\w+=`)
-	hostAndPort   = regexp.MustCompile(`^(?:\[([0-9a-fA-F:.]+(?:%[\w.-]+)?)\]|([\w.-]*[a-zA-Z.][\w.-]*))(?::([^:]*))?$`)
+	// passwordSetting matches a password as other programs' connection strings give it.
+	passwordSetting = regexp.MustCompile(`(?i)\b(pass(w(or)?d)?|pwd)\s*=`)
+	hostAndPort     = regexp.MustCompile(`^(?:\[([0-9a-fA-F:.]+(?:%[\w.-]+)?)\]|([\w.-]*[a-zA-Z.][\w.-]*))(?::([^:]*))?$`)
 )
 
 var errScheme = errors.New("the scheme must be redis://, rediss:// or unix://; for PostgreSQL, use --postgres")
@@ -65,6 +67,10 @@ func parseAddress(address, defaultPort string) ([]*redis.Options, error) {
 		return nil, errScheme
 	}
 
+	// With an "@" in such a password, the rest of it would be taken for the host.
+	if start, _, _ := strings.Cut(address, "?"); passwordSetting.MatchString(start) {
+		return nil, errors.New(`the password goes before the host and an "@", with any "=" in it as %3D`)
+	}
 	var user, password string
 	if at := strings.LastIndex(address, "@"); at >= 0 {
 		if queryOption.MatchString(address[:at]) {
@@ -78,6 +84,9 @@ func parseAddress(address, defaultPort string) ([]*redis.Options, error) {
 	if socket || scheme == "" && db != "" && strings.Trim(hosts, ".") == "" {
 		if address == "" {
 			return nil, errors.New("the socket's path is missing")
+		}
+		if strings.Contains(hosts, ":") {
+			return nil, errors.New(`an "@" must come between the password and the socket's path`)
 		}
 		server, err := parseOptions(&url.URL{Scheme: "unix", Path: "/socket", RawQuery: query}, user, password)
 		if err != nil {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"net"
 	"strings"
 	"testing"
 
@@ -55,28 +56,31 @@ func TestAddressesAsPeopleTypeThem(t *testing.T) {
 
 func TestBadAddressesAreExplainedAndNotQuoted(t *testing.T) {
 	for address, reason := range map[string]string{
-		"redis://":                      "host is missing",
-		"redis://:hunter2@/0":           "host is missing",
-		"redis://:hunter2":              "expected host",
-		":6379":                         "expected host",
-		"6379":                          "expected host",
-		"::1":                           "in brackets",
-		"redis://ann:hunter2":           "port",
-		"db:0":                          "port",
-		"db:65536":                      "port",
-		"http://:hunter2@db":            "scheme",
-		"redis://ann:1/hunter2":         "database number",
-		"redis:/:hunter2@db":            "scheme",
-		"Redis//:hunter2@db":            "scheme",
-		`"redis://:hunter2@db"`:         "quotation mark",
-		"redis:///run/redis.sock":       "unix:///path",
-		"unix://":                       "path is missing",
-		"postgres://:hunter2@db":        "--postgres",
-		"db?pool_size=2147483647":       "number of connections",
-		"db?min_idle_conns=-1":          "number of connections",
-		"redis://db/-1":                 "database number",
-		"redis://db?hunter2=1":          "option",
-		"redis://db?password=p@hunter2": "%40",
+		"redis://":                          "host is missing",
+		"redis://:hunter2@/0":               "host is missing",
+		"redis://:hunter2":                  "expected host",
+		":6379":                             "expected host",
+		"6379":                              "expected host",
+		"::1":                               "in brackets",
+		"redis://ann:hunter2":               "port",
+		"db:0":                              "port",
+		"db:65536":                          "port",
+		"http://:hunter2@db":                "scheme",
+		"redis://ann:1/hunter2":             "database number",
+		"redis:/:hunter2@db":                "scheme",
+		"Redis//:hunter2@db":                "scheme",
+		`"redis://:hunter2@db"`:             "quotation mark",
+		"redis:///run/redis.sock":           "unix:///path",
+		"unix://":                           "path is missing",
+		"postgres://:hunter2@db":            "--postgres",
+		"db?pool_size=2147483647":           "number of connections",
+		"db?min_idle_conns=-1":              "number of connections",
+		"db:6379,password=p@hunter2":        "before the host",
+		"host=db Pwd=p@hunter2":             "before the host",
+		"unix://ann:hunter2/run/redis.sock": "between the password",
+		"redis://db/-1":                     "database number",
+		"redis://db?hunter2=1":              "option",
+		"redis://db?password=p@hunter2":     "%40",
 	} {
 		_, err := parseAddresses(address, "6379")
 		require.ErrorContains(t, err, reason, address)
@@ -124,4 +128,69 @@ func TestPasswordThatTheServerEchoesIsNotPrinted(t *testing.T) {
 	server := redistest.Start(t, "--rename-command", "AUTH", "")
 	s := &site{t: t, url: "redis://ann:hunter2@" + server.Addr}
 	assert.NotContains(t, s.fails(exitUnavailable, "unknown command", "list").stderr, "hunter2")
+}
+
+func TestPasswordInTheWrongVariableIsNotPrinted(t *testing.T) {
+	t.Parallel()
+	server := redistest.Mini(t)
+	for _, variable := range []string{"LOCKCTL_CLUSTER", "LOCKCTL_REPLICAS", "LOCKCTL_POSTGRES"} {
+		s := &site{t: t, url: server.Addr(), env: append(defaultPostgres(t, server.Addr()), variable+"=ann:hunter2@"+server.Addr()+"/db?sslmode=disable")}
+		assert.NotContains(t, s.fails(exitUsage, "", "list").stderr, "hunter2", variable)
+	}
+	assert.Zero(t, server.TotalConnectionCount())
+}
+
+// defaultPostgres returns the variables that make addr pgx's default server.
+func defaultPostgres(t *testing.T, addr string) []string {
+	t.Helper()
+	host, port, err := net.SplitHostPort(addr)
+	require.NoError(t, err)
+	return []string{"PGHOST=" + host, "PGPORT=" + port}
+}
+
+func TestPostgresAddressesAsPeopleTypeThem(t *testing.T) {
+	for address, want := range map[string]string{
+		"Postgresql://ann:Pw@db/shop?sslmode=disable":                    "ann Pw db shop",
+		"POSTGRES://ann:p@w%2F@db/shop":                                  "ann p@w/ db shop",
+		"postgres://ann%40corp:pw@a:1,b:2/shop?options=-c%20a.b%3D1":     "ann@corp pw a shop",
+		"postgres:///shop?host=/sql/a:b:c&user=ann&password=pw":          "ann pw /sql/a:b:c shop",
+		"host=db user=ann@corp password='a://b@c' dbname=x TimeZone=UTC": "ann@corp a://b@c db x",
+	} {
+		config, err := parsePostgres(address)
+		require.NoError(t, err, address)
+		c := config.ConnConfig
+		assert.Equal(t, want, strings.Join([]string{c.User, c.Password, c.Host, c.Database}, " "))
+	}
+}
+
+// The parser is called directly, since some of these name a host of their own.
+func TestPostgresAddressThatMisplacesThePasswordIsRefused(t *testing.T) {
+	for _, address := range []string{
+		"ann:hunter2@db/shop?sslmode=disable",
+		"ann:hunter2@db/shop",
+		"ann:hunter2=@db/shop",
+		"db/shop?password=hunter2",
+		"postgres:/ann:hunter2@db/shop?sslmode=disable",
+		"postgres:///ann:hunter2@db/shop",
+		"postgres://ann:1/hunter2@db/shop",
+		"postgres://ann:p@ss/hunter2@db/shop",
+		"postgres://ann:1?hunter2=@db/shop",
+		"postgres://db/shop;password=hunter2",
+		"postgresql+psycopg://ann:hunter2@db/shop?sslmode=disable",
+		"jdbc:postgresql://db/shop?user=ann&password=hunter2",
+		"redis://:hunter2@db?db=1",
+		`"postgres://ann:hunter2@db/shop?sslmode=disable"`,
+		"DATABASE_URL=postgres://ann:hunter2@db/shop",
+		"dbname=postgres://ann:hunter2@db/shop",
+		"Host=db;Username=ann;Password=hunter2",
+		"Host=db Password=hunter2",
+		"host=a,db;pwd=hunter2",
+		"host=db user= password=hunter2",
+		"host=db password=my hunter2 dbname=shop",
+		"host=db sslrootcert=ca.pem;pwd=hunter2",
+	} {
+		_, err := parsePostgres(address)
+		require.Error(t, err, address)
+		assert.NotContains(t, err.Error(), "hunter2")
+	}
 }

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"os"
 	"runtime/debug"
+	"slices"
 	"strings"
 
 	"github.com/alecthomas/kong"
@@ -81,7 +82,7 @@ func execute(args []string) error {
 		kong.Vars{"version": "lockctl " + version()}, verbatimStrings(), fromEnvironment())
 	selected, err := parser.Parse(args)
 	if err != nil {
-		return usagef("%s; see lockctl --help", hideArguments(err.Error(), args))
+		return usagef("%s; see lockctl --help", hideArguments(err.Error(), slices.Concat(args, os.Environ())))
 	}
 	return line.Server.diagnose(selected.Run(&line.Server))
 }

@@ -50,13 +50,14 @@ func redact(text string) string {
 	return echoedCommand.ReplaceAllString(urlCredentials.ReplaceAllString(text, "$1$2"+hidden), "")
 }
 
-// hideArguments removes from the flag parser's message each argument that could
-// be an address with a password, or the end of one that the shell has split.
+// hideArguments removes from the flag parser's message each argument or variable
+// that could be an address with a password, or the end of one that the shell has
+// split.
 func hideArguments(message string, args []string) string {
 	for _, arg := range args {
 		_, value, _ := strings.Cut(arg, "=")
 		for _, part := range []string{arg, value, strings.ToLower(value)} { // kong lowers a bool's
-			if strings.Contains(part, "@") || strings.Contains(part, "://") {
+			if strings.Contains(part, "@") || strings.Contains(part, "://") || passwordSetting.MatchString(part) {
 				message = strings.NewReplacer(strconv.Quote(part), hidden, part, hidden).Replace(message)
 			}
 		}

@@ -3,8 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
-	"io/fs"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -25,14 +23,9 @@ func (f *serverFlags) postgresPool() (*pgxpool.Pool, error) {
 	case strings.TrimSpace(*f.Postgres) == "":
 		return nil, usagef("--postgres needs a URL") // pgx would take a default
 	}
-	config, err := pgxpool.ParseConfig(strings.TrimSpace(*f.Postgres))
+	config, err := parsePostgres(strings.TrimSpace(*f.Postgres))
 	if err != nil {
-		// pgx quotes the address, in which any part may be the password.
-		cause := ""
-		if file, ok := errors.AsType[*fs.PathError](err); ok {
-			cause = " (" + file.Error() + ")"
-		}
-		return nil, usagef("bad address for PostgreSQL%s: expected postgres://user:password@host:port/database?options, with a percent-encoded password", cause)
+		return nil, usagef("bad address for PostgreSQL: %w", err)
 	}
 	config.ConnConfig.ConnectTimeout = cmp.Or(config.ConnConfig.ConnectTimeout, 5*answerTime)
 	config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeExec // a pooler may keep no statements

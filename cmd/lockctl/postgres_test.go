@@ -75,18 +75,19 @@ func TestDoctorWarnsOfPostgresSettings(t *testing.T) {
 func TestWrongUsageOfPostgresIsExplainedAndHidesThePassword(t *testing.T) {
 	t.Parallel()
 	server := redistest.Mini(t)
-	s, url := &site{t: t, url: server.Addr()}, "postgres://ann:hunter2@"+server.Addr()+"/db"
+	s, url := &site{t: t, url: server.Addr(), env: defaultPostgres(t, server.Addr())}, "postgres://ann:hunter2@"+server.Addr()+"/db"
 	for line, reason := range map[string]string{
 		"migrate":                             "only PostgreSQL",
 		"migrate --print --schema=a;b":        "schema",
 		"list --schema=a":                     "for PostgreSQL alone",
 		"list --postgres=":                    "needs a URL",
 		"list --postgres=URL?sslmode=hunter2": "bad address",
-		"list --postgres=URL --prefix=a":      "--schema",
-		"list --postgres=URL --cluster":       "for Redis alone",
-		"list --postgres=URL --cacert=a":      "sslrootcert",
-		"list --postgres=URL --redis=URL":     "can't be used together",
-		"inspect URL":                         "--postgres",
+		"migrate --postgres=ann:hunter2@db/shop?sslmode=disable": "starts with postgres://",
+		"list --postgres=URL --prefix=a":                         "--schema",
+		"list --postgres=URL --cluster":                          "for Redis alone",
+		"list --postgres=URL --cacert=a":                         "sslrootcert",
+		"list --postgres=URL --redis=URL":                        "can't be used together",
+		"inspect URL":                                            "--postgres",
 	} {
 		r := s.fails(exitUsage, reason, strings.Fields(strings.ReplaceAll(line, "URL", url))...)
 		assert.NotContains(t, r.stderr, "hunter2", line)
