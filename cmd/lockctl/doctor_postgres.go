@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"fmt"
+	"regexp"
+	"strconv"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 )
@@ -33,18 +35,31 @@ func checkPostgres(ctx context.Context, pool *pgxpool.Pool) []finding {
 	if !fsync {
 		persistence.Status, persistence.Detail, persistence.Advice = risky, "fsync is off, so a crash can forget held locks", "set fsync = on"
 	}
-	replicas := finding{Check: "replicas", Detail: fmt.Sprintf("%d connected, and synchronous_standby_names is %q", standbys, synchronous)}
-	switch {
-	case standbys > 0 && synchronous == "":
-		replicas.Status, replicas.Detail = risky, replicas.Detail+", so a failover can grant a held lock again"
-		replicas.Advice = "make every standby that can be promoted synchronous, or have the resource check the fence"
-	case standbys == 0 && synchronous != "":
-		replicas.Status, replicas.Detail = broken, replicas.Detail+", so no grant is confirmed"
-		replicas.Advice = "bring the standby back"
-	}
 	vacuum := finding{Check: "vacuum", Detail: "autovacuum is on"}
 	if !autovacuum {
 		vacuum.Status, vacuum.Detail, vacuum.Advice = risky, "autovacuum is off, so dead rows pile up and slow every lock", "set autovacuum = on"
 	}
-	return []finding{{Check: "node", Detail: "the primary answers"}, persistence, replicas, vacuum}
+	return []finding{{Check: "node", Detail: "the primary answers"}, persistence, checkStandbys(standbys, synchronous), vacuum}
+}
+
+// standbyCount matches the start of "2 (a, b)", "FIRST 2 (a, b)" or "ANY 2 (a, b)".
+var standbyCount = regexp.MustCompile(`(?i)^\s*(?:first|any)?\s*(\d+)\s*\(`)
+
+// checkStandbys compares the standbys that are connected with the number that must
+// confirm a commit. It reads that number from synchronous_standby_names, since an
+// ordinary role may not see which standby is synchronous.
+func checkStandbys(have int, names string) finding {
+	confirming := min(len(names), 1)
+	if match := standbyCount.FindStringSubmatch(names); match != nil {
+		confirming, _ = strconv.Atoi(match[1]) // the server has checked it
+	}
+	f := finding{Check: "replicas", Detail: fmt.Sprintf("%d connected, and %d must confirm (synchronous_standby_names is %q)", have, confirming, names)}
+	switch {
+	case have < confirming:
+		f.Status, f.Detail, f.Advice = broken, f.Detail+", so no grant is confirmed", "bring the standby back"
+	case have > confirming:
+		f.Status, f.Detail = risky, f.Detail+", so a failover can grant a held lock again"
+		f.Advice = "make every standby that can be promoted confirm each commit, or have the resource check the fence"
+	}
+	return f
 }

@@ -109,6 +109,11 @@ func (n *node) checkPersistence(ctx context.Context) finding {
 		return finding{Status: unknown, Check: "persistence", Detail: "the server does not tell whether every write reaches the disk", Advice: askProvider}
 	case sync != "always":
 		return finding{Status: risky, Check: "persistence", Detail: "appendfsync is " + sync + ", so a crash can forget the last grants", Advice: cure}
+	case n.setting(ctx, "no-appendfsync-on-rewrite") == "yes":
+		return finding{
+			Status: risky, Check: "persistence", Detail: "no-appendfsync-on-rewrite is on, so a crash during a save or a rewrite can forget the last grants",
+			Advice: "set no-appendfsync-on-rewrite no",
+		}
 	}
 	return finding{Check: "persistence", Detail: "every write reaches the disk"}
 }

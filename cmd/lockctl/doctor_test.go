@@ -98,3 +98,34 @@ func TestDoctorJudgesTimesAgainstTheTTL(t *testing.T) {
 	assert.Equal(t, sound, checkFailover("timeout", "1000", 10*time.Second).Status)
 	assert.Equal(t, unknown, checkFailover("timeout", "", 10*time.Second).Status)
 }
+
+func TestDoctorWarnsOfRewritesThatSkipTheDisk(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t, "--appendonly", "yes", "--appendfsync", "always", "--no-appendfsync-on-rewrite", "yes")
+	found := (&site{t: t, url: server.Addr}).doctor(exitUnsafe, "--strict", "--ttl=1m")["persistence"]
+	assert.Equal(t, "warn", found.Status)
+	assert.Contains(t, found.Detail, "no-appendfsync-on-rewrite")
+}
+
+func TestDoctorExaminesTheReplicasOfAPlainMaster(t *testing.T) {
+	slow(t)
+	master := redistest.Start(t, "--appendonly", "yes", "--appendfsync", "always", "--requirepass", "secret")
+	replica := master.StartReplica()
+	s, flags := &site{t: t, url: ":secret@" + master.Addr}, []string{"--strict", "--ttl=1m", "--replicas=1"}
+	assert.Equal(t, "ok", s.doctor(0, flags...)["eviction "+replica.Addr].Status)
+
+	replica.Do("CONFIG", "SET", "maxmemory", "100mb")
+	for _, policy := range []string{"volatile-lru", "allkeys-lru"} {
+		replica.Do("CONFIG", "SET", "maxmemory-policy", policy)
+		assert.Contains(t, s.doctor(exitUnsafe, flags...)["eviction "+replica.Addr].Detail, policy)
+	}
+}
+
+func TestDoctorCountsTheStandbysThatMustConfirm(t *testing.T) {
+	for names, want := range map[string]verdict{
+		"": risky, "a": risky, "a, b": risky, "*": risky, "2": risky, "ANY 1 (a, b)": risky, "first 1 (a, b)": risky,
+		"2 (a, b)": sound, "FIRST 2 (a, b)": sound, " any 2(*)": sound, "3 (a, b, c)": broken,
+	} {
+		assert.Equal(t, want, checkStandbys(2, names).Status, names)
+	}
+}

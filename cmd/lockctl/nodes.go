@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -30,6 +31,7 @@ const (
 // node is one server of a Redis deployment, reached by itself.
 type node struct {
 	*redis.Client
+	given redis.Options // from the command line; they serve for the nodes that it names too
 	addr  string
 	role  role
 	info  map[string]string // INFO's fields; none if that is refused
@@ -67,49 +69,52 @@ func (f *serverFlags) survey(ctx context.Context) []*node {
 	if err != nil {
 		return nil
 	}
-	first := *servers[0] // a group's nodes share all but their addresses
-	at := func(addr string, r role) *node {
-		options := first
-		options.Addr = addr
-		if first.TLSConfig != nil && (len(servers) > 1 || !f.Cluster) {
-			options.TLSConfig = first.TLSConfig.Clone()
-			options.TLSConfig.ServerName = ""
+	// at returns a node that shares all but its address with like.
+	at := func(m member, like redis.Options) *node {
+		like.Network, like.Addr = "tcp", m.addr
+		if like.TLSConfig != nil && (len(servers) > 1 || !f.Cluster) {
+			like.TLSConfig = like.TLSConfig.Clone()
+			like.TLSConfig.ServerName = ""
 		}
-		if r == sentinel {
-			options.Username, options.Password, options.DB = "", os.Getenv(sentinelPasswordVariable), 0
-		}
-		return newNode(options, r)
+		return newNode(like, m.role)
 	}
 
 	var nodes []*node
 	for _, server := range servers {
 		switch {
 		case f.Sentinel != nil:
-			nodes = append(nodes, at(server.Addr, sentinel))
+			nodes = append(nodes, at(member{server.Addr, sentinel}, *servers[0]))
 		case f.Cluster:
-			nodes = append(nodes, at(server.Addr, seed))
+			nodes = append(nodes, at(member{server.Addr, seed}, *servers[0]))
 		default:
 			nodes = append(nodes, newNode(*server, master))
 		}
 	}
-	given := len(nodes)
-	named := inParallel(nodes, func(n *node) []member { return n.examine(ctx, f) })
-	for _, m := range slices.Concat(named...) {
-		switch i := slices.IndexFunc(nodes, func(n *node) bool { return n.addr == m.addr }); {
-		case i < 0:
-			nodes = append(nodes, at(m.addr, m.role))
-		case nodes[i].role == seed || m.role == master:
-			nodes[i].role = m.role
+	for done := 0; done < len(nodes); {
+		fresh := nodes[done:]
+		done = len(nodes)
+		for i, named := range inParallel(fresh, func(n *node) []member { return n.examine(ctx, f) }) {
+			for _, m := range named {
+				switch known := slices.IndexFunc(nodes, func(n *node) bool { return n.addr == m.addr }); {
+				case known < 0:
+					nodes = append(nodes, at(m, fresh[i].given))
+				case nodes[known].role == seed || m.role == master:
+					nodes[known].role = m.role
+				}
+			}
 		}
 	}
-	inParallel(nodes[given:], func(n *node) []member { return n.examine(ctx, f) })
 	return nodes
 }
 
 func newNode(options redis.Options, r role) *node {
+	given := options
+	if r == sentinel {
+		options.Username, options.Password, options.DB = "", os.Getenv(sentinelPasswordVariable), 0
+	}
 	options.DialTimeout, options.ReadTimeout, options.WriteTimeout = answerTime, answerTime, answerTime
 	options.DialerRetries, options.MaxRetries = dialAttempts, -1
-	return &node{Client: redis.NewClient(&options), addr: options.Addr, role: r}
+	return &node{Client: redis.NewClient(&options), given: given, addr: options.Addr, role: r}
 }
 
 // inParallel returns what f returns for each item, in order.
@@ -156,9 +161,24 @@ func (n *node) examine(ctx context.Context, f *serverFlags) []member {
 		return n.serving(ctx)
 	case n.role == master && n.info["role"] == "slave":
 		n.fault = &fault{cause: "is a replica of " + net.JoinHostPort(n.info["master_host"], n.info["master_port"]), cure: "use the master"}
+	case f.Sentinel == nil && !f.Cluster:
+		return n.replicas()
 	}
 	return nil
 }
+
+// replicas returns those that a node's INFO names.
+func (n *node) replicas() (members []member) {
+	for i := 0; ; i++ {
+		match := replicaAddress.FindStringSubmatch(n.info[fmt.Sprint("slave", i)])
+		if match == nil {
+			return members
+		}
+		members = append(members, member{net.JoinHostPort(match[1], match[2]), replica})
+	}
+}
+
+var replicaAddress = regexp.MustCompile(`^ip=([^,]+),port=(\d+)`)
 
 // faultOf explains the error of a node's first command. Neither side says so when
 // only one of them speaks TLS.

@@ -94,3 +94,14 @@ func TestWrongUsageOfPostgresIsExplainedAndHidesThePassword(t *testing.T) {
 	}
 	assert.Zero(t, server.TotalConnectionCount())
 }
+
+func TestDoctorWarnsOfAnAsynchronousStandbyBesideASynchronousOne(t *testing.T) {
+	slow(t)
+	server := pgtest.Start(t)
+	s := &site{t: t, env: []string{"LOCKCTL_POSTGRES=" + server.URL()}}
+	s.output("migrate")
+	server.StartStandby()
+	assert.Equal(t, "ok", s.doctor(0, "--strict", "--ttl=1m")["replicas"].Status)
+	server.StartStandby() // it takes the first one's place as the synchronous one
+	assert.Equal(t, "warn", s.doctor(exitUnsafe, "--strict", "--ttl=1m")["replicas"].Status)
+}
