@@ -8,17 +8,19 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/locker/locker"
 )
 
 type doctorCommand struct {
 	JSON   bool     `help:"Print a JSON object and not a table."`
 	Strict bool     `help:"Exit with 78 after a warning too, or a check that could not be made."`
-	TTL    duration `default:"10s" help:"The TTL of your locks, against which latency and failover are judged."`
+	TTL    duration `default:"10s" help:"The TTL of your locks, against which latency, failover and the lock delay are judged."`
 	Stem   string   `arg:"" default:"lockctl-doctor:" help:"How the names of the trial locks start, for a user who may not use every key."`
 }
 
 func (*doctorCommand) Help() string {
-	return `It reads the servers' settings, and takes a few locks with random names. It changes no setting.
+	return `It reads the servers' settings, and takes a few locks with random names. It changes no setting. If a lock delay is in force, it says so and waits for its end.
 
 The exit status is 0 if locks are safe, perhaps with warnings; 78 if they are not; and 69 if no lock can be taken.`
 }
@@ -57,7 +59,9 @@ func (c *doctorCommand) Run(server *serverFlags) error {
 	if ttl == 0 {
 		return usagef("--ttl must be more than 0")
 	}
-	locks, err := server.connectFor(c.Stem)
+	guard := safeguard{delay: time.Duration(server.LockDelay), ttl: ttl}
+	delays := &delayLog{setting: guard.delay, met: map[string]*locker.DelayError{}}
+	locks, err := server.connectFor(c.Stem, locker.WithHook(delays.observe))
 	if err != nil {
 		return err
 	}
@@ -67,12 +71,12 @@ func (c *doctorCommand) Run(server *serverFlags) error {
 	settings := make(chan []finding, 1)
 	go func() {
 		if locks.pool != nil {
-			settings <- checkPostgres(ctx, locks.pool)
+			settings <- checkPostgres(ctx, locks.pool, guard)
 		} else {
-			settings <- server.checkRedis(ctx, ttl)
+			settings <- server.checkRedis(ctx, guard)
 		}
 	}()
-	trials, err := tryLocks(ctx, locks, server.Prefix, c.Stem+rand.Text(), ttl)
+	trials, err := tryLocks(ctx, locks, delays, server.Prefix, c.Stem+rand.Text(), ttl)
 	if exitCode(err) == exitUsage {
 		return err
 	}

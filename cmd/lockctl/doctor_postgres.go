@@ -15,7 +15,7 @@ const postgresSettings = `SELECT pg_is_in_recovery(), current_setting('fsync')::
 	current_setting('synchronous_standby_names'), (SELECT count(*) FROM pg_stat_replication)`
 
 // checkPostgres judges the server's settings.
-func checkPostgres(ctx context.Context, pool *pgxpool.Pool) []finding {
+func checkPostgres(ctx context.Context, pool *pgxpool.Pool, guard safeguard) []finding {
 	ctx, cancel := context.WithTimeout(ctx, 2*answerTime)
 	defer cancel()
 	var standby, fsync, autovacuum bool
@@ -33,13 +33,13 @@ func checkPostgres(ctx context.Context, pool *pgxpool.Pool) []finding {
 
 	persistence := finding{Check: "persistence", Detail: "every grant reaches the disk"}
 	if !fsync {
-		persistence.Status, persistence.Detail, persistence.Advice = risky, "fsync is off, so a crash can forget held locks", "set fsync = on"
+		persistence.Status, persistence.Detail, persistence.Advice = risky, "fsync is off, so a crash can forget held locks, and no lock delay follows", "set fsync = on"
 	}
 	vacuum := finding{Check: "vacuum", Detail: "autovacuum is on"}
 	if !autovacuum {
 		vacuum.Status, vacuum.Detail, vacuum.Advice = risky, "autovacuum is off, so dead rows pile up and slow every lock", "set autovacuum = on"
 	}
-	return []finding{{Check: "node", Detail: "the primary answers"}, persistence, checkStandbys(standbys, synchronous), vacuum}
+	return []finding{{Check: "node", Detail: "the primary answers"}, persistence, checkStandbys(standbys, synchronous, guard), vacuum}
 }
 
 // standbyCount matches the start of "2 (a, b)", "FIRST 2 (a, b)" or "ANY 2 (a, b)".
@@ -48,7 +48,7 @@ var standbyCount = regexp.MustCompile(`(?i)^\s*(?:first|any)?\s*(\d+)\s*\(`)
 // checkStandbys compares the standbys that are connected with the number that must
 // confirm a commit. It reads that number from synchronous_standby_names, since an
 // ordinary role may not see which standby is synchronous.
-func checkStandbys(have int, names string) finding {
+func checkStandbys(have int, names string, guard safeguard) finding {
 	confirming := min(len(names), 1)
 	if match := standbyCount.FindStringSubmatch(names); match != nil {
 		confirming, _ = strconv.Atoi(match[1]) // the server has checked it
@@ -58,8 +58,7 @@ func checkStandbys(have int, names string) finding {
 	case have < confirming:
 		f.Status, f.Detail, f.Advice = broken, f.Detail+", so no grant is confirmed", "bring the standby back"
 	case have > confirming:
-		f.Status, f.Detail = risky, f.Detail+", so a failover can grant a held lock again"
-		f.Advice = "make every standby that can be promoted confirm each commit, or have the resource check the fence"
+		return guard.warn(f.Check, f.Detail+", so a failover can forget held locks", "make every standby that can be promoted confirm each commit")
 	}
 	return f
 }

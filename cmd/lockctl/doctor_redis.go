@@ -15,10 +15,10 @@ import (
 const askProvider = "look it up in the service's console, or run doctor as a user who may call INFO and CONFIG GET"
 
 // checkRedis judges each node's settings, and how the nodes fit together.
-func (f *serverFlags) checkRedis(ctx context.Context, ttl time.Duration) []finding {
+func (f *serverFlags) checkRedis(ctx context.Context, guard safeguard) []finding {
 	nodes := f.survey(ctx)
 	findings := slices.Concat(inParallel(nodes, func(n *node) []finding {
-		found := f.checkNode(ctx, n, ttl)
+		found := f.checkNode(ctx, n, guard)
 		for i := range found {
 			found[i].Node = n.addr
 		}
@@ -47,7 +47,7 @@ func (f *serverFlags) checkRedis(ctx context.Context, ttl time.Duration) []findi
 	return findings
 }
 
-func (f *serverFlags) checkNode(ctx context.Context, n *node, ttl time.Duration) []finding {
+func (f *serverFlags) checkNode(ctx context.Context, n *node, guard safeguard) []finding {
 	if n.fault != nil {
 		found := finding{Status: risky, Check: "node", Detail: fmt.Sprintf("the %s %s", n.role, n.fault.cause), Advice: n.fault.cure}
 		if n.fault.err != nil {
@@ -62,20 +62,36 @@ func (f *serverFlags) checkNode(ctx context.Context, n *node, ttl time.Duration)
 	findings := []finding{{Check: "node", Detail: fmt.Sprintf("the %s answers", n.role)}}
 	switch n.role {
 	case sentinel:
-		return append(findings, n.checkSentinel(ctx, *f.Sentinel, ttl)...)
-	case replica: // it may be the next master
-		return append(findings, n.checkEviction(ctx))
-	case master:
-		findings = append(findings, n.checkEviction(ctx), n.checkPersistence(ctx), n.checkReplicas(int(f.Replicas), f.Quorum))
-		if f.Cluster && n.info["connected_slaves"] != "0" {
-			findings = append(findings, checkFailover("cluster-node-timeout", n.setting(ctx, "cluster-node-timeout"), ttl))
-		}
+		return append(findings, n.checkSentinel(ctx, *f.Sentinel, guard.ttl)...)
+	case seed:
+		return findings
+	case master, replica: // a replica may be the next master
+	}
+
+	keepsEvicted, sees := guard.delay > 0, false
+	if guard.delay > 0 {
+		detection := n.checkDetection(ctx)
+		findings, sees = append(findings, detection), detection.Status == sound
+	}
+	if !sees {
+		guard.delay = 0
+	}
+	findings = append(findings, n.checkEviction(ctx, keepsEvicted, sees))
+	if n.role == replica {
+		return findings
+	}
+	findings = append(findings, n.checkPersistence(ctx, guard), n.checkReplicas(int(f.Replicas), f.Quorum, guard))
+	if f.Cluster && n.info["connected_slaves"] != "0" {
+		findings = append(findings, checkFailover("cluster-node-timeout", n.setting(ctx, "cluster-node-timeout"), guard.ttl))
 	}
 	return findings
 }
 
 // checkEviction prefers INFO, which hosted services allow where they refuse CONFIG.
-func (n *node) checkEviction(ctx context.Context) finding {
+//
+// With a lock delay the store keepsEvicted keys taken, which works under volatile-*.
+// It refuses a server with allkeys-*, provided that it sees the policy.
+func (n *node) checkEviction(ctx context.Context, keepsEvicted, sees bool) finding {
 	policy, limit := n.info["maxmemory_policy"], n.info["maxmemory"]
 	if policy == "" {
 		policy, limit = n.setting(ctx, "maxmemory-policy"), n.setting(ctx, "maxmemory")
@@ -85,41 +101,48 @@ func (n *node) checkEviction(ctx context.Context) finding {
 
 	const cure = "set maxmemory-policy noeviction, or keep locks on a server that is not a cache"
 	f := finding{Check: "eviction", Detail: "maxmemory-policy is " + policy}
-	switch {
+	switch allKeys := strings.HasPrefix(policy, "allkeys"); {
 	case policy == "":
-		f.Status, f.Detail, f.Advice = unknown, "the server does not tell its maxmemory-policy, which must be noeviction", askProvider
-	case policy != "noeviction" && limit == "0":
+		f.Status, f.Detail, f.Advice = unknown, "the server does not tell its maxmemory-policy, which should be noeviction", askProvider
+	case policy == "noeviction":
+		if most > 0 && used > 0.9*most {
+			f.Status, f.Advice = risky, "raise maxmemory, or delete data"
+			f.Detail += fmt.Sprintf(", and memory is %.0f%% full; a full server refuses new locks", 100*used/most)
+		}
+	case limit == "0" && allKeys && sees:
+		f.Status, f.Detail, f.Advice = risky, f.Detail+", so every lock is refused once maxmemory is set", cure
+	case limit == "0":
 		f.Status, f.Detail, f.Advice = risky, f.Detail+", so held locks can be evicted once maxmemory is set", cure
-	case policy != "noeviction":
-		f.Status, f.Detail, f.Advice = broken, f.Detail+", so other writes can evict a held lock", cure
-	case most > 0 && used > 0.9*most:
-		f.Status, f.Advice = risky, "raise maxmemory, or delete data"
-		f.Detail += fmt.Sprintf(", and memory is %.0f%% full; a full server refuses new locks", 100*used/most)
+	case allKeys && sees:
+		f.Status, f.Detail, f.Advice = broken, f.Detail+", so every lock is refused while it is a master", cure
+	case !allKeys && keepsEvicted:
+		f.Status, f.Advice = risky, cure
+		f.Detail += ", so other writes can evict a held lock; its holder is told and the key stays taken, but --once can run again"
+	default:
+		f.Status, f.Detail, f.Advice = broken, f.Detail+", so other writes can evict a held lock, which is then granted again", cure
 	}
 	return f
 }
 
-func (n *node) checkPersistence(ctx context.Context) finding {
+func (n *node) checkPersistence(ctx context.Context, guard safeguard) finding {
 	logged := cmp.Or(n.info["aof_enabled"], n.setting(ctx, "appendonly"))
-	const cure = "set appendonly yes and appendfsync always, or have the resource check the fence"
+	const check, cure = "persistence", "set appendonly yes and appendfsync always"
 	switch sync := n.setting(ctx, "appendfsync"); {
 	case logged == "0" || logged == "no":
-		return finding{Status: risky, Check: "persistence", Detail: "appendonly is off, so a restart forgets held locks", Advice: cure}
+		return guard.warn(check, "appendonly is off, so a restart forgets held locks", cure)
 	case logged == "" || sync == "":
-		return finding{Status: unknown, Check: "persistence", Detail: "the server does not tell whether every write reaches the disk", Advice: askProvider}
+		return finding{Status: unknown, Check: check, Detail: "the server does not tell whether every write reaches the disk", Advice: askProvider}
 	case sync != "always":
-		return finding{Status: risky, Check: "persistence", Detail: "appendfsync is " + sync + ", so a crash can forget the last grants", Advice: cure}
+		return guard.warn(check, "appendfsync is "+sync+", so a crash can forget the latest locks", cure)
 	case n.setting(ctx, "no-appendfsync-on-rewrite") == "yes":
-		return finding{
-			Status: risky, Check: "persistence", Detail: "no-appendfsync-on-rewrite is on, so a crash during a save or a rewrite can forget the last grants",
-			Advice: "set no-appendfsync-on-rewrite no",
-		}
+		return guard.warn(check, "no-appendfsync-on-rewrite is on, so a crash during a save or a rewrite can forget the latest locks",
+			"set no-appendfsync-on-rewrite no")
 	}
-	return finding{Check: "persistence", Detail: "every write reaches the disk"}
+	return finding{Check: check, Detail: "every write reaches the disk"}
 }
 
 // checkReplicas compares the replicas that a master has with those that must confirm.
-func (n *node) checkReplicas(confirming int, inQuorum bool) finding {
+func (n *node) checkReplicas(confirming int, inQuorum bool, guard safeguard) finding {
 	have, err := strconv.Atoi(n.info["connected_slaves"])
 	f := finding{Check: "replicas", Detail: fmt.Sprintf("%d connected, and %d must confirm", have, confirming)}
 	switch {
@@ -127,11 +150,15 @@ func (n *node) checkReplicas(confirming int, inQuorum bool) finding {
 		f.Status, f.Detail, f.Advice = unknown, "the server does not tell of its replicas", askProvider
 	case have < confirming:
 		f.Status, f.Detail, f.Advice = broken, f.Detail+", so no grant counts", "bring the replicas back, or lower --replicas"
-	case have > confirming && inQuorum:
-		f.Status, f.Detail, f.Advice = risky, f.Detail+", so a failover can forget a grant", "do not let a quorum's servers fail over"
 	case have > confirming:
-		f.Status, f.Detail = risky, f.Detail+", so a failover can grant a held lock again"
-		f.Advice = fmt.Sprintf("give --replicas %d, and redisstore.WithReplicas(%[1]d) in Go, or have the resource check the fence", have)
+		if confirming > 0 {
+			guard.delay = 0 // the store trusts the replicas, and has no delay after a failover
+		}
+		if inQuorum {
+			return guard.warn(f.Check, f.Detail+", so a failover can forget held locks", "do not let a quorum's servers fail over")
+		}
+		return guard.warn(f.Check, f.Detail+", so a master that is cut off goes on granting, and a failover can forget held locks",
+			fmt.Sprintf("give --replicas %d, and redisstore.WithReplicas(%[1]d) in Go", have))
 	}
 	return f
 }

@@ -14,10 +14,13 @@ import (
 
 type printedFinding struct{ Status, Check, Node, Detail, Advice string }
 
-// doctor returns the findings by their check, and by their check and node.
+// doctor returns the findings by their check, and by their check and node. It has
+// the default lock delay, unless the flags give another.
 func (s *site) doctor(code int, flags ...string) map[string]printedFinding {
 	s.t.Helper()
-	r := s.lockctl(append([]string{"doctor", "--json"}, flags...)...)
+	cmd := s.command(append([]string{"doctor", "--json"}, flags...)...)
+	cmd.Env = append(cmd.Env, defaultDelay)
+	r := finish(s.t, cmd)
 	require.Equal(s.t, code, r.code, r)
 	var printed struct{ Findings []printedFinding }
 	require.NoError(s.t, json.Unmarshal([]byte(r.stdout), &printed))
@@ -33,23 +36,53 @@ func TestDoctorPassesASoundServer(t *testing.T) {
 	server := redistest.Start(t, "--appendonly", "yes", "--appendfsync", "always")
 	s := &site{t: t, url: server.Addr}
 	found := s.doctor(0, "--strict", "--ttl=1m")
-	for _, check := range []string{"node", "eviction", "persistence", "replicas", "locking", "latency", "permissions", "wake-ups"} {
+	for _, check := range []string{"node", "eviction", "persistence", "replicas", "locking", "latency", "permissions", "wake-ups", "detection", "delay"} {
 		assert.Equal(t, "ok", found[check].Status, check)
 	}
 	assert.Empty(t, s.listed())
 }
 
-func TestDoctorFailsAServerThatEvicts(t *testing.T) {
-	t.Parallel()
+func TestDoctorJudgesEvictionByWhatTheStoreDoesAboutIt(t *testing.T) {
+	slow(t)
 	server := redistest.Start(t, "--maxmemory-policy", "volatile-lru")
 	s := &site{t: t, url: server.Addr}
 	assert.Equal(t, "warn", s.doctor(0)["eviction"].Status)
 	assert.Equal(t, "warn", s.doctor(exitUnsafe, "--strict")["persistence"].Status)
 
 	server.Do("CONFIG", "SET", "maxmemory", "100mb")
-	r := s.lockctl("doctor")
+	found := s.doctor(0)["eviction"]
+	assert.Equal(t, "warn", found.Status)
+	assert.Contains(t, found.Detail, "the key stays taken")
+	r := s.lockctl("doctor", "--lock-delay=0")
 	assert.Equal(t, exitUnsafe, r.code)
-	assert.Regexp(t, `(?s)\nfail +eviction +\S+ +maxmemory-policy is volatile-lru.*What to change:.*noeviction`, r.stdout)
+	assert.Regexp(t, `(?s)\nfail +eviction +\S+ +maxmemory-policy is volatile-lru.*granted again.*What to change:.*noeviction`, r.stdout)
+
+	server.Do("CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
+	assert.Contains(t, s.doctor(exitUnavailable)["eviction"].Detail, "every lock is refused")
+	assert.Contains(t, s.doctor(exitUnsafe, "--lock-delay=0")["eviction"].Detail, "granted again")
+}
+
+func TestDoctorSaysWhatIsMissingWithoutInfoInScripts(t *testing.T) {
+	slow(t)
+	server := redistest.Start(t, "--user", "app", "on", ">secret", "~*", "&*", "+@all", "-info")
+	s := &site{t: t, url: "app:secret@" + server.Addr}
+	found := s.doctor(0)
+	assert.Equal(t, "warn", found["detection"].Status)
+	assert.Contains(t, found["detection"].Advice, "+info")
+	assert.Contains(t, found["persistence"].Detail, "granted again at once")
+
+	server.Do("ACL", "SETUSER", "app", "+info")
+	found = s.doctor(0)
+	assert.Equal(t, "ok", found["detection"].Status)
+	assert.Contains(t, found["persistence"].Detail, "lets their holders stop first")
+	assert.Contains(t, s.doctor(0, "--ttl=1m")["persistence"].Advice, "--lock-delay 1m0s")
+}
+
+func TestDoctorKnowsThatConfirmingReplicasWaiveTheDelay(t *testing.T) {
+	n, guard := &node{info: map[string]string{"connected_slaves": "2"}}, safeguard{delay: time.Minute, ttl: time.Second}
+	assert.Contains(t, n.checkReplicas(0, false, guard).Detail, "lets their holders stop first")
+	assert.Contains(t, n.checkReplicas(1, false, guard).Detail, "granted again at once")
+	assert.Equal(t, sound, n.checkReplicas(2, false, guard).Status)
 }
 
 func TestDoctorCopesWithRefusedCommands(t *testing.T) {
@@ -60,7 +93,7 @@ func TestDoctorCopesWithRefusedCommands(t *testing.T) {
 		return &site{t: t, url: "app:hunter2@" + server.Addr}
 	}
 
-	found := as("-config").doctor(exitUnsafe)
+	found := as("-config").doctor(exitUnavailable)
 	assert.Equal(t, []string{"fail", "unknown"}, []string{found["eviction"].Status, found["persistence"].Status})
 	assert.Equal(t, "fail", as("-info").doctor(exitUnsafe)["eviction"].Status)
 
@@ -126,6 +159,6 @@ func TestDoctorCountsTheStandbysThatMustConfirm(t *testing.T) {
 		"": risky, "a": risky, "a, b": risky, "*": risky, "2": risky, "ANY 1 (a, b)": risky, "first 1 (a, b)": risky,
 		"2 (a, b)": sound, "FIRST 2 (a, b)": sound, " any 2(*)": sound, "3 (a, b, c)": broken,
 	} {
-		assert.Equal(t, want, checkStandbys(2, names).Status, names)
+		assert.Equal(t, want, checkStandbys(2, names, safeguard{}).Status, names)
 	}
 }

@@ -22,14 +22,17 @@ const (
 	// roundTrips is how many renewals are timed.
 	roundTrips = 5
 
-	permissionAdvice = "allow what the server's error names; the manual gives the least permissions"
+	permissionAdvice = "change what the error names; for a missing permission, the manual gives the least that locks need"
 )
 
 // tryLocks uses the store as a program would, which shows what no setting does.
 // It returns an error as well if a plain lock cannot be taken.
-func tryLocks(ctx context.Context, locks *connection, prefix, stem string, ttl time.Duration) (findings []finding, failure error) {
+func tryLocks(ctx context.Context, locks *connection, delays *delayLog, prefix, stem string, ttl time.Duration) (findings []finding, failure error) {
 	for _, t := range trials(ctx, locks, prefix, stem) {
 		found, err := t.run(ctx, ttl)
+		if err == nil {
+			found = append(found, delays.report(t.key))
+		}
 		for i := range found {
 			found[i].Node = t.node
 		}
@@ -85,9 +88,22 @@ func (t trial) run(ctx context.Context, ttl time.Duration) ([]finding, error) {
 	return findings, nil
 }
 
+// take is TryLock, but it waits out any lock delay. TryLock does so only for a
+// server that is new to the store.
+func (t trial) take(ctx context.Context) (*locker.Lock, error) {
+	for {
+		lock, err := t.locks.TryLock(ctx, t.key, locker.WithTTL(trialTTL))
+		delay, delayed := errors.AsType[*locker.DelayError](err)
+		if !delayed {
+			return lock, err
+		}
+		time.Sleep(delay.Left)
+	}
+}
+
 // cycle takes, renews and releases a lock. It returns the renewals' times, sorted.
 func (t trial) cycle(ctx context.Context) (trips []time.Duration, err error) {
-	lock, err := t.locks.TryLock(ctx, t.key, locker.WithTTL(trialTTL))
+	lock, err := t.take(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -174,7 +190,7 @@ func (t trial) wakeUps(ctx context.Context) finding {
 // handOff queues behind a lock, unlocks that, and reports whether a wake-up came.
 // It goes to the store, since a client's waiter would poll and succeed anyway.
 func (t trial) handOff(ctx context.Context) (woken bool, err error) {
-	holder, err := t.locks.TryLock(ctx, t.key, locker.WithTTL(trialTTL))
+	holder, err := t.take(ctx)
 	if err != nil {
 		return false, err
 	}

@@ -15,7 +15,7 @@ import (
 
 type listCommand struct {
 	JSON    bool   `help:"Print a JSON array and not a table."`
-	Pattern string `arg:"" default:"*" help:"A Redis glob for the locks' names, such as 'job:*'. The default is all."`
+	Pattern string `arg:"" default:"*" help:"A Redis glob for the locks' names, such as 'lock:*'. The default is all."`
 }
 
 func (c *listCommand) Run(server *serverFlags) error {

@@ -1,7 +1,7 @@
 // Lockctl runs a command under a lock that a whole fleet shares, and shows and
 // breaks such locks. It is flock(1) with Redis or PostgreSQL in place of a file:
 //
-//	lockctl run --redis redis://db:6379 --no-wait backup -- ./backup.sh
+//	lockctl run --redis redis://db:6379 --no-wait lock:backup -- ./backup.sh
 //
 // See "lockctl --help", or docs/lockctl.md.
 package main
@@ -22,15 +22,15 @@ const description = `Run a command under a lock that all your machines share, an
 Examples:
 
 	export REDIS_URL=redis://:password@db:6379
-	lockctl run migrate -- ./migrate up
-	lockctl run --no-wait --min-hold 5m backup -- ./backup.sh
-	lockctl list 'job:*'
-	lockctl inspect --json backup
-	lockctl break --fence 1798227012408113 backup
+	lockctl run lock:migrate -- ./migrate up
+	lockctl run --no-wait --min-hold 5m lock:backup -- ./backup.sh
+	lockctl list 'lock:*'
+	lockctl inspect --json lock:backup
+	lockctl break --fence 1798227012408113 lock:backup
 	lockctl doctor
 	lockctl list --cluster --redis node1:7000,node2:7000
 	lockctl list --sentinel mymaster --redis s1,s2,s3
-	lockctl run --quorum --redis a,b,c deploy -- ./deploy.sh
+	lockctl run --quorum --redis a,b,c lock:deploy -- ./deploy.sh
 	lockctl migrate --postgres postgres://app@db/shop
 
 Exit status:

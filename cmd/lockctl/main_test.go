@@ -81,7 +81,7 @@ func siteAt(t *testing.T, addrs ...string) *site {
 }
 
 func (s *site) withPrefix(prefix string) *locker.Client {
-	locks := locker.New(redisv9.New(s.rdb, redisstore.WithPrefix(prefix)))
+	locks := locker.New(redisv9.New(s.rdb, redisstore.WithPrefix(prefix), redisstore.WithLockDelay(0)))
 	s.t.Cleanup(func() { locks.Close() })
 	return locks
 }
@@ -92,14 +92,18 @@ func (s site) in(t *testing.T) *site {
 	return &s
 }
 
-// command returns lockctl, with none of the developer's settings.
+// defaultDelay is the variable for a site whose lockctl has the default lock delay.
+const defaultDelay = "LOCKCTL_LOCK_DELAY="
+
+// command returns lockctl, with none of the developer's settings. It has no lock
+// delay, which would hold up every test on its new server.
 func (s *site) command(args ...string) *exec.Cmd {
 	self, err := os.Executable()
 	require.NoError(s.t, err)
 	cmd := exec.CommandContext(s.t.Context(), self, args...)
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "LOCKCTL_") || strings.HasPrefix(v, "PG") })
 	cmd.Env = append(cmd.Env, "SHELL=/bin/sh", mainVariable+"=1", "LOCKCTL="+self, "GORACE=atexit_sleep_ms=0",
-		"REDIS_URL="+s.url, "REDIS_SENTINEL_PASSWORD=")
+		"REDIS_URL="+s.url, "REDIS_SENTINEL_PASSWORD=", "LOCKCTL_LOCK_DELAY=0")
 	cmd.Env = append(cmd.Env, s.env...)
 	return cmd
 }
@@ -169,7 +173,7 @@ func TestHelpHasExamplesAndNoPassword(t *testing.T) {
 	s := &site{t: t, url: "redis://:hunter2@" + redistest.Mini(t).Addr()}
 	for _, args := range [][]string{{"--help"}, {"run", "-h"}, {"help"}, {"help", "run"}} {
 		help := s.output(args...)
-		assert.Contains(t, help, "lockctl run --no-wait --min-hold 5m backup -- ./backup.sh")
+		assert.Contains(t, help, "lockctl run --no-wait --min-hold 5m lock:backup -- ./backup.sh")
 		assert.Contains(t, help, "run [flags] <key> -- <command>")
 		assert.NotContains(t, help, "hunter2")
 	}
@@ -198,6 +202,8 @@ func TestWrongUsageIsExplainedAndSendsNothing(t *testing.T) {
 		"list --cert no-such-file":                      "--cert",
 		"list --cert-key k.pem":                         "needs --cert",
 		"list --cluster --redis /no/such.sock":          "not a Unix socket",
+		"list --lock-delay=-1":                          "--lock-delay: expected a duration",
+		"list --lock-delay=400d":                        "a lock delay of",
 		"doctor --ttl 0":                                "more than 0",
 		"run k --":                                      "KEY -- COMMAND",
 		"run k CMD":                                     "KEY -- COMMAND",

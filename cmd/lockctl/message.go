@@ -29,6 +29,8 @@ var (
 		"the backend lacks", "a quorum lacks",
 		"a Cluster client", "--cluster",
 		"redisstore.WithSharding()", "--sharding",
+		"redisstore.WithLockDelay(0)", "--lock-delay 0",
+		"postgres.WithLockDelay(0)", "--lock-delay 0",
 	)
 )
 

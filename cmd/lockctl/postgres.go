@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -37,10 +38,11 @@ func (f *serverFlags) postgresPool() (*pgxpool.Pool, error) {
 }
 
 func (f *serverFlags) postgresOptions() []postgres.Option {
-	if f.Schema == nil {
-		return nil
+	options := []postgres.Option{postgres.WithLockDelay(time.Duration(f.LockDelay))}
+	if f.Schema != nil {
+		options = append(options, postgres.WithSchema(*f.Schema))
 	}
-	return []postgres.Option{postgres.WithSchema(*f.Schema)}
+	return options
 }
 
 func (f *serverFlags) openPostgres() (*connection, error) {

@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -21,7 +22,9 @@ const sentinelPasswordVariable = "REDIS_SENTINEL_PASSWORD"
 
 // redisStore returns the store on clients, with prefix before its keys.
 func (f *serverFlags) redisStore(clients []redis.UniversalClient, prefix string) (backend.Backend, error) {
-	options := []redisstore.Option{redisstore.WithPrefix(prefix), redisstore.WithReplicas(int(f.Replicas))}
+	options := []redisstore.Option{
+		redisstore.WithPrefix(prefix), redisstore.WithReplicas(int(f.Replicas)), redisstore.WithLockDelay(time.Duration(f.LockDelay)),
+	}
 	if f.Sharding {
 		options = append(options, redisstore.WithSharding())
 	}

@@ -15,7 +15,7 @@ type runCommand struct {
 	Wait     *duration `group:"Waiting:" short:"w" aliases:"timeout" xor:"wait" placeholder:"DURATION" help:"Give up after this long. The default is to wait for as long as the lock is busy. Also --timeout."`
 	NoWait   bool      `group:"Waiting:" short:"n" aliases:"nonblock,nonblocking,nb" xor:"wait" help:"Give up at once if the lock is busy. Also --nonblock."`
 	BusyCode count     `group:"Waiting:" short:"E" name:"conflict-exit-code" default:"75" help:"The exit status for a lock that is busy."`
-	Quiet    bool      `group:"Waiting:" short:"q" xor:"voice" help:"Print nothing about a lock that is busy."`
+	Quiet    bool      `group:"Waiting:" short:"q" xor:"voice" help:"Print nothing about a lock that is busy, or a lock delay."`
 	Verbose  bool      `group:"Waiting:" xor:"voice" help:"Say whom lockctl waits for, and how long it waited and held."`
 
 	Exclusive bool      `group:"Holding:" short:"x" aliases:"e" xor:"mode" help:"Hold the lock alone. This is the default."`
@@ -41,11 +41,11 @@ func (*runCommand) Help() string {
 
 Examples:
 
-	lockctl run --wait 90 migrate -- ./migrate up
-	lockctl run --no-wait --min-hold 5m backup -- ./backup.sh
-	lockctl run -nq -E 0 --once 12h report -- ./report.sh
-	lockctl run --permits 3 encoders -- ffmpeg -i in.mov out.mp4
-	lockctl run --shared dataset -c 'sort data | uniq -c'`
+	lockctl run --wait 90 lock:migrate -- ./migrate up
+	lockctl run --no-wait --min-hold 5m lock:backup -- ./backup.sh
+	lockctl run -nq -E 0 --once 12h lock:report -- ./report.sh
+	lockctl run --permits 3 lock:encoders -- ffmpeg -i in.mov out.mp4
+	lockctl run --shared lock:dataset -c 'sort data | uniq -c'`
 }
 
 func (r *runCommand) Run(server *serverFlags) error {

@@ -28,6 +28,8 @@ type serverFlags struct {
 
 	Postgres *string `variable:"LOCKCTL_POSTGRES" xor:"store" placeholder:"URL" help:"Keep the locks in this PostgreSQL database, and not in Redis ($$LOCKCTL_POSTGRES)."`
 	Schema   *string `variable:"LOCKCTL_SCHEMA" xor:"schema" placeholder:"NAME" help:"PostgreSQL's schema for locks, if it is not \"locker\" ($$LOCKCTL_SCHEMA)."`
+
+	LockDelay duration `variable:"LOCKCTL_LOCK_DELAY" default:"10s" help:"Take no lock for this long after a restart or a failover that may have lost some, while their holders stop. With 0, such a fault or an eviction can give a lock two holders ($$LOCKCTL_LOCK_DELAY)."`
 }
 
 // connection is a lock client and what is under it.
@@ -72,7 +74,7 @@ func (f *serverFlags) open() (*connection, error) {
 }
 
 // connectFor returns a connection for a command about key.
-func (f *serverFlags) connectFor(key string) (*connection, error) {
+func (f *serverFlags) connectFor(key string, options ...locker.Option) (*connection, error) {
 	if err := refuseAddress(key); err != nil {
 		return nil, err
 	}
@@ -80,7 +82,7 @@ func (f *serverFlags) connectFor(key string) (*connection, error) {
 	if err != nil {
 		return nil, err
 	}
-	locks.Client = locker.New(locks.store)
+	locks.Client = locker.New(locks.store, options...)
 	return locks, nil
 }
 

@@ -25,7 +25,7 @@ const (
 type voice int
 
 const (
-	normal  voice = iota // a long wait is explained on a terminal
+	normal  voice = iota // a long wait is explained on a terminal, and a lock delay anywhere
 	quiet                // nothing
 	verbose              // any wait, anywhere
 )
@@ -36,7 +36,8 @@ const (
 type waiter struct {
 	ctx       context.Context
 	giveUp    context.CancelCauseFunc
-	limit     *duration     // how long to keep trying, if the user has said
+	limit     *duration // how long to keep trying, if the user has said
+	quiet     bool
 	tellAfter time.Duration // how long a wait must be for lockctl to explain it
 	firstBusy func()        // called if the first attempt finds the lock busy
 
@@ -47,12 +48,13 @@ type waiter struct {
 
 	attempts int
 	waited   bool      // the first attempt failed
-	answered time.Time // when the server last said that the lock is busy
+	answered time.Time // when the server last said that the lock is busy or delayed
+	delayed  bool      // an attempt has met a lock delay
 	told     string
 }
 
 func newWaiter(limit *duration, v voice) *waiter {
-	w := &waiter{limit: limit, tellAfter: math.MaxInt64}
+	w := &waiter{limit: limit, quiet: v == quiet, tellAfter: math.MaxInt64}
 	w.ctx, w.giveUp = context.WithCancelCause(context.Background())
 	switch {
 	case v == verbose:
@@ -96,13 +98,17 @@ func (w *waiter) hold(signals <-chan os.Signal, hold holdFunc) error {
 }
 
 // attempt lets the first attempt finish whatever the limit. Otherwise a limit
-// shorter than connecting takes would make a sound server look unreachable.
+// shorter than connecting takes would make a sound server look unreachable. That
+// attempt also waits out a lock delay, and the limit then counts from its end.
 func (w *waiter) attempt(hold holdFunc) error {
 	start := time.Now()
 	first := hold(w.ctx, locker.WithWait(0))
 	busy := errors.Is(first, locker.ErrBusy)
 	if w.won || !busy && !errors.Is(first, locker.ErrUnavailable) || w.ctx.Err() != nil {
 		return first
+	}
+	if w.delayed {
+		start = time.Now()
 	}
 	var limit []locker.LockOption
 	if w.limit != nil {
@@ -128,6 +134,13 @@ func (w *waiter) attempt(hold holdFunc) error {
 
 // observe is the client's hook. Attempts come one at a time.
 func (w *waiter) observe(_ context.Context, e locker.Event) {
+	delay, _ := errors.AsType[*locker.DelayError](e.Err)
+	if e.Kind == locker.EventDelay {
+		w.delayed = true
+		if !w.quiet {
+			sayDelay(delay)
+		}
+	}
 	if e.Kind != locker.EventAttempt {
 		return
 	}
@@ -136,6 +149,9 @@ func (w *waiter) observe(_ context.Context, e locker.Event) {
 	switch {
 	case busy != nil && busy.Holder.TTL < 0:
 		w.giveUp(usagef("%.100q has no expiry, so it looks like data and not a lock; use another key or --prefix", busy.Key))
+		return
+	case delay != nil: // it is no outage, however long it lasts
+		w.answered = time.Now()
 		return
 	case errors.Is(e.Err, locker.ErrBusy):
 		w.answered = time.Now()
@@ -150,3 +166,5 @@ func (w *waiter) observe(_ context.Context, e locker.Event) {
 		say("waiting: " + reason)
 	}
 }
+
+func sayDelay(delay *locker.DelayError) { say("waiting: " + delay.Error()) }
