@@ -15,6 +15,7 @@ import (
 
 	"github.com/locker/locker"
 	"github.com/locker/locker/internal/lease"
+	"github.com/locker/locker/internal/rpc"
 )
 
 // defaultGrace is how long terminated processes may take while the lock is still
@@ -139,6 +140,12 @@ func (r *runCommand) followLease(lock *locker.Lock, watch *leaseWatch, waited bo
 			terminate(fmt.Errorf("%w: %.100q could not be renewed in time for the --grace", locker.ErrLost, r.Key))
 		})
 		l.deadlines(func(last time.Time) { warning.Reset(time.Until(last) - notice) })
+		// The grace shortens the outage that a job survives. A fresher lease makes up for some of that.
+		go func() {
+			for rpc.Sleep(l.stop, ttl/10) {
+				_ = lock.Extend(l.stop, ttl) // a failure leaves the deadline where it was
+			}
+		}()
 	}
 	l.kill = after(l.stop, notice)
 	return l, nil
