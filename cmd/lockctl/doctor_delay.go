@@ -27,7 +27,7 @@ func (g safeguard) warn(check, fault, cure string) finding {
 		f.Detail += fmt.Sprintf("; a holder that is cut off meanwhile can outlast the lock delay of %v", g.delay)
 		f.Advice += fmt.Sprintf(", or give --lock-delay %v, and the same WithLockDelay in Go", g.ttl)
 	default:
-		f.Detail += fmt.Sprintf("; the lock delay of %v lets their holders stop first, but --once can run again", g.delay)
+		f.Detail += "; the lock delay lets holders that can reach the server stop first, but --once can run again"
 	}
 	return f
 }

@@ -74,13 +74,13 @@ func TestDoctorSaysWhatIsMissingWithoutInfoInScripts(t *testing.T) {
 	server.Do("ACL", "SETUSER", "app", "+info")
 	found = s.doctor(0)
 	assert.Equal(t, "ok", found["detection"].Status)
-	assert.Contains(t, found["persistence"].Detail, "lets their holders stop first")
+	assert.Contains(t, found["persistence"].Detail, "stop first")
 	assert.Contains(t, s.doctor(0, "--ttl=1m")["persistence"].Advice, "--lock-delay 1m0s")
 }
 
 func TestDoctorKnowsThatConfirmingReplicasWaiveTheDelay(t *testing.T) {
 	n, guard := &node{info: map[string]string{"connected_slaves": "2"}}, safeguard{delay: time.Minute, ttl: time.Second}
-	assert.Contains(t, n.checkReplicas(0, false, guard).Detail, "lets their holders stop first")
+	assert.Contains(t, n.checkReplicas(0, false, guard).Detail, "stop first")
 	assert.Contains(t, n.checkReplicas(1, false, guard).Detail, "granted again at once")
 	assert.Equal(t, sound, n.checkReplicas(2, false, guard).Status)
 }
