@@ -38,7 +38,6 @@ func TestRunWaitsOutALockDelayAndSaysWhy(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			// The delay is longer than any that the server's youth would bring.
 			s := &site{t: t, url: promoted(t).Addr, env: []string{"LOCKCTL_LOCK_DELAY=4"}}
 			r := s.lockctl(runArgs("echo ran", c.flags...)...)
 			assert.Equal(t, result{stdout: "ran\n", stderr: r.stderr}, r)
@@ -85,7 +84,7 @@ func TestLockDelayFlagOnPostgres(t *testing.T) {
 func TestJobIsDeadBeforeARestartedServerGrantsItsLockAgain(t *testing.T) {
 	slow(t)
 	server := redistest.Start(t)
-	s := &site{t: t, url: server.Addr, env: []string{defaultDelay}}
+	s := &site{t: t, url: server.Addr}
 	first := s.start("echo ready $$; cat", "--ttl=1h")
 	job := first.Expect("ready")
 	server.Restart()
@@ -98,7 +97,7 @@ func TestJobIsDeadBeforeARestartedServerGrantsItsLockAgain(t *testing.T) {
 func TestServerThatEvictsAnyKeyIsRefusedWithTheFlagThatOverridesIt(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t, "--maxmemory-policy", "allkeys-lru", "--maxmemory", "100mb")
-	s := &site{t: t, url: server.Addr, env: []string{defaultDelay}}
+	s := &site{t: t, url: server.Addr}
 	s.fails(exitUnavailable, "--lock-delay 0", runArgs("echo ran", "-nq", "-E0")...)
 	assert.Equal(t, "ran\n", s.output(runArgs("echo ran", "--lock-delay=0")...))
 }

@@ -14,13 +14,10 @@ import (
 
 type printedFinding struct{ Status, Check, Node, Detail, Advice string }
 
-// doctor returns the findings by their check, and by their check and node. It has
-// the default lock delay, unless the flags give another.
+// doctor returns the findings by their check, and by their check and node.
 func (s *site) doctor(code int, flags ...string) map[string]printedFinding {
 	s.t.Helper()
-	cmd := s.command(append([]string{"doctor", "--json"}, flags...)...)
-	cmd.Env = append(cmd.Env, defaultDelay)
-	r := finish(s.t, cmd)
+	r := s.lockctl(append([]string{"doctor", "--json"}, flags...)...)
 	require.Equal(s.t, code, r.code, r)
 	var printed struct{ Findings []printedFinding }
 	require.NoError(s.t, json.Unmarshal([]byte(r.stdout), &printed))

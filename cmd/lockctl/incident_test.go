@@ -59,12 +59,12 @@ func TestLeastACLWithScanServesEveryCommand(t *testing.T) {
 	server := redistest.Start(t)
 	server.Do(command...)
 
-	s := &site{t: t, url: "app:secret@" + server.Addr, env: []string{"LOCKCTL_PREFIX=locks:", defaultDelay}}
-	found := s.doctor(0) // which waits out the new server's lock delay
-	assert.Equal(t, []string{"ok", "ok"}, []string{found["permissions"].Status, found["wake-ups"].Status})
+	s := &site{t: t, url: "app:secret@" + server.Addr, env: []string{"LOCKCTL_PREFIX=locks:"}}
 	s.excludes()
 	assert.Equal(t, "ran\n", s.output(runArgs("echo ran", "--once=1h")...))
 	assert.Equal(t, "forgot k\n", s.output("forget", "k"))
+	found := s.doctor(0)
+	assert.Equal(t, []string{"ok", "ok"}, []string{found["permissions"].Status, found["wake-ups"].Status})
 
 	server.Do("ACL", "SETUSER", "app", "-scan")
 	s.fails(exitUnavailable, "+scan", "list")

@@ -81,7 +81,7 @@ func siteAt(t *testing.T, addrs ...string) *site {
 }
 
 func (s *site) withPrefix(prefix string) *locker.Client {
-	locks := locker.New(redisv9.New(s.rdb, redisstore.WithPrefix(prefix), redisstore.WithLockDelay(0)))
+	locks := locker.New(redisv9.New(s.rdb, redisstore.WithPrefix(prefix)))
 	s.t.Cleanup(func() { locks.Close() })
 	return locks
 }
@@ -92,18 +92,14 @@ func (s site) in(t *testing.T) *site {
 	return &s
 }
 
-// defaultDelay is the variable for a site whose lockctl has the default lock delay.
-const defaultDelay = "LOCKCTL_LOCK_DELAY="
-
-// command returns lockctl, with none of the developer's settings. It has no lock
-// delay, which would hold up every test on its new server.
+// command returns lockctl, with none of the developer's settings.
 func (s *site) command(args ...string) *exec.Cmd {
 	self, err := os.Executable()
 	require.NoError(s.t, err)
 	cmd := exec.CommandContext(s.t.Context(), self, args...)
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "LOCKCTL_") || strings.HasPrefix(v, "PG") })
 	cmd.Env = append(cmd.Env, "SHELL=/bin/sh", mainVariable+"=1", "LOCKCTL="+self, "GORACE=atexit_sleep_ms=0",
-		"REDIS_URL="+s.url, "REDIS_SENTINEL_PASSWORD=", "LOCKCTL_LOCK_DELAY=0")
+		"REDIS_URL="+s.url, "REDIS_SENTINEL_PASSWORD=")
 	cmd.Env = append(cmd.Env, s.env...)
 	return cmd
 }

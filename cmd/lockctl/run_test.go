@@ -30,6 +30,9 @@ const (
 	untilEOF = "echo ready; cat"
 	// idle keeps a shell ready to run its traps, for as long as its keeper lives.
 	idle = "while kill -0 $PPID; do sleep 0.05; done"
+	// oneScriptPerAttempt is for tests that count scripts. The lock delay adds some
+	// of its own, to judge the server and as heartbeats.
+	oneScriptPerAttempt = "--lock-delay=0"
 )
 
 // runArgs is the command line that runs a shell script under the lock "k".
@@ -144,7 +147,7 @@ func TestWaitThatEndsDuringARequestReportsTheLastAnswer(t *testing.T) {
 	proxy := faultproxy.Start(t, s.url)
 	var scripts atomic.Int32
 	proxy.HoldRequest(func(c faultproxy.Command) bool { return faultproxy.Script()(c) && scripts.Add(1) > 1 })
-	s.fails(exitBusy, "busy", runArgs("echo ran", "--redis", proxy.Addr, "--wait", "1")...)
+	s.fails(exitBusy, "busy", runArgs("echo ran", "--redis", proxy.Addr, "--wait", "1", oneScriptPerAttempt)...)
 }
 
 // If a request after the grant failed, the minimum hold would keep the whole
@@ -154,7 +157,7 @@ func TestCommandStartsStraightAfterAnImmediateGrant(t *testing.T) {
 	s := newSite(t)
 	hold(t, s.locks, "loads the script")
 	proxy := faultproxy.Start(t, s.url)
-	p := s.start(untilEOF, "--redis", proxy.Addr, "--no-wait", "--min-hold=1h", "--ttl=1h")
+	p := s.start(untilEOF, "--redis", proxy.Addr, "--no-wait", "--min-hold=1h", "--ttl=1h", oneScriptPerAttempt)
 	p.Expect("ready")
 	assert.Equal(t, 1, proxy.Count("EVAL", "EVALSHA"))
 	assert.Zero(t, status(t, p))
