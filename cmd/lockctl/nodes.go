@@ -11,6 +11,7 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -55,6 +56,9 @@ func (f *serverFlags) diagnose(err error) error {
 	for _, n := range f.survey(context.Background()) {
 		if n.fault != nil && n.role != replica {
 			causes = append(causes, strings.TrimSuffix(n.addr+" "+n.fault.cause+"; "+n.fault.cure, "; "))
+		}
+		if have, err := strconv.Atoi(n.info["connected_slaves"]); err == nil && n.role == master && have < int(f.Replicas) {
+			causes = append(causes, fmt.Sprintf("%s has %d replicas connected, and --replicas asks for %d", n.addr, have, f.Replicas))
 		}
 	}
 	if len(causes) == 0 {

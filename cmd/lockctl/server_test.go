@@ -93,7 +93,7 @@ func TestReplicas(t *testing.T) {
 	slow(t)
 	master := redistest.Start(t)
 	s := &site{t: t, url: master.URL()}
-	s.fails(exitUnavailable, "replica", runArgs("echo ran", "--replicas=1")...)
+	s.fails(exitUnavailable, master.Addr+" has 0 replicas connected", runArgs("echo ran", "--replicas=1")...)
 	master.StartReplica()
 	s.excludes("--replicas=1")
 }
