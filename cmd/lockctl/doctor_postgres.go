@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"fmt"
+	"regexp"
+	"strconv"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 )
@@ -13,7 +15,7 @@ const postgresSettings = `SELECT pg_is_in_recovery(), current_setting('fsync')::
 	current_setting('synchronous_standby_names'), (SELECT count(*) FROM pg_stat_replication)`
 
 // checkPostgres judges the server's settings.
-func checkPostgres(ctx context.Context, pool *pgxpool.Pool) []finding {
+func checkPostgres(ctx context.Context, pool *pgxpool.Pool, guard safeguard) []finding {
 	ctx, cancel := context.WithTimeout(ctx, 2*answerTime)
 	defer cancel()
 	var standby, fsync, autovacuum bool
@@ -31,20 +33,32 @@ func checkPostgres(ctx context.Context, pool *pgxpool.Pool) []finding {
 
 	persistence := finding{Check: "persistence", Detail: "every grant reaches the disk"}
 	if !fsync {
-		persistence.Status, persistence.Detail, persistence.Advice = risky, "fsync is off, so a crash can forget held locks", "set fsync = on"
-	}
-	replicas := finding{Check: "replicas", Detail: fmt.Sprintf("%d connected, and synchronous_standby_names is %q", standbys, synchronous)}
-	switch {
-	case standbys > 0 && synchronous == "":
-		replicas.Status, replicas.Detail = risky, replicas.Detail+", so a failover can grant a held lock again"
-		replicas.Advice = "make every standby that can be promoted synchronous, or have the resource check the fence"
-	case standbys == 0 && synchronous != "":
-		replicas.Status, replicas.Detail = broken, replicas.Detail+", so no grant is confirmed"
-		replicas.Advice = "bring the standby back"
+		persistence.Status, persistence.Detail, persistence.Advice = risky, "fsync is off, so a crash can forget held locks, and no lock delay follows", "set fsync = on"
 	}
 	vacuum := finding{Check: "vacuum", Detail: "autovacuum is on"}
 	if !autovacuum {
 		vacuum.Status, vacuum.Detail, vacuum.Advice = risky, "autovacuum is off, so dead rows pile up and slow every lock", "set autovacuum = on"
 	}
-	return []finding{{Check: "node", Detail: "the primary answers"}, persistence, replicas, vacuum}
+	return []finding{{Check: "node", Detail: "the primary answers"}, persistence, checkStandbys(standbys, synchronous, guard), vacuum}
+}
+
+// standbyCount matches the start of "2 (a, b)", "FIRST 2 (a, b)" or "ANY 2 (a, b)".
+var standbyCount = regexp.MustCompile(`(?i)^\s*(?:first|any)?\s*(\d+)\s*\(`)
+
+// checkStandbys compares the standbys that are connected with the number that must
+// confirm a commit. It reads that number from synchronous_standby_names, since an
+// ordinary role may not see which standby is synchronous.
+func checkStandbys(have int, names string, guard safeguard) finding {
+	confirming := min(len(names), 1)
+	if match := standbyCount.FindStringSubmatch(names); match != nil {
+		confirming, _ = strconv.Atoi(match[1]) // the server has checked it
+	}
+	f := finding{Check: "replicas", Detail: fmt.Sprintf("%d connected, and %d must confirm (synchronous_standby_names is %q)", have, confirming, names)}
+	switch {
+	case have < confirming:
+		f.Status, f.Detail, f.Advice = broken, f.Detail+", so no grant is confirmed", "bring the standby back"
+	case have > confirming:
+		return guard.warn(f.Check, f.Detail+", so a failover can forget held locks", "make every standby that can be promoted confirm each commit")
+	}
+	return f
 }

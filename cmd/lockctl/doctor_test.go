@@ -33,23 +33,53 @@ func TestDoctorPassesASoundServer(t *testing.T) {
 	server := redistest.Start(t, "--appendonly", "yes", "--appendfsync", "always")
 	s := &site{t: t, url: server.Addr}
 	found := s.doctor(0, "--strict", "--ttl=1m")
-	for _, check := range []string{"node", "eviction", "persistence", "replicas", "locking", "latency", "permissions", "wake-ups"} {
+	for _, check := range []string{"node", "eviction", "persistence", "replicas", "locking", "latency", "permissions", "wake-ups", "detection", "delay"} {
 		assert.Equal(t, "ok", found[check].Status, check)
 	}
 	assert.Empty(t, s.listed())
 }
 
-func TestDoctorFailsAServerThatEvicts(t *testing.T) {
-	t.Parallel()
+func TestDoctorJudgesEvictionByWhatTheStoreDoesAboutIt(t *testing.T) {
+	slow(t)
 	server := redistest.Start(t, "--maxmemory-policy", "volatile-lru")
 	s := &site{t: t, url: server.Addr}
 	assert.Equal(t, "warn", s.doctor(0)["eviction"].Status)
 	assert.Equal(t, "warn", s.doctor(exitUnsafe, "--strict")["persistence"].Status)
 
 	server.Do("CONFIG", "SET", "maxmemory", "100mb")
-	r := s.lockctl("doctor")
+	found := s.doctor(0)["eviction"]
+	assert.Equal(t, "warn", found.Status)
+	assert.Contains(t, found.Detail, "the key stays taken")
+	r := s.lockctl("doctor", "--lock-delay=0")
 	assert.Equal(t, exitUnsafe, r.code)
-	assert.Regexp(t, `(?s)\nfail +eviction +\S+ +maxmemory-policy is volatile-lru.*What to change:.*noeviction`, r.stdout)
+	assert.Regexp(t, `(?s)\nfail +eviction +\S+ +maxmemory-policy is volatile-lru.*granted again.*What to change:.*noeviction`, r.stdout)
+
+	server.Do("CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
+	assert.Contains(t, s.doctor(exitUnavailable)["eviction"].Detail, "every lock is refused")
+	assert.Contains(t, s.doctor(exitUnsafe, "--lock-delay=0")["eviction"].Detail, "granted again")
+}
+
+func TestDoctorSaysWhatIsMissingWithoutInfoInScripts(t *testing.T) {
+	slow(t)
+	server := redistest.Start(t, "--user", "app", "on", ">secret", "~*", "&*", "+@all", "-info")
+	s := &site{t: t, url: "app:secret@" + server.Addr}
+	found := s.doctor(0)
+	assert.Equal(t, "warn", found["detection"].Status)
+	assert.Contains(t, found["detection"].Advice, "+info")
+	assert.Contains(t, found["persistence"].Detail, "granted again at once")
+
+	server.Do("ACL", "SETUSER", "app", "+info")
+	found = s.doctor(0)
+	assert.Equal(t, "ok", found["detection"].Status)
+	assert.Contains(t, found["persistence"].Detail, "stop first")
+	assert.Contains(t, s.doctor(0, "--ttl=1m")["persistence"].Advice, "--lock-delay 1m0s")
+}
+
+func TestDoctorKnowsThatConfirmingReplicasWaiveTheDelay(t *testing.T) {
+	n, guard := &node{info: map[string]string{"connected_slaves": "2"}}, safeguard{delay: time.Minute, ttl: time.Second}
+	assert.Contains(t, n.checkReplicas(0, false, guard).Detail, "stop first")
+	assert.Contains(t, n.checkReplicas(1, false, guard).Detail, "granted again at once")
+	assert.Equal(t, sound, n.checkReplicas(2, false, guard).Status)
 }
 
 func TestDoctorCopesWithRefusedCommands(t *testing.T) {
@@ -60,7 +90,7 @@ func TestDoctorCopesWithRefusedCommands(t *testing.T) {
 		return &site{t: t, url: "app:hunter2@" + server.Addr}
 	}
 
-	found := as("-config").doctor(exitUnsafe)
+	found := as("-config").doctor(exitUnavailable)
 	assert.Equal(t, []string{"fail", "unknown"}, []string{found["eviction"].Status, found["persistence"].Status})
 	assert.Equal(t, "fail", as("-info").doctor(exitUnsafe)["eviction"].Status)
 
@@ -97,4 +127,35 @@ func TestDoctorJudgesTimesAgainstTheTTL(t *testing.T) {
 	assert.Contains(t, checkFailover("timeout", "30000", 10*time.Second).Advice, "at least 1m4s")
 	assert.Equal(t, sound, checkFailover("timeout", "1000", 10*time.Second).Status)
 	assert.Equal(t, unknown, checkFailover("timeout", "", 10*time.Second).Status)
+}
+
+func TestDoctorWarnsOfRewritesThatSkipTheDisk(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t, "--appendonly", "yes", "--appendfsync", "always", "--no-appendfsync-on-rewrite", "yes")
+	found := (&site{t: t, url: server.Addr}).doctor(exitUnsafe, "--strict", "--ttl=1m")["persistence"]
+	assert.Equal(t, "warn", found.Status)
+	assert.Contains(t, found.Detail, "no-appendfsync-on-rewrite")
+}
+
+func TestDoctorExaminesTheReplicasOfAPlainMaster(t *testing.T) {
+	slow(t)
+	master := redistest.Start(t, "--appendonly", "yes", "--appendfsync", "always", "--requirepass", "secret")
+	replica := master.StartReplica()
+	s, flags := &site{t: t, url: ":secret@" + master.Addr}, []string{"--strict", "--ttl=1m", "--replicas=1"}
+	assert.Equal(t, "ok", s.doctor(0, flags...)["eviction "+replica.Addr].Status)
+
+	replica.Do("CONFIG", "SET", "maxmemory", "100mb")
+	for _, policy := range []string{"volatile-lru", "allkeys-lru"} {
+		replica.Do("CONFIG", "SET", "maxmemory-policy", policy)
+		assert.Contains(t, s.doctor(exitUnsafe, flags...)["eviction "+replica.Addr].Detail, policy)
+	}
+}
+
+func TestDoctorCountsTheStandbysThatMustConfirm(t *testing.T) {
+	for names, want := range map[string]verdict{
+		"": risky, "a": risky, "a, b": risky, "*": risky, "2": risky, "ANY 1 (a, b)": risky, "first 1 (a, b)": risky,
+		"2 (a, b)": sound, "FIRST 2 (a, b)": sound, " any 2(*)": sound, "3 (a, b, c)": broken,
+	} {
+		assert.Equal(t, want, checkStandbys(2, names, safeguard{}).Status, names)
+	}
 }

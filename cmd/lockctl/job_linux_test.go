@@ -1,6 +1,7 @@
 package main
 
 import (
+	"io"
 	"os"
 	"strconv"
 	"strings"
@@ -103,7 +104,7 @@ func TestOtherProcessesAreLeftAlone(t *testing.T) {
 		// The subshell ends when the job has opened the pipe, and lockctl adopts its child.
 		"a grandchild from before the job": `mkfifo born started; (` + bystander + `; : >born; : <started) & : <born
 			exec "$LOCKCTL" run k -- sh -c ": >started; while kill -0 $! 2>/dev/null; do sleep 0.01; done; kill -9 \$\$"`,
-		"a daemon of a job that succeeded": `exec "$LOCKCTL" run k -- sh -c '` + bystander + `'`,
+		"a daemon of a job with -o": `exec "$LOCKCTL" run -o k -- sh -c '` + bystander + `'`,
 	} {
 		cmd := newSite(t).shell(script)
 		cmd.Dir = t.TempDir()
@@ -207,12 +208,12 @@ func TestSignalToTheKeeperAloneIsPassedOn(t *testing.T) {
 	p.Expect("USR2")
 }
 
-func TestWaitChildren(t *testing.T) {
+func TestLockIsKeptForDescendants(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	const daemon = `exec 3<&0; setsid cat <&3 & echo pids $! $$; exit 3`
-	start := func() (*testproc.Process, string) {
-		p := s.start(daemon, "--wait-children")
+	start := func(flags ...string) (*testproc.Process, string) {
+		p := s.start(daemon, flags...)
 		pids := p.Expect("pids")
 		require.Eventually(t, func() bool { return len(running(pids)) == 1 }, patience, 10*time.Millisecond)
 		s.fails(exitBusy, "busy", runArgs("echo ran", "--wait=0.5")...)
@@ -222,7 +223,7 @@ func TestWaitChildren(t *testing.T) {
 	p, _ := start()
 	assert.Equal(t, 3, status(t, p))
 
-	p, pids := start()
+	p, pids := start("--wait-children")
 	require.NoError(t, syscall.Kill(p.PID(), syscall.SIGTERM))
 	require.Eventually(t, func() bool { return s.info().Kind == locker.KindFree }, patience, 10*time.Millisecond)
 	assert.Empty(t, running(pids))
@@ -239,7 +240,7 @@ func TestChildrenThatWereStoppedAreNoSuccess(t *testing.T) {
 		"stopped by lockctl":    {`trap 'exit 0' TERM; sleep 60 & echo pids $! $$; wait`, 1, 2},
 	} {
 		s := newSite(t)
-		p := s.start(c.script, "--wait-children", "--once=1h")
+		p := s.start(c.script, "--once=1h")
 		pids := p.Expect("pids")
 		require.Eventually(t, func() bool { return len(running(pids)) == c.running }, patience, 10*time.Millisecond)
 		s.fails(exitBusy, "busy", runArgs("echo ran", "--wait=0.3")...)
@@ -290,7 +291,7 @@ func TestGraceDoesNotStopAJobWhoseLockIsRenewed(t *testing.T) {
 func TestNestedRunSaysThatItWaitsForItsAncestor(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	p := s.start(`"$LOCKCTL" run k -- echo inner 2>&1 & cat`)
+	p := s.start(`"$LOCKCTL" run k -- echo inner 2>&1 & cat`, "--close")
 	p.Expect(`lockctl: "k" is held by a lockctl that this one runs under`)
 	assert.Zero(t, status(t, p))
 	p.Expect("inner")
@@ -300,4 +301,68 @@ func TestNestedRunSaysThatItWaitsForItsAncestor(t *testing.T) {
 	nested := s.lockctl("run", "--permits=2", "pool", "-c", `"$LOCKCTL" run --permits=2 -w 1 pool -- true`)
 	assert.Equal(t, exitBusy, nested.code)
 	assert.NotContains(t, nested.stderr, "runs under")
+}
+
+func TestOnceLeavesNoRecordAfterASignalToStop(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	run := func(sig syscall.Signal, sign int) string {
+		p := s.start(`trap 'exit 0' HUP INT QUIT TERM USR1; echo ready; read x`, "--once=1h")
+		p.Expect("ready")
+		require.NoError(t, syscall.Kill(sign*p.PID(), sig))
+		_, err := p.Next(patience)
+		require.ErrorIs(t, err, io.EOF)
+		assert.Zero(t, status(t, p), sig)
+		return p.Stderr()
+	}
+	for _, sig := range stopSignals {
+		for name, sign := range map[string]int{"lockctl": 1, "its group": -1} {
+			assert.Contains(t, run(sig.(syscall.Signal), sign), "not remembered as done")
+			require.Zero(t, s.info().Remembered, "%v to %s", sig, name)
+		}
+	}
+	assert.Empty(t, run(syscall.SIGUSR1, 1))
+	assert.Positive(t, s.info().Remembered)
+}
+
+func TestJobOfAStoppedLockctlIsDeadBeforeARivalHasTheLock(t *testing.T) {
+	slow(t)
+	for name, c := range map[string]struct {
+		script  string
+		running int
+	}{
+		"the command":      {stubborn, 4},
+		"only descendants": {`setsid sleep 60 & echo pids $!`, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newSite(t)
+			p := s.start(c.script, "--once=1h")
+			pids := expectRunning(t, p, c.running)
+
+			p.Freeze()
+			lock, err := s.locks.Lock(t.Context(), "k", locker.WithWait(patience))
+			require.NoError(t, err)
+			assert.Empty(t, running(pids))
+			require.NoError(t, lock.Unlock())
+			p.Thaw()
+			assert.Equal(t, exitLost, status(t, p))
+			assert.Zero(t, s.info().Remembered)
+		})
+	}
+}
+
+func TestKeeperThatWasPausedLearnsOfRenewals(t *testing.T) {
+	slow(t)
+	p := newSite(t).start("echo keeper $PPID; "+echoSignals, "--ttl=4")
+	keeper, err := strconv.Atoi(p.Expect("keeper"))
+	require.NoError(t, err)
+	p.Expect("ready")
+	mark(t, p)
+	require.NoError(t, syscall.Kill(keeper, syscall.SIGSTOP))
+	time.Sleep(4 * time.Second) // past the last deadline that it has read
+	require.NoError(t, syscall.Kill(keeper, syscall.SIGCONT))
+	mark(t, p)
+	require.NoError(t, syscall.Kill(p.PID(), syscall.SIGUSR2))
+	p.Expect("USR2")
 }

@@ -9,7 +9,10 @@ import (
 	"syscall"
 )
 
-var relayedSignals = []os.Signal{os.Interrupt, syscall.SIGTERM}
+var (
+	stopSignals    = []os.Signal{os.Interrupt, syscall.SIGTERM}
+	relayedSignals = stopSignals
+)
 
 // dieOfInterrupt does nothing, since Windows has only exit codes.
 func dieOfInterrupt() {}
@@ -28,7 +31,8 @@ type job struct {
 	command *os.Process
 }
 
-func startJob(cmd *exec.Cmd) (*job, error) {
+// startJob ignores the deadlines, since there is no keeper to enforce them.
+func startJob(cmd *exec.Cmd, _ deadlines) (*job, error) {
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	if err := cmd.Start(); err != nil {
 		return nil, err

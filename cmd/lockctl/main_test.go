@@ -169,7 +169,7 @@ func TestHelpHasExamplesAndNoPassword(t *testing.T) {
 	s := &site{t: t, url: "redis://:hunter2@" + redistest.Mini(t).Addr()}
 	for _, args := range [][]string{{"--help"}, {"run", "-h"}, {"help"}, {"help", "run"}} {
 		help := s.output(args...)
-		assert.Contains(t, help, "lockctl run --no-wait --min-hold 5m backup -- ./backup.sh")
+		assert.Contains(t, help, "lockctl run --no-wait --min-hold 5m lock:backup -- ./backup.sh")
 		assert.Contains(t, help, "run [flags] <key> -- <command>")
 		assert.NotContains(t, help, "hunter2")
 	}
@@ -187,15 +187,19 @@ func TestWrongUsageIsExplainedAndSendsNothing(t *testing.T) {
 		"run k -c true -- CMD":                          "one argument",
 		"run -E 256 k -- CMD":                           "from 0 to 255",
 		"run -x -s k -- CMD":                            "can't be used together",
+		"run -o --wait-children k -- CMD":               "can't be used together",
 		"run -q --verbose k -- CMD":                     "can't be used together",
 		"run --once 1 -s k -- CMD":                      "can't be used together",
 		"run --once 1 --permits 2 k -- CMD":             "can't be used together",
 		"run --once 0 k -- CMD":                         "time to remember",
 		"run --min-hold 2 --max-hold 1 k -- CMD":        "less than --min-hold",
+		"break --force --fence 1 k":                     "can't be used together",
 		"break --fence 0 k":                             "expected a fence",
 		"list --cert no-such-file":                      "--cert",
 		"list --cert-key k.pem":                         "needs --cert",
 		"list --cluster --redis /no/such.sock":          "not a Unix socket",
+		"list --lock-delay=-1":                          "--lock-delay: expected a duration",
+		"list --lock-delay=400d":                        "a lock delay of",
 		"doctor --ttl 0":                                "more than 0",
 		"run k --":                                      "KEY -- COMMAND",
 		"run k CMD":                                     "KEY -- COMMAND",

@@ -29,6 +29,8 @@ var (
 		"the backend lacks", "a quorum lacks",
 		"a Cluster client", "--cluster",
 		"redisstore.WithSharding()", "--sharding",
+		"redisstore.WithLockDelay(0)", "--lock-delay 0",
+		"postgres.WithLockDelay(0)", "--lock-delay 0",
 	)
 )
 
@@ -50,13 +52,14 @@ func redact(text string) string {
 	return echoedCommand.ReplaceAllString(urlCredentials.ReplaceAllString(text, "$1$2"+hidden), "")
 }
 
-// hideArguments removes from the flag parser's message each argument that could
-// be an address with a password, or the end of one that the shell has split.
+// hideArguments removes from the flag parser's message each argument or variable
+// that could be an address with a password, or the end of one that the shell has
+// split.
 func hideArguments(message string, args []string) string {
 	for _, arg := range args {
 		_, value, _ := strings.Cut(arg, "=")
 		for _, part := range []string{arg, value, strings.ToLower(value)} { // kong lowers a bool's
-			if strings.Contains(part, "@") || strings.Contains(part, "://") {
+			if strings.Contains(part, "@") || strings.Contains(part, "://") || passwordSetting.MatchString(part) {
 				message = strings.NewReplacer(strconv.Quote(part), hidden, part, hidden).Replace(message)
 			}
 		}

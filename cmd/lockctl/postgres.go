@@ -3,14 +3,12 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
-	"io/fs"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/locker/locker"
 	"github.com/locker/locker/backend/postgres"
 )
 
@@ -26,14 +24,9 @@ func (f *serverFlags) postgresPool() (*pgxpool.Pool, error) {
 	case strings.TrimSpace(*f.Postgres) == "":
 		return nil, usagef("--postgres needs a URL") // pgx would take a default
 	}
-	config, err := pgxpool.ParseConfig(strings.TrimSpace(*f.Postgres))
+	config, err := parsePostgres(strings.TrimSpace(*f.Postgres))
 	if err != nil {
-		// pgx quotes the address, in which any part may be the password.
-		cause := ""
-		if file, ok := errors.AsType[*fs.PathError](err); ok {
-			cause = " (" + file.Error() + ")"
-		}
-		return nil, usagef("bad address for PostgreSQL%s: expected postgres://user:password@host:port/database?options, with a percent-encoded password", cause)
+		return nil, usagef("bad address for PostgreSQL: %w", err)
 	}
 	config.ConnConfig.ConnectTimeout = cmp.Or(config.ConnConfig.ConnectTimeout, 5*answerTime)
 	config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeExec // a pooler may keep no statements
@@ -45,19 +38,19 @@ func (f *serverFlags) postgresPool() (*pgxpool.Pool, error) {
 }
 
 func (f *serverFlags) postgresOptions() []postgres.Option {
-	if f.Schema == nil {
-		return nil
+	options := []postgres.Option{postgres.WithLockDelay(time.Duration(f.LockDelay))}
+	if f.Schema != nil {
+		options = append(options, postgres.WithSchema(*f.Schema))
 	}
-	return []postgres.Option{postgres.WithSchema(*f.Schema)}
+	return options
 }
 
-func (f *serverFlags) connectPostgres(options []locker.Option) (*connection, error) {
+func (f *serverFlags) openPostgres() (*connection, error) {
 	pool, err := f.postgresPool()
 	if err != nil {
 		return nil, err
 	}
-	store := postgres.New(pool, f.postgresOptions()...)
-	return &connection{Client: locker.New(store, options...), store: store, pool: pool}, nil
+	return &connection{store: postgres.New(pool, f.postgresOptions()...), pool: pool}, nil
 }
 
 type migrateCommand struct {

@@ -15,7 +15,7 @@ type runCommand struct {
 	Wait     *duration `group:"Waiting:" short:"w" aliases:"timeout" xor:"wait" placeholder:"DURATION" help:"Give up after this long. The default is to wait for as long as the lock is busy. Also --timeout."`
 	NoWait   bool      `group:"Waiting:" short:"n" aliases:"nonblock,nonblocking,nb" xor:"wait" help:"Give up at once if the lock is busy. Also --nonblock."`
 	BusyCode count     `group:"Waiting:" short:"E" name:"conflict-exit-code" default:"75" help:"The exit status for a lock that is busy."`
-	Quiet    bool      `group:"Waiting:" short:"q" xor:"voice" help:"Print nothing about a lock that is busy."`
+	Quiet    bool      `group:"Waiting:" short:"q" xor:"voice" help:"Print nothing about a lock that is busy, or a lock delay."`
 	Verbose  bool      `group:"Waiting:" xor:"voice" help:"Say whom lockctl waits for, and how long it waited and held."`
 
 	Exclusive bool      `group:"Holding:" short:"x" aliases:"e" xor:"mode" help:"Hold the lock alone. This is the default."`
@@ -29,7 +29,8 @@ type runCommand struct {
 
 	Script       *string   `group:"The command:" short:"c" name:"command" placeholder:"SCRIPT" help:"Run SCRIPT in $$SHELL, in place of a command after --."`
 	Grace        *duration `group:"The command:" placeholder:"DURATION" help:"The time from TERM to KILL when lockctl stops the command; 8s by default. After a loss it is at most a third of the TTL, and by default 500ms."`
-	WaitChildren bool      `group:"The command:" help:"Keep the lock until the command's descendants have exited too. Linux only."`
+	WaitChildren bool      `group:"The command:" xor:"children" help:"Keep the lock until the command's descendants have exited too. This is the default on Linux, and an error elsewhere."`
+	Close        bool      `group:"The command:" short:"o" xor:"children" help:"Release the lock when the command exits. What it left in the background carries on without the lock."`
 
 	Key     string   `arg:"" help:"The lock's name."`
 	Command []string `arg:"" optional:"" passthrough:"partial" help:"After --, the command and its arguments. No shell reads them."`
@@ -40,11 +41,11 @@ func (*runCommand) Help() string {
 
 Examples:
 
-	lockctl run --wait 90 migrate -- ./migrate up
-	lockctl run --no-wait --min-hold 5m backup -- ./backup.sh
-	lockctl run -nq -E 0 --once 12h report -- ./report.sh
-	lockctl run --permits 3 encoders -- ffmpeg -i in.mov out.mp4
-	lockctl run --shared dataset -c 'sort data | uniq -c'`
+	lockctl run --wait 90 lock:migrate -- ./migrate up
+	lockctl run --no-wait --min-hold 5m lock:backup -- ./backup.sh
+	lockctl run -nq -E 0 --once 12h lock:report -- ./report.sh
+	lockctl run --permits 3 lock:encoders -- ffmpeg -i in.mov out.mp4
+	lockctl run --shared lock:dataset -c 'sort data | uniq -c'`
 }
 
 func (r *runCommand) Run(server *serverFlags) error {
@@ -53,10 +54,12 @@ func (r *runCommand) Run(server *serverFlags) error {
 		return err
 	}
 	wait := newWaiter(r.Wait, r.voice())
-	locks, err := server.connect(locker.WithHook(wait.observe))
+	locks, err := server.open()
 	if err != nil {
 		return err
 	}
+	watch := &leaseWatch{Backend: locks.store, ttl: time.Duration(r.TTL)}
+	locks.Client = locker.New(watch, locker.WithHook(wait.observe))
 	defer locks.Close() // which waits for a place in the queue to be given up
 	cmd, err := findCommand(args)
 	if err != nil {
@@ -74,7 +77,11 @@ func (r *runCommand) Run(server *serverFlags) error {
 			}
 			granted := time.Now()
 			r.notef("took %.100q after %v, with fence %d", r.Key, rounded(granted.Sub(start)), lock.Fence())
-			outcome = r.supervise(lock, cmd, signals, wait.waited)
+			var limits limits
+			if limits, outcome = r.followLease(lock, watch, wait.waited); outcome != nil {
+				return outcome
+			}
+			outcome = r.supervise(lock, limits, cmd, signals)
 			r.notef("held %.100q for %v", r.Key, rounded(time.Since(granted)))
 			return outcome
 		})
@@ -139,7 +146,7 @@ func (r *runCommand) hold(ctx context.Context, locks *locker.Client, options []l
 	ran, err := locks.Once(ctx, r.Key, time.Duration(*r.Once), func(ctx context.Context) error {
 		lock := locker.FromContext(ctx)
 		outcome := work(lock)
-		if exitCode(outcome) == 0 {
+		if succeeded(outcome) {
 			return nil
 		}
 		failed = lock
@@ -165,7 +172,7 @@ func (r *runCommand) conclude(outcome, err error) error {
 		return &exitError{code: int(r.BusyCode), cause: err}
 	case outcome == nil, errors.Is(err, locker.ErrLost):
 		return err
-	case err != nil && r.Once != nil && exitCode(outcome) == 0:
+	case err != nil && r.Once != nil && succeeded(outcome):
 		say("the success may not be recorded, so the command may run again: " + explain(err))
 	case err != nil:
 		say("the lock may stay taken until its lease ends: " + explain(err))

@@ -28,6 +28,8 @@ type serverFlags struct {
 
 	Postgres *string `variable:"LOCKCTL_POSTGRES" xor:"store" placeholder:"URL" help:"Keep the locks in this PostgreSQL database, and not in Redis ($$LOCKCTL_POSTGRES)."`
 	Schema   *string `variable:"LOCKCTL_SCHEMA" xor:"schema" placeholder:"NAME" help:"PostgreSQL's schema for locks, if it is not \"locker\" ($$LOCKCTL_SCHEMA)."`
+
+	LockDelay duration `variable:"LOCKCTL_LOCK_DELAY" default:"10s" help:"Take no lock for this long after a restart or a failover that may have lost some, while their holders stop. With 0, such a fault or an eviction can give a lock two holders ($$LOCKCTL_LOCK_DELAY)."`
 }
 
 // connection is a lock client and what is under it.
@@ -47,10 +49,11 @@ func (c *connection) Close() error {
 	return err
 }
 
-// connect checks the flags. It sends no request about a lock.
-func (f *serverFlags) connect(options ...locker.Option) (*connection, error) {
+// open checks the flags, and returns a connection that has no Client yet. It sends
+// no request about a lock.
+func (f *serverFlags) open() (*connection, error) {
 	if f.Postgres != nil {
-		return f.connectPostgres(options)
+		return f.openPostgres()
 	}
 	if f.Schema != nil {
 		return nil, usagef("--schema is for PostgreSQL alone; on Redis, use --prefix")
@@ -67,15 +70,20 @@ func (f *serverFlags) connect(options ...locker.Option) (*connection, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &connection{Client: locker.New(store, options...), store: store, clients: clients}, nil
+	return &connection{store: store, clients: clients}, nil
 }
 
-// connectFor is connect for a command about key.
-func (f *serverFlags) connectFor(key string) (*connection, error) {
+// connectFor returns a connection for a command about key.
+func (f *serverFlags) connectFor(key string, options ...locker.Option) (*connection, error) {
 	if err := refuseAddress(key); err != nil {
 		return nil, err
 	}
-	return f.connect()
+	locks, err := f.open()
+	if err != nil {
+		return nil, err
+	}
+	locks.Client = locker.New(locks.store, options...)
+	return locks, nil
 }
 
 // send runs a request of the store's own as the client would: within the

@@ -8,17 +8,22 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/locker/locker"
+	"github.com/locker/locker/internal/lease"
 	"github.com/locker/locker/internal/rpc"
 )
 
 // defaultGrace is how long terminated processes may take while the lock is still
 // held. It leaves room within the 10 s that Docker gives lockctl itself.
 const defaultGrace = 8 * time.Second
+
+// witnessTime is how far apart two processes may hear of one signal.
+const witnessTime = 100 * time.Millisecond
 
 // catchSignals returns the signals that are the command's to act on.
 func catchSignals() <-chan os.Signal {
@@ -32,11 +37,7 @@ func catchSignals() <-chan os.Signal {
 }
 
 // supervise runs cmd until it ends or the lock does. The error has its status.
-func (r *runCommand) supervise(lock *locker.Lock, cmd *exec.Cmd, signals <-chan os.Signal, waited bool) error {
-	limits, err := r.followLease(lock, waited)
-	if err != nil {
-		return err
-	}
+func (r *runCommand) supervise(lock *locker.Lock, limits limits, cmd *exec.Cmd, signals <-chan os.Signal) error {
 	work, grace := limits.stop, defaultGrace
 	if r.Grace != nil {
 		grace = time.Duration(*r.Grace)
@@ -58,7 +59,7 @@ func (r *runCommand) supervise(lock *locker.Lock, cmd *exec.Cmd, signals <-chan 
 	}
 
 	cmd.Env = append(os.Environ(), "LOCK_KEY="+r.Key, "LOCK_FENCE="+strconv.FormatInt(lock.Fence(), 10))
-	job, err := startJob(cmd)
+	job, err := startJob(cmd, limits.deadlines)
 	if errors.Is(err, fs.ErrNotExist) { // the file itself was found
 		return cannotRun(cmd.Args[0], err, `; check its interpreter, and that the #! line has no carriage return`)
 	} else if err != nil {
@@ -66,74 +67,95 @@ func (r *runCommand) supervise(lock *locker.Lock, cmd *exec.Cmd, signals <-chan 
 	}
 	defer job.close()
 
-	end, cutShort := job.wait(work, signals, r.WaitChildren)
+	end, cutShort := job.wait(work, signals, !r.Close)
 	if cutShort {
 		// Its children would otherwise carry on its work without the lock.
 		cleanUp, cancel := context.WithTimeout(limits.kill, grace)
 		defer cancel()
 		job.stop(cleanUp)
 	}
-	if end == nil {
+	switch {
+	case end == nil:
 		return context.Cause(work)
+	case r.Once != nil && end.code == 0 && (cutShort || toldToStop(signals)):
+		return &exitError{unfinished: true, cause: fmt.Errorf("the command was told to stop, so %.100q is not remembered as done", r.Key)}
 	}
 	return end
+}
+
+// toldToStop reports whether a signal to stop comes within witnessTime. A command
+// can act on a signal to the whole group, and exit, before lockctl hears of it.
+func toldToStop(signals <-chan os.Signal) bool {
+	for timeout := time.After(witnessTime); ; {
+		select {
+		case sig := <-signals:
+			if slices.Contains(stopSignals, sig) {
+				return true
+			}
+		case <-timeout:
+			return false
+		}
+	}
 }
 
 // limits say when the loss of the lock must end a job.
 type limits struct {
 	stop context.Context // ends when the job must be terminated, with the loss as its cause
 	kill context.Context // ends when it must be killed, before the lease can lapse
+	// deadlines give the last moment for that, so that the keeper can act if
+	// lockctl does not.
+	deadlines deadlines
 }
+
+// deadlines calls set with a deadline at once, and again whenever that moves.
+type deadlines func(set func(time.Time))
 
 // followLease returns the limits that lock sets.
 //
-// A lock's context ends at least a tenth of the TTL, or a second, before its
-// lease can lapse, and by default the job gets half of that. For a longer grace
-// it must be told sooner, so lockctl then confirms the lease for itself.
-func (r *runCommand) followLease(lock *locker.Lock, waited bool) (limits, error) {
-	ttl, held := time.Duration(r.TTL), lock.Context()
-	margin := min(ttl/10, time.Second) / 2
-	notice := margin
+// A lock's context ends a margin before its lease can lapse. The job must be dead
+// halfway through that margin. With a longer grace than the first half allows, it
+// is terminated before the context ends.
+func (r *runCommand) followLease(lock *locker.Lock, watch *leaseWatch, waited bool) (limits, error) {
+	ttl := time.Duration(r.TTL)
+	reserve := (ttl - lease.ValidFor(ttl)) / 2
+	notice := min(ttl/10, time.Second) / 2
 	if r.Grace != nil {
-		notice = max(margin, min(time.Duration(*r.Grace), ttl/3))
+		notice = max(notice, min(time.Duration(*r.Grace), ttl/3))
 	}
-
-	confirmed := time.Now()
-	// A lock that came by hand-off may start with a short lease.
-	if waited || notice > margin {
-		if err := lock.Extend(held, ttl); err != nil {
+	// A lock that came by hand-off may start with a short lease, and a slow
+	// connection may have left too little of it for a long grace.
+	if waited || notice > reserve {
+		if err := lock.Extend(lock.Context(), ttl); err != nil {
 			return limits{}, err
 		}
 	}
-	if notice == margin {
-		kill, _ := after(held, notice)
-		return limits{held, kill}, nil
-	}
 
-	stop, terminate := context.WithCancelCause(held)
-	kill, killNow := after(stop, notice)
-	late := fmt.Errorf("%w: %.100q could not be renewed in time for the --grace", locker.ErrLost, r.Key)
-	left := func() time.Duration { return ttl - ttl/20 - time.Since(confirmed) }
-	warning := time.AfterFunc(left()-notice, func() { terminate(late) })
-	// A process that was paused has less than the whole notice.
-	last := time.AfterFunc(left(), killNow)
-	go func() {
-		for rpc.Sleep(stop, ttl/10) {
-			if sent := time.Now(); lock.Extend(stop, ttl) == nil {
-				confirmed = sent
-				warning.Reset(left() - notice)
-				last.Reset(left())
+	l := limits{stop: lock.Context(), deadlines: func(set func(time.Time)) {
+		watch.follow(func(end time.Time) { set(end.Add(-reserve)) })
+	}}
+	if notice > reserve {
+		var terminate context.CancelCauseFunc
+		l.stop, terminate = context.WithCancelCause(l.stop)
+		warning := time.AfterFunc(ttl, func() {
+			terminate(fmt.Errorf("%w: %.100q could not be renewed in time for the --grace", locker.ErrLost, r.Key))
+		})
+		l.deadlines(func(last time.Time) { warning.Reset(time.Until(last) - notice) })
+		// The grace shortens the outage that a job survives. A fresher lease makes up for some of that.
+		go func() {
+			for rpc.Sleep(l.stop, ttl/10) {
+				_ = lock.Extend(l.stop, ttl) // a failure leaves the deadline where it was
 			}
-		}
-	}()
-	return limits{stop, kill}, nil
+		}()
+	}
+	l.kill = after(l.stop, notice)
+	return l, nil
 }
 
 // after returns a context that ends d after ctx does.
-func after(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
+func after(ctx context.Context, d time.Duration) context.Context {
 	later, cancel := context.WithCancel(context.Background())
 	context.AfterFunc(ctx, func() { time.AfterFunc(d, cancel) })
-	return later, cancel
+	return later
 }
 
 // findCommand fails for a command that is missing or not executable, so that a
