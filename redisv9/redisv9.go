@@ -26,23 +26,17 @@ import (
 // A [redis.Ring] or [redis.MultiDBClient] moves keys to another server when one
 // fails, which would let two callers hold a lock. With those every operation
 // returns [backend.ErrInvalid]; see package quorum instead. So it does with a
-// [redis.AutoPipeliner], which may hide one. The store batches by itself.
+// [redis.AutoPipeliner], which may hide one, and with a struct that embeds any of
+// the three. The store batches by itself.
 func New(client redis.UniversalClient, opts ...redisstore.Option) *redisstore.Store {
 	if v := reflect.ValueOf(client); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
 		return redisstore.New(nil)
 	}
-	c := &conn{client: client}
+	inner := clientsIn(reflect.ValueOf(client), 0)
+	c := &conn{client: client, cluster: clusterIn(client, inner), invalid: unfit(inner)}
 	c.pipelines = connkit.Detour{Name: "pipelines", Usual: c.sendAlone, Other: c.sendPipeline}
-	switch client := client.(type) {
-	case *redis.Ring, *redis.MultiDBClient:
-		c.invalid = fmt.Errorf("%w: %T moves keys when a server fails, so it cannot keep locks", backend.ErrInvalid, client)
-	case *redis.AutoPipeliner:
-		c.invalid = fmt.Errorf("%w: pass the client that the AutoPipeliner was made from", backend.ErrInvalid)
-	case clusterClient:
-		c.cluster = &cluster{client}
-		if !c.cluster.isSentinelGroup() {
-			return redisstore.NewCluster(c, opts...)
-		}
+	if c.cluster != nil && !c.cluster.isSentinelGroup() {
+		return redisstore.NewCluster(c, opts...)
 	}
 	return redisstore.New(c, opts...)
 }

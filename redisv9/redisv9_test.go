@@ -25,14 +25,6 @@ func TestNilClientIsInvalid(t *testing.T) {
 	}
 }
 
-func TestRingIsRefused(t *testing.T) {
-	server := redistest.Mini(t)
-	ring := redis.NewRing(&redis.RingOptions{Addrs: map[string]string{"shard": server.Addr()}})
-	defer ring.Close()
-	adaptertest.Fails(t, redisv9.New(ring), locker.ErrInvalid, "Ring moves keys")
-	require.Empty(t, server.Keys())
-}
-
 func TestClientStaysOpenUntilItsOwnerClosesIt(t *testing.T) {
 	for _, protocol := range []int{2, 3} {
 		rdb := redis.NewClient(&redis.Options{Addr: redistest.Mini(t).Addr(), Protocol: protocol, PoolSize: 1})
@@ -62,14 +54,6 @@ func TestClusterClientThatReadsFromReplicasLocksOnMasters(t *testing.T) {
 	defer rdb.Close()
 	adaptertest.Use(t, redisv9.New(rdb))
 	adaptertest.Use(t, redisv9.New(rdb, redisstore.WithReplicas(1)))
-}
-
-func TestAutoPipelinerIsRefused(t *testing.T) {
-	rdb := redis.NewClient(&redis.Options{Addr: redistest.Mini(t).Addr()})
-	defer rdb.Close()
-	client, err := rdb.AutoPipeline()
-	require.NoError(t, err)
-	adaptertest.Fails(t, redisv9.New(client), locker.ErrInvalid, "AutoPipeliner")
 }
 
 func TestWrappedClientWorksButCannotWaitForReplicas(t *testing.T) {

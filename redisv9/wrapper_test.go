@@ -1,0 +1,84 @@
+package redisv9_test
+
+import (
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
+
+	"github.com/locker/locker"
+	"github.com/locker/locker/internal/adapters/adaptertest"
+	"github.com/locker/locker/internal/redistest"
+	"github.com/locker/locker/redisv9"
+)
+
+type (
+	byInterface struct{ redis.UniversalClient }
+	nested      struct{ *byInterface }
+
+	privateClient      interface{ redis.UniversalClient }
+	byPrivateInterface struct{ privateClient }
+)
+
+// wrappings returns client inside each kind of wrapper that hides its type.
+func wrappings(client redis.UniversalClient) []redis.UniversalClient {
+	return []redis.UniversalClient{
+		byInterface{client}, &byInterface{client}, nested{&byInterface{client}}, byInterface{&nested{&byInterface{client}}},
+	}
+}
+
+func TestClientThatMovesKeysIsRefusedHoweverItIsEmbedded(t *testing.T) {
+	server := redistest.Mini(t)
+	ring := redis.NewRing(&redis.RingOptions{Addrs: map[string]string{"shard": server.Addr()}})
+	defer ring.Close()
+	multi, err := redis.NewMultiDBClient(t.Context(), &redis.MultiDBOptions{
+		Clients: []redis.MultiDBClientConfig{{Options: &redis.Options{Addr: server.Addr()}}},
+	})
+	require.NoError(t, err)
+	defer multi.Close()
+	rdb := redis.NewClient(&redis.Options{Addr: server.Addr()})
+	defer rdb.Close()
+	auto, err := rdb.AutoPipeline()
+	require.NoError(t, err)
+
+	for naming, clients := range map[string][]redis.UniversalClient{
+		"Ring moves keys":          {ring, struct{ *redis.Ring }{ring}},
+		"MultiDBClient moves keys": {multi, struct{ *redis.MultiDBClient }{multi}},
+		"AutoPipeliner":            {auto, struct{ *redis.AutoPipeliner }{auto}},
+	} {
+		for _, client := range clients {
+			for _, wrapped := range append(wrappings(client), client, byPrivateInterface{client}) {
+				adaptertest.Fails(t, redisv9.New(wrapped), locker.ErrInvalid, naming)
+			}
+		}
+	}
+	require.Empty(t, server.Keys())
+}
+
+// withExtras has fields that have nothing to do with where its commands go.
+type withExtras struct {
+	*redis.Client
+	*withExtras
+	cache *redis.Ring
+}
+
+func TestWrapperIsJudgedOnlyByTheClientThatItEmbeds(t *testing.T) {
+	server := redistest.Mini(t)
+	wrapper := &withExtras{
+		Client: redis.NewClient(&redis.Options{Addr: server.Addr()}),
+		cache:  redis.NewRing(&redis.RingOptions{Addrs: map[string]string{"shard": server.Addr()}}),
+	}
+	defer wrapper.Close()
+	defer wrapper.cache.Close()
+	wrapper.withExtras = wrapper
+	adaptertest.Use(t, redisv9.New(wrapper))
+}
+
+func TestWrappedClusterClientIsAClusterClient(t *testing.T) {
+	t.Parallel()
+	rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: redistest.StartCluster(t).Addrs()})
+	defer rdb.Close()
+	for _, wrapped := range wrappings(rdb) {
+		adaptertest.Use(t, redisv9.New(wrapped))
+	}
+}
