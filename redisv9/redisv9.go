@@ -21,7 +21,9 @@ import (
 // has left, so calls would go on trying.
 //
 // Every script passes the client's hooks, with the arguments that EvalSha would
-// give them. Add a hook that rewrites keys before the first lock is taken.
+// give them. Add a hook that rewrites keys before the first lock is taken. Its
+// prefix must be constant: batches and renewals are sent without their callers'
+// context values, so a call whose values change a key is [backend.ErrRefused].
 //
 // A [redis.Ring] or [redis.MultiDBClient] moves keys to another server when one
 // fails, which would let two callers hold a lock. With those every operation

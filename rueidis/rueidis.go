@@ -18,6 +18,10 @@ import (
 // A locker.Client that has had to wait keeps one connection of the blocking
 // pool for its subscription. The store borrows others from it for moments.
 //
+// A wrapper that prefixes keys must use a constant prefix. Batches and renewals
+// are sent without their callers' context values, so a call whose values change a
+// key is refused.
+//
 // Leave ClientOption.ConnLifetime unset. With it the client may send a release
 // twice unseen, and Unlock would then report a lost lock. Set ConnWriteTimeout
 // to a fifth of the TTL or less. The client keeps a connection that has died

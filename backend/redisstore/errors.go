@@ -41,9 +41,8 @@ var classes = []class{
 	{backend.ErrRefused, says("DB index is out of range", "SELECT is not allowed in cluster mode"), "use database 0"},
 	{backend.ErrRefused, says("cluster support disabled"), "the server is no Cluster, so use a plain client"},
 	{backend.ErrRefused, says("NOPROTO", "DisableCache must be true"), "set the client to RESP2, with no client-side cache"},
-	{backend.ErrRefused, says("bad lua script"), "turn off the proxy's check of scripts, or connect to the nodes with a Cluster client"},
-	{backend.ErrRefused, says("CROSSSLOT", "hash to the same slot"),
-		"the server enforces Cluster slots, so use a Cluster client or redisstore.WithSharding(), and redisstore.WithPrefix in place of a hook that rewrites keys"},
+	{backend.ErrRefused, says("bad lua script"), "turn off the proxy's check of scripts, or connect to the nodes behind it"},
+	{backend.ErrRefused, isCrossSlot, ""}, // the cure depends on the store
 	{backend.ErrRefused, says("Protocol error: invalid bulk length"), "raise the server's proto-max-bulk-len"},
 
 	// What it holds
@@ -91,6 +90,8 @@ func (s *Store) classify(err error) error {
 	c := classOf(err)
 	if s.routes == nil && hasCode(err, "MOVED ") {
 		c = oneNode
+	} else if isCrossSlot(err) {
+		c.cure = s.crossSlotCure()
 	}
 	if c.cure != "" {
 		err = fmt.Errorf("%w (%s)", err, c.cure)
@@ -99,6 +100,22 @@ func (s *Store) classify(err error) error {
 		err = fmt.Errorf("%w: %w", c.mark, err)
 	}
 	return err
+}
+
+// crossSlotCure says why the server found a script's keys in several slots.
+func (s *Store) crossSlotCure() string {
+	const otherTags = `the server finds hash tags by another rule than Redis Cluster's, such as from the first "{" to the last "}", ` +
+		`so give it the Cluster's rule, or keep braces out of the prefix and the keys`
+	_, tagged := hashTag(s.prefix)
+	facts := s.checks.hooks.known.Load()
+	switch {
+	case !s.sharded && !tagged:
+		return "the server enforces Cluster slots, so use a Cluster client or redisstore.WithSharding()"
+	// From here on, the store has sent keys that are in one slot by the Cluster's rule.
+	case facts != nil && facts.renames:
+		return "a hook or wrapper of the client rewrites keys, which can part their slots, so give the store the whole prefix instead; failing that, " + otherTags
+	}
+	return otherTags
 }
 
 // says matches an error that has one of the phrases anywhere, in any case, since
@@ -151,6 +168,8 @@ func hasCode(err error, codes ...string) bool {
 func isRefusal(err error) bool { return errors.Is(classOf(err).mark, backend.ErrRefused) }
 
 func isRedirect(err error) bool { return hasCode(err, "MOVED ", "ASK ") }
+
+var isCrossSlot = says("CROSSSLOT", "hash to the same slot")
 
 // isMigrating reports whether a script was refused because only some of its
 // keys are on the node, or because some do not exist.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,15 +23,16 @@ var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`
 
 // listCursor is how far a listing has come.
 type listCursor struct {
-	scan  string   // the cursor of SCAN on the first master
-	slots []uint16 // one of each master that is left
+	scan   string   // the cursor of SCAN on the first master
+	digest uint32   // of the slot map when the listing began; 0 if there is only one server
+	slots  []uint16 // one of each master that is left
 }
 
 func (c listCursor) String() string {
 	if len(c.slots) == 0 {
 		return ""
 	}
-	text := []byte(c.scan)
+	text := fmt.Appendf(nil, "%s %d", c.scan, c.digest)
 	for _, slot := range c.slots {
 		text = strconv.AppendInt(append(text, ' '), int64(slot), 10)
 	}
@@ -39,7 +41,7 @@ func (c listCursor) String() string {
 
 func parseListCursor(text string) (listCursor, error) {
 	f := fieldsOf(text)
-	c := listCursor{scan: f.next()}
+	c := listCursor{scan: f.next(), digest: uint32(f.number(0, math.MaxUint32))}
 	for f.more() {
 		c.slots = append(c.slots, uint16(f.number(0, slotCount-1)))
 	}
@@ -50,7 +52,8 @@ func parseListCursor(text string) (listCursor, error) {
 }
 
 // list scans for names, and then inspects each, so that a script touches only
-// keys that it has declared.
+// keys that it has declared. It fails if a key may have moved between masters
+// meanwhile, since it could have been missed on both.
 func (s *Store) list(ctx context.Context, req backend.ListRequest) (backend.ListResult, error) {
 	cursor, err := s.startOfPage(ctx, req)
 	if err != nil {
@@ -59,6 +62,11 @@ func (s *Store) list(ctx context.Context, req backend.ListRequest) (backend.List
 	keys, next, err := s.scan(ctx, cursor, req.Prefix)
 	if err != nil {
 		return backend.ListResult{}, err
+	}
+	if next == "0" && cursor.digest != 0 {
+		if err := s.requireSettled(ctx, cursor.slots[0], cursor.digest); err != nil {
+			return backend.ListResult{}, err
+		}
 	}
 	states, err := s.inspectHeld(ctx, keys)
 	if err != nil {
@@ -77,18 +85,26 @@ func (s *Store) startOfPage(ctx context.Context, req backend.ListRequest) (listC
 	if req.Cursor != "" {
 		return parseListCursor(req.Cursor)
 	}
-	if _, tagged := hashTag(s.prefix); tagged {
-		return listCursor{"0", []uint16{slotOf(s.prefix)}}, nil
+	found, err := aside(ctx, func(ctx context.Context) (layout, error) { return s.layout(ctx, 0) })
+	if err != nil || found == oneServer {
+		return listCursor{scan: "0", slots: []uint16{0}}, err
 	}
-	slots, err := s.masterSlots(ctx)
-	return listCursor{"0", slots}, err
+	masters, err := s.slotMap(ctx)
+	cursor := listCursor{scan: "0", digest: masters.digest(), slots: masters.lowestSlots()}
+	if _, tagged := hashTag(s.prefix); tagged {
+		cursor.slots = []uint16{slotOf(s.prefix)}
+	}
+	return cursor, err
 }
 
 // scan returns the names on one page that can be locks' keys.
 func (s *Store) scan(ctx context.Context, cursor listCursor, prefix string) (keys []string, next string, err error) {
 	o := s.newSlotOp(opScan, cursor.slots[0])
 	o.Size = maxExchangeBytes / 4
+	// Two keys, of which one is missing, fail with TRYAGAIN while their slot migrates.
+	// One key would follow ASK, and the scan would go on at another master.
 	s.declare(o, counterKey, "")
+	s.declare(o, trialKey, "")
 	// miniredis takes only patterns in UTF-8, so the names are checked again below.
 	pattern := strings.ToValidUTF8(globEscaper.Replace(s.prefix+prefix), "*") + "*"
 	o.args = append(o.args, o.keys[0], cursor.scan, pattern, strconv.Itoa(scanCount))

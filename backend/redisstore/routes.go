@@ -127,28 +127,6 @@ func (s *Store) loadRoutes() {
 	r.table.Store(t)
 }
 
-// masterSlots returns the lowest slot of each master, in order, as the Cluster
-// has them now. Any other server counts as one master.
-func (s *Store) masterSlots(ctx context.Context) ([]uint16, error) {
-	if s.routes == nil {
-		return []uint16{0}, nil
-	}
-	ranges, err := s.slotRanges(ctx)
-	if err != nil {
-		return nil, err
-	}
-	slices.SortFunc(ranges, func(a, b slotRange) int { return a.first - b.first })
-	var slots []uint16
-	seen := make(map[string]bool)
-	for _, owned := range ranges {
-		if !seen[owned.node] {
-			seen[owned.node] = true
-			slots = append(slots, uint16(owned.first))
-		}
-	}
-	return slots, nil
-}
-
 // slotRanges asks the Cluster which master has which slots.
 func (s *Store) slotRanges(ctx context.Context) ([]slotRange, error) {
 	// As with a batch, the caller's leaving must not cost a connection.
@@ -194,7 +172,8 @@ type slotRange struct {
 // ID, seven other fields and the node's slots. It skips what it cannot read,
 // which includes the notes on slots that are migrating.
 func parseNodes(reply string) (ranges []slotRange) {
-	for line := range strings.Lines(reply) {
+	// rueidis leaves the format of a RESP3 verbatim string before its text.
+	for line := range strings.Lines(strings.TrimPrefix(reply, "txt:")) {
 		fields := strings.Fields(line)
 		for _, field := range fields[min(8, len(fields)):] {
 			from, to, isRange := strings.Cut(field, "-")
