@@ -72,6 +72,10 @@ func (s *Store) pack(ops []*op) []script {
 // only if Redis turned it away unrun. It returns an error that some of them
 // failed with, if there is one.
 func (s *Store) run(ctx context.Context, ex exchange) error {
+	var refusal error
+	if ex.scripts, refusal = s.screen(ctx, ex.scripts); len(ex.scripts) == 0 {
+		return refusal
+	}
 	cmds := make([]Command, len(ex.scripts), len(ex.scripts)+1)
 	for i, ops := range ex.scripts {
 		cmds[i] = s.command(ops, i < ex.sources)

@@ -30,6 +30,8 @@ type op struct {
 	confirm    bool  // its writes count only once replicas have them
 	invalid    error // why it is not to be sent
 
+	caller context.Context // only for its values
+
 	index   int // among the requests of a backend.Batch
 	outcome outcome
 }
@@ -56,6 +58,7 @@ func (s *Store) do(ctx context.Context, o *op) outcome {
 	if alone && s.sendDirect(ctx, o) {
 		return s.recycle(o)
 	}
+	o.caller = ctx
 	if err := s.prepare(o).Do(ctx, o); err != nil {
 		return outcome{err: err}
 	}
@@ -77,7 +80,7 @@ func (s *Store) doAll(ctx context.Context, n int, build func(i int) *op, done fu
 			done(i, outcome{err: o.invalid})
 			continue
 		}
-		o.index = i
+		o.index, o.caller = i, ctx
 		b := s.prepare(o)
 		byBatcher[b] = append(byBatcher[b], o)
 	}

@@ -77,6 +77,9 @@ func WithPolling() Option {
 // WithSharding keeps each script to the keys of one Cluster slot. Use it with a
 // plain client whose server or proxy enforces slots; a Cluster client implies
 // it. It is slower, since fewer operations can share a script.
+//
+// Behind a proxy that spreads scripts over several servers and does not enforce
+// slots, such as twemproxy, every call is [backend.ErrRefused]. Leave it out there.
 func WithSharding() Option {
 	return func(c *config) { c.sharded = true }
 }

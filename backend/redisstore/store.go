@@ -32,6 +32,7 @@ type Store struct {
 	servers servers
 	pubsub  pubsub
 	direct  direct
+	checks  checks
 }
 
 // New returns a store for a single server, a Sentinel group or a proxy. If conn is
