@@ -126,7 +126,10 @@ func TestFormatWritesACounterForEachSlot(t *testing.T) {
 	g := startGolden(t, redisstore.WithSharding())
 	g.server.Do("RENAME", v1Counter, "app:__locker:{239}:fence")
 	acquire(t, g, job("ALICE", "", exclusive), backend.Granted)
-	assert.ElementsMatch(t, []string{"app:__locker:{239}:fence", v1Lock}, g.keys())
+	trials := g.server.Admin.Keys(t.Context(), "app:__locker:{*}:trial:*").Val()
+	require.Len(t, trials, 1)
+	g.assertLife(trials[0], 10*time.Second)
+	assert.ElementsMatch(t, []string{"app:__locker:{239}:fence", v1Lock, trials[0]}, g.keys())
 	g.assertString(v1Lock, "locker1:h:ALICE:8000000000000001:", ttl)
 	assert.Equal(t, "8000000000000001", g.server.Do("GET", "app:__locker:{239}:fence").Val())
 }

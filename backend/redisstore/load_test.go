@@ -30,7 +30,11 @@ type wire struct {
 	inFlight, most int
 }
 
-func (w *wire) Send(_ context.Context, cmds []redisstore.Command) {
+func (w *wire) Send(ctx context.Context, cmds []redisstore.Command) {
+	if isEcho(cmds[0]) {
+		w.spy.Send(ctx, cmds)
+		return
+	}
 	if cmds[0].Args[0] == "CLUSTER" {
 		cmds[0].Reply, cmds[0].Err = w.nodes()
 		return
@@ -136,7 +140,9 @@ func TestAPipelineSendsTheScriptsTextOnce(t *testing.T) {
 
 	names := make(map[string]int)
 	for _, args := range conn.commands() {
-		names[args[0]]++
+		if len(lockKeys(args)) > 0 {
+			names[args[0]]++
+		}
 	}
 	require.Equal(t, 1, names["EVAL"])
 }

@@ -44,9 +44,19 @@ func dial(tb testing.TB, addr string) *redis.Client {
 
 func spyOnMini(t *testing.T) *spy { return &spy{rdb: dial(t, redistest.Mini(t).Addr())} }
 
+// isEcho reports whether cmd asks what a key is called, as a store does before its
+// first script. A spy answers that by itself, and does not record it.
+func isEcho(cmd redisstore.Command) bool {
+	return len(cmd.Args) == 4 && cmd.Args[1] == "return KEYS[1]"
+}
+
 func (s *spy) Send(ctx context.Context, cmds []redisstore.Command) {
 	for i := range cmds {
 		cmd := &cmds[i]
+		if isEcho(*cmd) {
+			cmd.Reply = cmd.Args[3]
+			continue
+		}
 		s.mu.Lock()
 		s.sent = append(s.sent, slices.Clone(cmd.Args))
 		s.mu.Unlock()
