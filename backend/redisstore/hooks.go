@@ -98,7 +98,7 @@ func (h *hooks) learn(keys []any, change func(*hookFacts)) {
 
 // checkHooks returns an error if the values of o's caller change the names of keys.
 func (s *Store) checkHooks(ctx context.Context, o *op) error {
-	h, key := &s.checks.hooks, s.routeKey(o.slot)
+	h, key := &s.checks.hooks, s.counterOf(o.slot)
 	if facts := h.known.Load(); facts != nil {
 		if !facts.doubts(o.caller) {
 			return nil

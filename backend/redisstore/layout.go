@@ -77,7 +77,7 @@ func (s *Store) layout(ctx context.Context, slot uint16) (layout, error) {
 // slots. Proxies word that as they please, so it is told from other failures by
 // sending such scripts in turn with others that differ only in keeping to one slot.
 func (s *Store) enforcesSlots(ctx context.Context, slot uint16) (bool, error) {
-	first := s.routeKey(slot)
+	first := s.counterOf(slot)
 	across, within := echo(first, s.companion(slot^1, trialKey, "")), echo(first, s.companion(slot, trialKey, ""))
 	cmds := []Command{across, within, across, within}
 	s.conn.Send(ctx, cmds)
@@ -101,7 +101,7 @@ func (s *Store) requireOneServer(ctx context.Context) error {
 	for i := range cmds {
 		route := s.counter // that of the clients without sharding
 		if i > 0 {
-			route = s.routeKey(sampleSlot(i))
+			route = s.counterOf(sampleSlot(i))
 		}
 		cmds[i] = eval(firstVisitSource, []string{route, visited}, strconv.Itoa(i), millis(trialLife))
 	}

@@ -66,11 +66,3 @@ func eval(source string, keys []string, args ...string) Command {
 
 // echo is a command whose reply is the server's name for the first key.
 func echo(keys ...string) Command { return eval("return KEYS[1]", keys) }
-
-// routeKey returns a key of our own that leads to where the slot's scripts go.
-func (s *Store) routeKey(slot uint16) string {
-	if s.sharded {
-		return s.companion(slot, counterKey, "")
-	}
-	return s.counter
-}

@@ -52,7 +52,7 @@ func (m slotMap) lowestSlots() (slots []uint16) {
 // askNodes is a call of nodesSource on the master of slot. Like a scan, it has two
 // keys so that it cannot follow ASK.
 func (s *Store) askNodes(slot uint16) Command {
-	return eval(nodesSource, []string{s.companion(slot, counterKey, ""), s.companion(slot, trialKey, "")})
+	return eval(nodesSource, []string{s.counterOf(slot), s.companion(slot, trialKey, "")})
 }
 
 // slotMap returns the map of a store whose layout is bySlot.
