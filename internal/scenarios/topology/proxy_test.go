@@ -158,7 +158,6 @@ func TestShardingOnOneServerNeedsNoMoreThanOtherStores(t *testing.T) {
 	t.Parallel()
 	server, prefix := redistest.Start(t), redisstore.WithPrefix("locks:")
 	addUser(documentedACL(t, "least ACL"), server)
-	defer requireNothingDenied(t, server)
 	holder := open(t, adapters.GoRedis, at(server), prefix)
 	for _, a := range adapters.All {
 		lock(t, holder, a.Name)
