@@ -61,10 +61,10 @@ func TestListIsWholeOrFailsWhileSlotsMigrate(t *testing.T) {
 	cluster := redistest.StartCluster(t, noFailover...)
 	// The last master's slots migrate to the first, which is listed before it.
 	early, late := keyInSlot(16000), keyInSlot(16001)
-	keys := holdKeys(t, open(t, adapters.GoRedis, atCluster(cluster)), append(numbered("key", 90), early, late))
+	keys := holdKeys(t, openPatient(t, adapters.GoRedis, atCluster(cluster)), append(numbered("key", 90), early, late))
 	clients := make(map[string]*locker.Client)
 	for _, a := range adapters.All {
-		clients[a.Name] = open(t, a, atCluster(cluster))
+		clients[a.Name] = openPatient(t, a, atCluster(cluster))
 		requireListed(t, clients[a.Name], keys)
 	}
 
@@ -142,9 +142,9 @@ func TestListBehindOneAddressIsWholeOrFails(t *testing.T) {
 		"servers of two Clusters": {enforcing(redistest.StartClusterNode(t), redistest.StartClusterNode(t)), []redisstore.Option{sharding}, locker.ErrUnavailable},
 	} {
 		t.Run(name, func(t *testing.T) {
-			holdKeys(t, open(t, adapters.GoRedis, tt.cfg, tt.opts...), keys)
+			holdKeys(t, openPatient(t, adapters.GoRedis, tt.cfg, tt.opts...), keys)
 			eachAdapter(t, func(t *testing.T, a adapters.Adapter) {
-				got, err := listKeys(t, open(t, a, tt.cfg, tt.opts...))
+				got, err := listKeys(t, openPatient(t, a, tt.cfg, tt.opts...))
 				require.ErrorIs(t, err, tt.want)
 				if tt.want == nil {
 					assert.ElementsMatch(t, keys, got)

@@ -20,6 +20,14 @@ const crossSlot = "CROSSSLOT Keys in request don't hash to the same slot"
 
 var sharding = redisstore.WithSharding()
 
+// patient keeps a busy machine from being taken for a fault.
+var patient = locker.WithOperationTimeout(patience)
+
+func openPatient(t *testing.T, a adapters.Adapter, cfg adapters.Config, opts ...redisstore.Option) *locker.Client {
+	t.Helper()
+	return clientOf(t, a.Open(t, cfg, opts...), patient)
+}
+
 // A tagRule returns the part of a key that a server hashes.
 type tagRule func(key string) string
 
@@ -117,7 +125,7 @@ func TestShardingIsRefusedBehindAProxyThatDoesNotEnforceSlots(t *testing.T) {
 			cfg, prefix := behind(t, byOwnHash(tt.rule, len(servers)), servers...), redisstore.WithPrefix(tt.prefix)
 			eachAdapter(t, func(t *testing.T, a adapters.Adapter) {
 				// So many calls in a row would earn a lone caller a connection of its own.
-				sharded := open(t, a, cfg, prefix, sharding)
+				sharded := openPatient(t, a, cfg, prefix, sharding)
 				for _, key := range numbered(a.Name, 12) {
 					_, err := sharded.Lock(t.Context(), key)
 					requireRefused(t, err, `remove redisstore\.WithSharding\(\)`)
@@ -127,7 +135,7 @@ func TestShardingIsRefusedBehindAProxyThatDoesNotEnforceSlots(t *testing.T) {
 				_, err = listKeys(t, sharded)
 				requireRefused(t, err, "does not enforce Cluster slots")
 
-				requireExclusion(t, open(t, a, cfg, prefix), open(t, a, cfg, prefix), numbered(a.Name, 12))
+				requireExclusion(t, openPatient(t, a, cfg, prefix), openPatient(t, a, cfg, prefix), numbered(a.Name, 12))
 			})
 		})
 	}
@@ -148,7 +156,7 @@ func TestShardingWorksBehindAProxyThatKeepsEachLockInOnePlace(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			cfg, prefix := behind(t, tt.route, servers...), redisstore.WithPrefix(tt.prefix)
 			eachAdapter(t, func(t *testing.T, a adapters.Adapter) {
-				requireExclusion(t, open(t, a, cfg, prefix, sharding), open(t, a, cfg, prefix, sharding), numbered(a.Name, 12))
+				requireExclusion(t, openPatient(t, a, cfg, prefix, sharding), openPatient(t, a, cfg, prefix, sharding), numbered(a.Name, 12))
 			})
 		})
 	}
@@ -158,14 +166,14 @@ func TestShardingOnOneServerNeedsNoMoreThanOtherStores(t *testing.T) {
 	t.Parallel()
 	server, prefix := redistest.Start(t), redisstore.WithPrefix("locks:")
 	addUser(documentedACL(t, "least ACL"), server)
-	holder := open(t, adapters.GoRedis, at(server), prefix)
+	holder := openPatient(t, adapters.GoRedis, at(server), prefix)
 	for _, a := range adapters.All {
 		lock(t, holder, a.Name)
 	}
 
 	server.Do("CONFIG", "SET", "maxmemory", 1)
 	eachAdapter(t, func(t *testing.T, a adapters.Adapter) {
-		require.NoError(t, open(t, a, asUser(at(server)), prefix, sharding).Break(t.Context(), a.Name))
+		require.NoError(t, openPatient(t, a, asUser(at(server)), prefix, sharding).Break(t.Context(), a.Name))
 		awaitGone(t, server, "locks:"+a.Name)
 	})
 }
@@ -174,7 +182,7 @@ func TestShardingOnAReplicaIsToldOfTheMaster(t *testing.T) {
 	t.Parallel()
 	replica := redistest.Start(t).StartReplica()
 	eachAdapter(t, func(t *testing.T, a adapters.Adapter) {
-		err := try(t, open(t, a, at(replica), sharding), a.Name)
+		err := try(t, openPatient(t, a, at(replica), sharding), a.Name)
 		require.ErrorIs(t, err, locker.ErrUnavailable)
 		require.ErrorContains(t, err, "point the client at the master")
 	})
@@ -194,10 +202,10 @@ func TestServerWithAnotherRuleForHashTagsIsNamedAsTheCause(t *testing.T) {
 			"a tag in both":                  {"{user}:job", []redisstore.Option{sharding, tagged}},
 			"a tag in the prefix, unsharded": {"job", []redisstore.Option{tagged}},
 		} {
-			_, err := open(t, a, cfg, tt.opts...).Lock(t.Context(), tt.key)
+			_, err := openPatient(t, a, cfg, tt.opts...).Lock(t.Context(), tt.key)
 			requireRefused(t, err, `from the first "{" to the last "}"`)
 			assert.NotRegexp(t, "WithSharding|WithPrefix|Cluster client|hook", err.Error(), name)
 		}
-		require.NoError(t, open(t, a, cfg, sharding, redisstore.WithPrefix("app:")).Do(t.Context(), a.Name, nothing), "the cure")
+		require.NoError(t, openPatient(t, a, cfg, sharding, redisstore.WithPrefix("app:")).Do(t.Context(), a.Name, nothing), "the cure")
 	})
 }

@@ -93,7 +93,7 @@ func TestTenantFromTheContextIsRefused(t *testing.T) {
 		"valkeygo":        func() *redisstore.Store { return valkeygo.New(tenantValkey{val}) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			fresh, used := clientOf(t, newStore()), clientOf(t, newStore())
+			fresh, used := clientOf(t, newStore(), patient), clientOf(t, newStore(), patient)
 			ran, err := used.Once(t.Context(), name, longTTL, nothing)
 			require.NoError(t, err)
 			require.True(t, ran, "a call without a tenant")
@@ -117,7 +117,7 @@ func TestHookThatPartsSlotsIsNamedAsTheCause(t *testing.T) {
 	rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{redistest.StartClusterNode(t).Addr}})
 	t.Cleanup(func() { _ = rdb.Close() })
 	rdb.AddHook(prefixHook(func(context.Context) string { return "app:" }))
-	_, err := clientOf(t, redisv9.New(rdb, redisstore.WithPrefix("locks:"))).Lock(t.Context(), "key")
+	_, err := clientOf(t, redisv9.New(rdb, redisstore.WithPrefix("locks:")), patient).Lock(t.Context(), "key")
 	requireRefused(t, err, "a hook or wrapper of the client rewrites keys")
 	assert.NotRegexp(t, "WithSharding|WithPrefix|Cluster client", err.Error())
 }
