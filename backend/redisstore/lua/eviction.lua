@@ -41,10 +41,11 @@ if endsNow then
 
   -- save writes the changes, and clears away some leases that lapsed unreleased.
   function leaseEnds.save()
-    local added, removed = {}, {}
+    local added, removed, texts = {}, {}, {}
     for member, time in pairs(changes) do
       if time > 0 then
-        added[#added + 1] = format('%.0f', time)
+        texts[time] = texts[time] or format('%.0f', time) -- most leases of a batch end together
+        added[#added + 1] = texts[time]
         added[#added + 1] = member
       else
         removed[#removed + 1] = member
