@@ -24,7 +24,7 @@ const lockDelay = 5500 * time.Millisecond
 // the delay ends, so that tokens queue behind it as the contract says.
 type delayed struct {
 	backend.Backend
-	delay backend.Delay
+	delay backend.DelayError
 	ends  time.Time
 	keys  []string
 }
@@ -37,7 +37,7 @@ func (w *world) delay(firstContact bool, keys ...string) *delayed {
 		require.Equal(w.t, backend.Granted, res.Outcome)
 	}
 	return &delayed{
-		Backend: w.link, delay: backend.Delay{Cause: backend.CauseRestart, FirstContact: firstContact},
+		Backend: w.link, delay: backend.DelayError{Cause: backend.CauseRestart, FirstContact: firstContact},
 		ends: time.Now().Add(lockDelay), keys: keys,
 	}
 }

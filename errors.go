@@ -67,7 +67,7 @@ func (e *BusyError) Unwrap() error { return ErrBusy }
 //
 // A call that waits gets its key after the delay. So does any call of a client
 // that has only just met the server, unless its context ends first.
-type DelayError = backend.Delay
+type DelayError = backend.DelayError
 
 func busy(key string, holder Holder) error { return &BusyError{Key: key, Holder: holder} }
 

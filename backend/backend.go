@@ -93,7 +93,7 @@ type AcquireRequest struct {
 	// keeps it there. It needs [Features.Listen].
 	Place Place
 	// Repair says that the token holds the key on a majority of a quorum, and
-	// that this node has lost it. A [Delay] does not hold such a request back.
+	// that this node has lost it. A lock delay does not hold such a request back.
 	Repair bool
 }
 
@@ -103,7 +103,7 @@ type Outcome int
 // The outcomes of Acquire.
 const (
 	// Busy means that others hold the key or are ahead in its queue, or that a
-	// [Delay] is in force.
+	// lock delay is in force.
 	Busy Outcome = iota
 	// Granted means that the token holds the key.
 	Granted
@@ -123,7 +123,7 @@ type AcquireResult struct {
 	Holder Holder
 	// Delay is set if the outcome is Busy, and the key's holders leave room for
 	// the token but a lock delay is in force. The token queues as for a taken key.
-	Delay *Delay
+	Delay *DelayError
 	// Recheck is positive if the token has a place in the queue. The caller
 	// keeps the place, and learns of grants whose wake-up went missing, by
 	// repeating the request after this long.

@@ -5,10 +5,10 @@ import (
 	"time"
 )
 
-// Delay is a lock delay that is in force. The store may have forgotten a lease,
+// DelayError is a lock delay that is in force. The store may have forgotten a lease,
 // so it makes no new grant until that lease's holder has stopped. Renewals,
 // releases, transfers, resent acquires and answers from records of Once go on.
-type Delay struct {
+type DelayError struct {
 	Cause DelayCause
 	// Left is how much longer it lasts.
 	Left time.Duration
@@ -19,7 +19,7 @@ type Delay struct {
 }
 
 // Error gives the cause and the time left.
-func (d *Delay) Error() string {
+func (d *DelayError) Error() string {
 	reason := "the server may have lost locks (" + string(d.Cause) + ")"
 	switch d.Cause {
 	case CauseRestart:
@@ -36,7 +36,7 @@ func (d *Delay) Error() string {
 // a metric's label. Later releases may add causes.
 type DelayCause string
 
-// The causes of a [Delay].
+// The causes of a [DelayError].
 const (
 	// CauseRestart is a server that has started again, or has lost its data.
 	CauseRestart DelayCause = "restart"

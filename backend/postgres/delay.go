@@ -37,7 +37,7 @@ func (e *epochs) count() uint64 {
 }
 
 // note takes in an answer, and returns the lock delay that it was given under, if any.
-func (e *epochs) note(a *answer) *backend.Delay {
+func (e *epochs) note(a *answer) *backend.DelayError {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	// A late answer from an earlier epoch counts too: it may carry a grant that
@@ -55,7 +55,7 @@ func (e *epochs) note(a *answer) *backend.Delay {
 	if a.DelayLeft == 0 {
 		return nil
 	}
-	return &backend.Delay{Cause: backend.CauseFailover, Left: a.DelayLeft.duration(), FirstContact: !e.witnessed}
+	return &backend.DelayError{Cause: backend.CauseFailover, Left: a.DelayLeft.duration(), FirstContact: !e.witnessed}
 }
 
 // heartbeat sends a transaction with no requests. It goes past the batcher, since

@@ -72,9 +72,9 @@ type reply struct {
 	Position int64  `json:"position"`
 	Ahead    int    `json:"ahead"`
 
-	Delayed bool           `json:"delayed"` // the holders leave room, and a lock delay is in force
-	Claimed bool           `json:"claimed"` // the token has a claim, which it keeps as its place meanwhile
-	delay   *backend.Delay // the one that the transaction ran under, if any
+	Delayed bool                `json:"delayed"` // the holders leave room, and a lock delay is in force
+	Claimed bool                `json:"claimed"` // the token has a claim, which it keeps as its place meanwhile
+	delay   *backend.DelayError // the one that the transaction ran under, if any
 
 	States  []state `json:"states"`
 	After   bytea   `json:"after"`

@@ -110,7 +110,7 @@ func (b *Backend) refusal(ctx context.Context, h *hold, t *acquireTally) (backen
 
 // delay returns the nodes' shortest lock delay, if a majority could grant the key
 // without those delays.
-func (b *Backend) delay(t *acquireTally) (shortest *backend.Delay) {
+func (b *Backend) delay(t *acquireTally) (shortest *backend.DelayError) {
 	against := len(t.failures)
 	for _, res := range t.no {
 		if res.Delay == nil {

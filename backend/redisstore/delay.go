@@ -151,7 +151,7 @@ func (known *servers) answered(header string, slot uint16) *server {
 }
 
 // whyClosed explains why srv held a grant back: by a delay, or by a refusal.
-func (known *servers) whyClosed(srv *server) (*backend.Delay, error) {
+func (known *servers) whyClosed(srv *server) (*backend.DelayError, error) {
 	if srv == nil {
 		return nil, nil
 	}
@@ -160,7 +160,7 @@ func (known *servers) whyClosed(srv *server) (*backend.Delay, error) {
 	if srv.policy == evictsAllKeys {
 		return nil, errAllKeysEvicted
 	}
-	return &backend.Delay{Cause: srv.cause, Left: max(time.Until(srv.until), 0), FirstContact: srv.firstContact}, nil
+	return &backend.DelayError{Cause: srv.cause, Left: max(time.Until(srv.until), 0), FirstContact: srv.firstContact}, nil
 }
 
 // meet judges a server that a script has described, unless that has been done since.

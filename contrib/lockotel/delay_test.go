@@ -16,7 +16,7 @@ import (
 // delayedStore answers with a lock delay until its end.
 type delayedStore struct {
 	*memory.Backend
-	delay backend.Delay
+	delay backend.DelayError
 	end   time.Time
 }
 
@@ -29,7 +29,7 @@ func (s *delayedStore) Acquire(ctx context.Context, req backend.AcquireRequest) 
 }
 
 // delayed returns a client with the rig's hook, whose store is under delay from now.
-func (r *rig) delayed(delay backend.Delay) *locker.Client {
+func (r *rig) delayed(delay backend.DelayError) *locker.Client {
 	locks := locker.New(&delayedStore{r.store, delay, time.Now().Add(delay.Left)}, locker.WithHook(r.hook))
 	r.Cleanup(func() { assert.NoError(r, locks.Close()) })
 	return locks
@@ -37,7 +37,7 @@ func (r *rig) delayed(delay backend.Delay) *locker.Client {
 
 func TestADelayThatIsWaitedOutIsASpanAndNoError(t *testing.T) {
 	run(t, func(r *rig) {
-		locks := r.delayed(backend.Delay{Cause: backend.CauseStartup, Left: 3 * time.Second, FirstContact: true})
+		locks := r.delayed(backend.DelayError{Cause: backend.CauseStartup, Left: 3 * time.Second, FirstContact: true})
 		require.NoError(r, r.lock(locks, "a", locker.WithWait(0)).Unlock())
 		assert.Equal(r, []string{
 			"lock delay 0s-0s a unavailable startup 3000", "lock wait 0s-3s a ok", "lock hold 3s-3s a ok release",
@@ -48,7 +48,7 @@ func TestADelayThatIsWaitedOutIsASpanAndNoError(t *testing.T) {
 func TestACallThatFailsForADelayHasTheCause(t *testing.T) {
 	for cause, want := range map[backend.DelayCause]string{backend.CauseRestart: "restart", "a\xff": "a\uFFFD"} {
 		run(t, func(r *rig) {
-			_, err := r.delayed(backend.Delay{Cause: cause, Left: 10 * time.Second}).TryLock(r.ctx, "a")
+			_, err := r.delayed(backend.DelayError{Cause: cause, Left: 10 * time.Second}).TryLock(r.ctx, "a")
 			require.ErrorIs(r, err, locker.ErrUnavailable)
 			assert.Equal(r, []string{
 				"lock delay 0s-0s a unavailable " + want + " 10000", "lock wait 0s-0s a unavailable " + want + " 10000 ERROR",
@@ -59,7 +59,7 @@ func TestACallThatFailsForADelayHasTheCause(t *testing.T) {
 
 func TestAWaiterHasOneSpanForADelay(t *testing.T) {
 	run(t, func(r *rig) {
-		r.lock(r.delayed(backend.Delay{Cause: backend.CauseFailover, Left: 10 * time.Second}), "a")
+		r.lock(r.delayed(backend.DelayError{Cause: backend.CauseFailover, Left: 10 * time.Second}), "a")
 		spans := r.children(r.ctx)
 		require.Len(r, spans, 2)
 		assert.Equal(r, "lock delay 0s-0s a unavailable failover 10000", spans[0])

@@ -19,7 +19,7 @@ import (
 // delayedStore answers with a lock delay until its end.
 type delayedStore struct {
 	*memory.Backend
-	delay backend.Delay
+	delay backend.DelayError
 	end   time.Time
 }
 
@@ -32,7 +32,7 @@ func (s *delayedStore) Acquire(ctx context.Context, req backend.AcquireRequest) 
 }
 
 // delayed returns a client with the rig's hook, whose store is under delay from now.
-func (r *rig) delayed(delay backend.Delay) *locker.Client {
+func (r *rig) delayed(delay backend.DelayError) *locker.Client {
 	locks := locker.New(&delayedStore{r.store, delay, time.Now().Add(delay.Left)}, locker.WithHook(r.hook))
 	r.Cleanup(func() { assert.NoError(r, locks.Close()) })
 	return locks
@@ -54,7 +54,7 @@ func TestADelayIsCountedByABoundedCause(t *testing.T) {
 	} {
 		run(t, func(r *rig) {
 			before := r.series()
-			_, err := r.delayed(backend.Delay{Cause: cause, Left: time.Minute}).TryLock(r.Context(), "stock:1")
+			_, err := r.delayed(backend.DelayError{Cause: cause, Left: time.Minute}).TryLock(r.Context(), "stock:1")
 			require.ErrorIs(r, err, locker.ErrUnavailable)
 			r.expectOnly(values{
 				"lock_delays_total " + label + " stock": 1,
@@ -67,7 +67,7 @@ func TestADelayIsCountedByABoundedCause(t *testing.T) {
 
 func TestAWaiterCountsOnceInADelayAndIsNoStoreError(t *testing.T) {
 	run(t, func(r *rig) {
-		locks := r.delayed(backend.Delay{Cause: backend.CauseFailover, Left: 10 * time.Second})
+		locks := r.delayed(backend.DelayError{Cause: backend.CauseFailover, Left: 10 * time.Second})
 		time.AfterFunc(9*time.Second, func() { r.expect(values{"lock_wait_queue_size other": 1, "lock_held other": 0}) })
 		require.NoError(r, r.lock(locks, "a").Unlock())
 		r.expect(values{
@@ -80,7 +80,7 @@ func TestAWaiterCountsOnceInADelayAndIsNoStoreError(t *testing.T) {
 
 func TestADelayAtFirstContactOnlyLengthensTheCall(t *testing.T) {
 	run(t, func(r *rig) {
-		_, err := r.delayed(backend.Delay{Cause: backend.CauseStartup, Left: 3 * time.Second, FirstContact: true}).TryLock(r.Context(), "a")
+		_, err := r.delayed(backend.DelayError{Cause: backend.CauseStartup, Left: 3 * time.Second, FirstContact: true}).TryLock(r.Context(), "a")
 		require.NoError(r, err)
 		r.expectOnly(values{
 			"lock_delays_total startup other": 1, "lock_held other": 1,

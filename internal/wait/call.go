@@ -144,7 +144,7 @@ func (c *Call) take(ctx context.Context, keys []string) error {
 func (c *Call) takeFirstFree(ctx context.Context) (answer error) {
 	for i := range c.keys {
 		err := c.take(ctx, c.keys[i:i+1])
-		if _, delayed := errors.AsType[*backend.Delay](err); !delayed && !errors.Is(err, ErrBusy) {
+		if _, delayed := errors.AsType[*backend.DelayError](err); !delayed && !errors.Is(err, ErrBusy) {
 			return err
 		}
 		answer = weightier(answer, err)

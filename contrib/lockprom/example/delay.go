@@ -20,7 +20,7 @@ func (s *delayingStore) delay(d time.Duration) { s.delayEnd.Store(time.Now().Add
 
 func (s *delayingStore) Acquire(ctx context.Context, req backend.AcquireRequest) (backend.AcquireResult, error) {
 	if left := time.Until(time.Unix(0, s.delayEnd.Load())); left > 0 {
-		return backend.AcquireResult{Outcome: backend.Busy, Delay: &backend.Delay{Cause: backend.CauseRestart, Left: left}}, nil
+		return backend.AcquireResult{Outcome: backend.Busy, Delay: &backend.DelayError{Cause: backend.CauseRestart, Left: left}}, nil
 	}
 	return s.Backend.Acquire(ctx, req)
 }

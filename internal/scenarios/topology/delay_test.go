@@ -2,6 +2,7 @@ package topology
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"testing"
@@ -119,14 +120,17 @@ func requireToldFirst(t *testing.T, rival *locker.Client, held *locker.Lock) {
 }
 
 // awaitDelay returns the delay that a call meets once the store can be reached.
-func awaitDelay(t *testing.T, call func() error) (delay *locker.DelayError) {
+func awaitDelay(t *testing.T, call func() error) locker.DelayError {
 	t.Helper()
+	var delay *locker.DelayError
 	eventually(t, "a lock delay", func(c *assert.CollectT) {
 		err := call()
-		assert.ErrorIs(t, err, locker.ErrUnavailable)
+		if !errors.Is(err, locker.ErrUnavailable) {
+			t.Errorf("the call returned %v before any lock delay", err)
+		}
 		require.ErrorAs(c, err, &delay)
 	})
-	return delay
+	return *delay
 }
 
 // The holders never renew, so only their heartbeats can tell them.
