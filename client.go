@@ -183,8 +183,13 @@ func (c *Client) acquire(ctx context.Context, req Request) (*Lock, error) {
 
 // attempt is the end of the chain: one try for the request's keys.
 func (c *Client) attempt(ctx context.Context, req Request) (*Lock, error) {
-	if err := req.useTicket(ctx); err != nil {
-		return nil, err
+	switch {
+	case req.resume.rehearses(req.Keys):
+		return req.resume.rehearse(ctx, req.Keys)
+	case req.resume.redeemedBy(req.Keys):
+		req.Keys = []string{req.resume.Key}
+	default:
+		req.resume = nil
 	}
 	if err := c.admit(&req); err != nil {
 		return nil, err

@@ -10,9 +10,8 @@ import (
 
 // Shutdown closes the client without interrupting its holders. It refuses new
 // calls and ends all waits with [ErrClosed]. Held locks are still renewed, and
-// their holders may re-enter them. When all are unlocked, and the store has
-// confirmed every release and every record of [Client.Once], Shutdown closes the
-// client and returns nil.
+// their holders may re-enter them. When all are unlocked, and no release or record
+// of [Client.Once] is left to resend, Shutdown closes the client and returns nil.
 //
 // In an outage, Shutdown resends a release for as long as its lease could last:
 // at least 10 seconds, and at most 5 minutes. If the client has to give one up

@@ -64,7 +64,7 @@ func (c *Client) handOver(ctx context.Context, req *Request, terms *wait.Terms, 
 	}
 	lock.noteFence(req)
 	if req.resume != nil {
-		req.resume.redeemed.Store(lock)
+		req.resume.redeemed.Store(true)
 	}
 
 	for i := range lock.holds {

@@ -71,8 +71,9 @@ func (f Func) Acquire(ctx context.Context, req Request) (*Lock, error) { return 
 // [Client.Once] learns by one that its work is done; [ErrUnavailable] is the one
 // that speaks of the store's health.
 //
-// To take a further key of its own, middleware makes a new Request for that key.
-// A copy would carry the call's ticket, if the call is [Client.Resume].
+// To take a further key of its own, middleware passes on a copy of the Request
+// with that key. If the first key that it asks for in a [Client.Resume] is not the
+// ticket's, it is called twice. The first time, it gets locks that are over already.
 //
 // Keys that it rewrites are the ones that [Lock.FenceOf] knows. Resume ignores
 // the rewriting, and [Client.Inspect] and [Client.Break] pass through no

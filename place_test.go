@@ -145,3 +145,33 @@ func TestResumeLocksOnlyTheTicketsKeyUnderMiddlewareThatRewritesKeys(t *testing.
 		w.unlock(resumed, unrelated)
 	})
 }
+
+func TestMiddlewareThatGivesUpAFurtherKeyLeavesATicketAlone(t *testing.T) {
+	errLater := errors.New("try later")
+	simulateEach(t, map[string]error{"and goes on": nil, "and fails": errLater}, func(t *testing.T, w *world, failure error) {
+		locks := w.client(w.link, locker.WithMiddleware(func(next locker.Locker) locker.Locker {
+			return locker.Func(func(ctx context.Context, req locker.Request) (*locker.Lock, error) {
+				further := req
+				further.Keys = []string{"gate"}
+				gate, err := next.Acquire(ctx, further)
+				if err != nil {
+					return nil, err
+				}
+				if err := errors.Join(gate.Unlock(), failure); err != nil {
+					return nil, err
+				}
+				return next.Acquire(ctx, req)
+			})
+		}))
+		detached := w.occupy("k")
+		ticket := w.detach(detached)
+		lock, err := locks.Resume(w.ctx, ticket)
+		if failure != nil {
+			require.ErrorIs(t, err, failure)
+			lock, err = w.locks.Resume(w.ctx, ticket)
+		}
+		require.NoError(t, err)
+		assert.Equal(t, detached.Fence(), lock.Fence())
+		w.unlock(lock)
+	})
+}

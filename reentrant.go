@@ -32,7 +32,7 @@ func Reentrant() Middleware {
 type reentrant struct{ next Locker }
 
 func (r *reentrant) Acquire(ctx context.Context, req Request) (*Lock, error) {
-	if inner := FromContext(ctx); inner != nil && !req.Any && !req.resume.claims(req.Keys) {
+	if inner := FromContext(ctx); inner != nil && !req.Any && !req.resume.redeemedBy(req.Keys) && !req.resume.rehearses(req.Keys) {
 		// One limit covers the wait for a sibling and any wait at the store.
 		var cancel context.CancelFunc
 		ctx, cancel = req.bound(ctx)

@@ -17,15 +17,15 @@ func Example() {
 	defer web.Close()
 	defer worker.Close()
 
-	lock, err := web.Lock(ctx, "report")
+	lock, err := web.Lock(ctx, "lock:report")
 	if err != nil {
 		panic(err)
 	}
 	defer lock.Unlock()
 
-	_, err = worker.TryLock(ctx, "report")
+	_, err = worker.TryLock(ctx, "lock:report")
 	fmt.Println(err)
-	// Output: locker: lock is busy: "report"
+	// Output: locker: lock is busy: "lock:report"
 }
 
 func ExampleBackend_Lose() {
@@ -33,8 +33,8 @@ func ExampleBackend_Lose() {
 	locks := locker.New(store)
 	defer locks.Close()
 
-	err := locks.Do(context.Background(), "report", func(context.Context) error {
-		store.Lose("report")
+	err := locks.Do(context.Background(), "lock:report", func(context.Context) error {
+		store.Lose("lock:report")
 		return nil
 	})
 	fmt.Println(errors.Is(err, locker.ErrLost))
@@ -47,7 +47,7 @@ func ExampleBackend_SetError() {
 	defer locks.Close()
 
 	store.SetError(errors.New("connection refused"))
-	_, err := locks.TryLock(context.Background(), "report")
+	_, err := locks.TryLock(context.Background(), "lock:report")
 	fmt.Println(err)
 	store.SetError(nil)
 	// Output: locker: store unavailable: connection refused

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -21,6 +22,9 @@ const (
 	maxConns = 4
 	// connectTimeout, for a pool that sets none, moves on from a silent host.
 	connectTimeout = 5 * time.Second
+	// nextHostTimeout bounds that where there is another host to try. A holder must
+	// find the new primary, and learn of a loss, before the lock delay is over.
+	nextHostTimeout = 2 * time.Second
 )
 
 // Keys of [pgconn.PgConn.CustomData].
@@ -48,6 +52,9 @@ func newConns(like *pgxpool.Pool, c *config) (*conns, error) {
 
 	conn := cfg.ConnConfig
 	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, connectTimeout)
+	if slices.ContainsFunc(conn.Fallbacks, func(f *pgconn.FallbackConfig) bool { return f.Host != conn.Host || f.Port != conn.Port }) {
+		conn.ConnectTimeout = min(conn.ConnectTimeout, nextHostTimeout)
+	}
 	if conn.ValidateConnect == nil {
 		conn.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite // finds the primary among several hosts
 	}

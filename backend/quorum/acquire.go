@@ -108,18 +108,21 @@ func (b *Backend) refusal(ctx context.Context, h *hold, t *acquireTally) (backen
 	return res, nil
 }
 
-// delay returns the nodes' shortest lock delay, if a majority could grant the key
-// without those delays.
+// delay returns the nodes' shortest lock delay, if those delays are what keeps a
+// majority from granting. While enough other nodes can grant, a vote that is split
+// is only a busy key.
 func (b *Backend) delay(t *acquireTally) (shortest *backend.DelayError) {
-	against := len(t.failures)
+	delayed := 0
 	for _, res := range t.no {
 		if res.Delay == nil {
-			against++
-		} else if shortest == nil || res.Delay.Left < shortest.Left {
+			continue
+		}
+		delayed++
+		if shortest == nil || res.Delay.Left < shortest.Left {
 			shortest = res.Delay
 		}
 	}
-	if b.blocks(against) {
+	if !b.blocks(delayed+len(t.failures)) || b.blocks(len(t.no)-delayed+len(t.failures)) {
 		return nil
 	}
 	return shortest

@@ -25,7 +25,7 @@ func Example() {
 	ctx := context.Background()
 
 	a.SetError(errors.New("connection refused"))
-	err = locks.Do(ctx, "stock:42", func(context.Context) error {
+	err = locks.Do(ctx, "lock:stock:42", func(context.Context) error {
 		fmt.Println("one node down: locked")
 		return nil
 	})
@@ -34,7 +34,7 @@ func Example() {
 	}
 
 	b.SetError(errors.New("connection refused"))
-	if _, err := locks.TryLock(ctx, "stock:42"); errors.Is(err, locker.ErrUnavailable) {
+	if _, err := locks.TryLock(ctx, "lock:stock:42"); errors.Is(err, locker.ErrUnavailable) {
 		fmt.Println("two nodes down: unavailable")
 	}
 	b.SetError(nil) // so that Close need not wait to clean up

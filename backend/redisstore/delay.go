@@ -54,6 +54,7 @@ type servers struct {
 	byID     map[string]*server
 	meetings map[string]chan struct{} // by ID; closed when the verdict is in
 	changes  uint64                   // after which leases must be checked
+	failed   time.Time                // when an exchange last did
 
 	list       string    // as the script takes it
 	evicting   bool      // some server may evict locks
@@ -82,7 +83,7 @@ func (s *Store) delayArgument(ops script, fenced bool) (arg string, keepsEnds bo
 		look, known.nextReview = "2", now.Add(reviewEvery)
 	}
 	ends := "-"
-	if known.evicting && slices.ContainsFunc(ops, func(o *op) bool { return o.needsEnds }) {
+	if slices.ContainsFunc(ops, known.wantsEndsLocked) {
 		ends, keepsEnds = "r", true
 	}
 	fence := ""
@@ -90,6 +91,20 @@ func (s *Store) delayArgument(ops script, fenced bool) (arg string, keepsEnds bo
 		fence = optionalFence(srv.fence)
 	}
 	return look + ends + fence + known.list, keepsEnds
+}
+
+// wantsEndsLocked reports whether o is to see the ends of leases. An operator always
+// does, since other clients may keep them where this one sees no need.
+func (known *servers) wantsEndsLocked(o *op) bool {
+	operator := o.name == opInspect || o.name == opEvict || o.name == opEvictOne
+	return o.needsEnds && (known.evicting || operator && len(known.byID) > 0)
+}
+
+// noteFailure is told of each exchange that fails.
+func (known *servers) noteFailure() {
+	known.mu.Lock()
+	defer known.mu.Unlock()
+	known.failed = time.Now()
 }
 
 // keepEnds reports whether scripts keep the ends of leases.
@@ -216,6 +231,9 @@ func (s *Store) noteLocked(d description, now time.Time) *server {
 	case srv == nil:
 		srv = &server{record: d.record(), policy: d.policy, firstContact: true}
 		s.compareLocked(srv, d, now)
+		if s.sharded && len(known.byID) > 0 {
+			known.changes++ // a lease may have moved here with its slot, and been lost
+		}
 		known.byID[d.id] = srv
 	case d.lostData && srv.fence != 0: // of the scripts that find the loss, the first counts
 		srv.origin, srv.seen, srv.started = lostData, d.now, d.now
@@ -235,15 +253,20 @@ func (s *Store) compareLocked(srv *server, d description, now time.Time) {
 	replaces, sameProcess := false, false
 	for _, other := range s.servers.byID {
 		silence := now.Sub(other.heard)
+		ranBeside := silence < d.now-d.started-time.Second
 		// Without slots, all scripts go to one server, so any other was its predecessor.
 		gone := !s.sharded && other.run != d.run && other.id != unidentified && d.id != unidentified
-		if silence <= recentContact && (gone || other.id == d.previousID || s.precedes(other.record, d)) {
+		if silence <= recentContact && (gone || other.id == d.previousID || s.precedes(other.record, d) && !ranBeside) {
 			srv.firstContact = false
 		}
-		replaces = replaces || gone && silence < d.now-d.started-time.Second
+		replaces = replaces || gone && ranBeside
 		sameProcess = sameProcess || other.run == d.run
 	}
-	if replaces && !sameProcess && srv.origin == started {
+	switch {
+	case sameProcess || srv.origin != started:
+	case replaces:
 		srv.origin = replaced
+	case now.Sub(s.servers.failed) < startupDelay:
+		srv.origin = returned
 	}
 }

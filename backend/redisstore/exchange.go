@@ -71,7 +71,12 @@ func (s *Store) pack(ops []*op) []script {
 // run sends an exchange and finishes its operations. It sends a script again
 // only if Redis turned it away unrun. It returns an error that some of them
 // failed with, if there is one.
-func (s *Store) run(ctx context.Context, ex exchange) error {
+func (s *Store) run(ctx context.Context, ex exchange) (failure error) {
+	defer func() {
+		if failure != nil {
+			s.servers.noteFailure()
+		}
+	}()
 	var refusal error
 	if ex.scripts, refusal = s.screen(ctx, ex.scripts); len(ex.scripts) == 0 {
 		return refusal

@@ -3,9 +3,16 @@ package redisstore
 import (
 	"cmp"
 	"context"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"time"
 
 	"github.com/locker/locker/internal/batch"
 )
+
+// newMasterTime is how soon the heartbeats find a master that joins a Cluster.
+const newMasterTime = 4 * time.Second
 
 // heartbeat implements [backend.Features.Heartbeat]. It reaches each server by the
 // slot that last led to it. If another server answers, leases may be gone.
@@ -21,15 +28,23 @@ func (s *Store) heartbeat(ctx context.Context, report func(changes uint64)) (fai
 	}
 	known.mu.Unlock()
 
-	answers := make(chan error, len(asked))
-	s.doAll(ctx, len(asked), func(i int) *op { return s.heartbeatOp(slots[i]) }, func(i int, out outcome) {
+	if slices.ContainsFunc(asked, func(srv *server) bool { return srv.id != unidentified }) {
+		slots = append(slots, s.slotsElsewhere(slots)...)
+	}
+
+	answers := make(chan error, len(slots))
+	s.doAll(ctx, len(slots), func(i int) *op { return s.heartbeatOp(slots[i]) }, func(i int, out outcome) {
 		err := out.status()
-		if err == nil {
+		switch {
+		case i >= len(asked):
+			report(known.reached(out.server, slots[i], out.server))
+			err = nil // no lease is known to be there
+		case err == nil:
 			report(known.reached(asked[i], slots[i], out.server))
 		}
 		answers <- err
 	})
-	for range asked {
+	for range slots {
 		select {
 		case err := <-answers:
 			failure = cmp.Or(failure, err)
@@ -38,6 +53,29 @@ func (s *Store) heartbeat(ctx context.Context, report func(changes uint64)) (fai
 		}
 	}
 	return failure
+}
+
+// slotsElsewhere returns slots that may lead to other masters than the given ones do.
+// A reshard can move a lease to a master that the store has never used.
+func (s *Store) slotsElsewhere(slots []uint16) []uint16 {
+	switch {
+	case !s.sharded:
+		return nil
+	case s.routes == nil:
+		return []uint16{rand.N[uint16](slotCount)} // one address does not show its masters
+	}
+	table := s.routes.table.Load()
+	if table == nil {
+		return nil
+	}
+	if time.Since(table.loaded) > newMasterTime {
+		s.routes.doubt()
+	}
+	others := maps.Clone(table.slotOf)
+	for _, slot := range slots {
+		delete(others, table.bySlot[slot])
+	}
+	return slices.Collect(maps.Values(others))
 }
 
 // heartbeatOp has no key but the counter, so it works while the slot migrates.

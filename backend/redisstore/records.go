@@ -32,6 +32,8 @@ const (
 	promoted origin = "promoted"
 	// replaced is a server that was running already when it got another's address.
 	replaced origin = "replaced"
+	// returned is a server that was first seen at the end of an outage.
+	returned origin = "returned"
 	// lostData is an unidentified server whose counter went back, at its "start".
 	lostData origin = "lost"
 )

@@ -42,6 +42,7 @@ type routeTable struct {
 	loaded time.Time
 	bySlot [slotCount]*node
 	byID   map[string]*node
+	slotOf map[*node]uint16 // one of each master's
 }
 
 // doubt asks for the table to be read again, after an error that a change of
@@ -105,9 +106,9 @@ func (s *Store) loadRoutes() {
 	if old == nil {
 		old = new(routeTable)
 	}
-	t := &routeTable{loaded: time.Now(), byID: make(map[string]*node)}
+	t := &routeTable{loaded: time.Now(), byID: make(map[string]*node), slotOf: make(map[*node]uint16)}
 	if err != nil {
-		t.bySlot, t.byID = old.bySlot, old.byID
+		t.bySlot, t.byID, t.slotOf = old.bySlot, old.byID, old.slotOf
 		if !errors.Is(err, backend.ErrRefused) {
 			r.doubt()
 		}
@@ -118,7 +119,7 @@ func (s *Store) loadRoutes() {
 			if n = old.byID[owned.node]; n == nil {
 				n = s.serverNode()
 			}
-			t.byID[owned.node] = n
+			t.byID[owned.node], t.slotOf[n] = n, uint16(owned.first)
 		}
 		for slot := owned.first; slot <= owned.last; slot++ {
 			t.bySlot[slot] = n

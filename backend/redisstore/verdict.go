@@ -87,7 +87,7 @@ func (s *Store) precedes(r record, d description) bool {
 // judge returns how much longer a server must grant nothing, and why, given the
 // records of servers. Unless those are complete, it assumes an earlier life.
 func (s *Store) judge(d description, records []record, complete bool) (cause backend.DelayCause, left time.Duration) {
-	firstSeen, restarted := d.now, false
+	firstSeen, restarted, wasOut := d.now, false, false
 	// For each takeover by this process, when the first client saw it.
 	takeovers := make(map[record]serverTime)
 	for _, r := range records {
@@ -97,7 +97,8 @@ func (s *Store) judge(d description, records []record, complete bool) (cause bac
 		}
 		seen := min(r.seen, d.now) // the clock may have stepped back
 		firstSeen, r.seen = min(firstSeen, seen), 0
-		if earlier, ok := takeovers[r]; r.origin != started && (!ok || seen < earlier) {
+		wasOut = wasOut || r.origin == returned
+		if earlier, ok := takeovers[r]; r.origin != started && r.origin != returned && (!ok || seen < earlier) {
 			takeovers[r] = seen
 		}
 	}
@@ -105,6 +106,10 @@ func (s *Store) judge(d description, records []record, complete bool) (cause bac
 	switch {
 	case restarted:
 		cause, left = backend.CauseRestart, min(d.started+time.Second, firstSeen)+s.delay-d.now
+		if wasOut {
+			// Loading its data may have used up the delay, and holders need time to ask.
+			left = max(left, firstSeen+min(startupDelay, s.delay)-d.now)
+		}
 	case !complete:
 		cause, left = backend.CauseStartup, min(d.started+time.Second, firstSeen)+s.delay-d.now
 	default:

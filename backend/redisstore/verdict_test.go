@@ -48,6 +48,8 @@ func TestJudge(t *testing.T) {
 		"a restart":                 {server: up(4 * s), records: []record{other(1, day, day)}, cause: backend.CauseRestart, left: 6500 * ms},
 		"one that was seen at once": {server: up(4 * s), records: []record{other(1, day, day), seen(up(4*s), 4400*ms)}, cause: backend.CauseRestart, left: 5600 * ms},
 		"one long ago":              {server: up(11 * s), records: []record{other(1, day, day)}},
+		"one that was slow to load": {server: up(time.Minute), records: []record{other(1, day, day), {run: "b", origin: returned, seen: now - s}}, cause: backend.CauseRestart, left: 2 * s},
+		"an outage and no restart":  {server: up(time.Minute), records: []record{{run: "b", origin: returned, seen: now}}},
 		"a longer delay":            {option: WithLockDelay(time.Minute), server: up(11 * s), records: []record{other(1, day, day)}, cause: backend.CauseRestart, left: 49500 * ms},
 		"one from a snapshot":       {server: tookOver(up(0)), records: []record{other(1, day, day)}, cause: backend.CauseRestart, left: 10 * s},
 		"one with WithReplicas":     {option: confirmed, server: tookOver(up(4 * s)), records: []record{other(1, day, day)}, cause: backend.CauseRestart, left: 6500 * ms},

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"strings"
 	"time"
 
@@ -66,6 +67,9 @@ func (c *migrateCommand) Run(server *serverFlags) error {
 		scripts, err := postgres.Migrations(server.postgresOptions()...)
 		if err != nil {
 			return err
+		}
+		for i := range scripts {
+			scripts[i] = fmt.Sprintf("-- Migration %d\n%s", i+1, scripts[i])
 		}
 		return write([]byte(strings.Join(scripts, "\n")))
 	}

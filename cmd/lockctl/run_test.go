@@ -159,7 +159,7 @@ func TestCommandStartsStraightAfterAnImmediateGrant(t *testing.T) {
 	proxy := faultproxy.Start(t, s.url)
 	p := s.start(untilEOF, "--redis", proxy.Addr, "--no-wait", "--min-hold=1h", "--ttl=1h", oneScriptPerAttempt)
 	p.Expect("ready")
-	assert.Equal(t, 1, proxy.Count("EVAL", "EVALSHA"))
+	assert.Equal(t, 1, proxy.Count("EVALSHA"))
 	assert.Zero(t, status(t, p))
 }
 

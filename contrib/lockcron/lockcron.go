@@ -32,6 +32,7 @@ package lockcron
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/go-co-op/gocron/v2"
@@ -63,14 +64,25 @@ type jobLocker struct {
 	opts  []locker.LockOption
 }
 
-// Lock does not wait, because a scheduler that got the key next would run the
-// same tick again.
+// Lock does not wait for the key, because a scheduler that got it next would run
+// the same tick again. It does wait for a lock delay, which keeps the key from every
+// scheduler, so that the tick runs late and is not skipped.
 func (j *jobLocker) Lock(ctx context.Context, name string) (gocron.Lock, error) {
-	lock, err := j.locks.TryLock(ctx, keyPrefix+name, j.opts...)
-	if err != nil {
-		return nil, err
+	for {
+		lock, err := j.locks.TryLock(ctx, keyPrefix+name, j.opts...)
+		if err == nil {
+			return jobLock{lock}, nil
+		}
+		delay, delayed := errors.AsType[*locker.DelayError](err)
+		if !delayed {
+			return nil, err
+		}
+		select {
+		case <-time.After(max(delay.Left, time.Millisecond)):
+		case <-ctx.Done():
+			return nil, err
+		}
 	}
-	return jobLock{lock}, nil
 }
 
 type jobLock struct{ lock *locker.Lock }

@@ -1,6 +1,7 @@
 package lockcron_test
 
 import (
+	"context"
 	"errors"
 	"sync"
 	"sync/atomic"
@@ -15,6 +16,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/locker/locker"
+	"github.com/locker/locker/backend"
 	"github.com/locker/locker/backend/memory"
 	"github.com/locker/locker/contrib/lockcron"
 )
@@ -162,4 +164,39 @@ func TestNoLockIsAnErrorThatNamesTheCause(t *testing.T) {
 	lock, err := lockcron.New(locks, time.Minute).Lock(t.Context(), "report")
 	require.ErrorIs(t, err, locker.ErrUnavailable)
 	assert.Nil(t, lock)
+}
+
+// failedOver is a store that is under a lock delay for a time.
+type failedOver struct {
+	backend.Backend
+	until time.Time
+}
+
+func (f failedOver) Acquire(ctx context.Context, req backend.AcquireRequest) (backend.AcquireResult, error) {
+	if left := time.Until(f.until); left > 0 {
+		return backend.AcquireResult{Delay: &backend.DelayError{Cause: backend.CauseFailover, Left: left}}, nil
+	}
+	return f.Backend.Acquire(ctx, req)
+}
+
+func TestATickInALockDelayRunsOnceWhenThatIsOver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := failedOver{memory.New(), time.Now().Add(10 * time.Second)}
+		var runs atomic.Int64
+		var schedulers sync.WaitGroup
+		for range 3 {
+			schedulers.Go(func() {
+				locks := locker.New(store)
+				defer locks.Close()
+				lock, err := lockcron.New(locks, 30*time.Second).Lock(t.Context(), "report")
+				if !errors.Is(err, locker.ErrBusy) && assert.NoError(t, err) {
+					runs.Add(1)
+					assert.NoError(t, lock.Unlock(t.Context()))
+				}
+			})
+		}
+		schedulers.Wait()
+		assert.EqualValues(t, 1, runs.Load())
+		assert.Equal(t, store.until, time.Now())
+	})
 }

@@ -53,16 +53,18 @@ local function lookAtServer()
     policy = name == 'noeviction' and 'n' or name == 'allkeys' and ALL_KEYS or 'v'
   end
 
-  if policy == listed and not lostData then
+  -- A replica has its master's ID, or its old one until it has synchronized. So it must
+  -- not be judged, nor answer a heartbeat. It refuses grants itself.
+  local known = policy == listed and not lostData
+  if (not known or sub(ARGV[4], 1, 1) == '2') and find(info, 'role:slave', 1, true) then
+    isOpen = true
+    return
+  elseif known then
     serverID, serverPolicy = id, policy
     isOpen = policy ~= ALL_KEYS and sub(ARGV[4], last + 1, last + 1) == '+'
     return
   end
-  -- A replica has its master's ID, so it must not be judged. It refuses grants itself.
-  isOpen = find(info, 'role:slave', 1, true) ~= nil
-  if isOpen then
-    return
-  end
+  isOpen = false
   local server = id ~= UNIDENTIFIED and call('INFO', 'server') or ''
   local previous = match(info, 'master_replid2:(%x+)') or '0'
   return table.concat({

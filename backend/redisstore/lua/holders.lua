@@ -98,11 +98,12 @@ function holders.clear(lock)
   lock.changed = true
 end
 
--- reclaim frees an evicted key if the token had it alone.
+-- reclaim frees an evicted key if the token had it alone, and reports whether it did.
 function holders.reclaim(lock, token)
   if lock.evicted and leaseEnds.belongsTo(lock.key, token) then
     leaseEnds.set(lock.key, token, 0)
     holders.clear(lock)
+    return true
   end
 end
 

@@ -44,7 +44,7 @@ function operations.release(k, keys, a, args)
   else
     lock, queue = load(KEYS[k]), {}
   end
-  holders.reclaim(lock, token)
+  local reclaimed = holders.reclaim(lock, token)
   local holder, first = holders.withToken(lock, token), queue.first and queue.first.token
 
   if isTooHeavy(holder) then
@@ -62,8 +62,10 @@ function operations.release(k, keys, a, args)
   if remember > 0 then
     need('once')
   end
-  if remember > 0 and holder then
-    once.record(k + keys - 3, token, remember, ARGV[a + 3], queue, linger > 0 and holder.fence)
+  -- An evicted key was kept from others, so its work is done all the same.
+  if remember > 0 and (holder or reclaimed) then
+    once.record(k + keys - 3, token, remember, ARGV[a + 3], queue, holder and linger > 0 and holder.fence)
+    released = true
   elseif remember > 0 then
     released = once.recordAgain(k + keys - 3, token, remember)
   end

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"strconv"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -80,13 +82,14 @@ func withoutInfo(start func(*testing.T, ...string) lapse) func(*testing.T, ...st
 }
 
 var lapses = map[string]func(*testing.T, ...string) lapse{
-	"an empty restart":             restartEmpty,
-	"a restart from a snapshot":    restartFromSnapshot,
-	"a late replica":               promoteLateReplica,
-	"an empty restart, no INFO":    withoutInfo(restartEmpty),
-	"a snapshot, no INFO":          withoutInfo(restartFromSnapshot),
-	"a late replica, no INFO":      withoutInfo(promoteLateReplica),
-	"an address moves to a server": replaceServer,
+	"an empty restart":                        restartEmpty,
+	"a restart from a snapshot":               restartFromSnapshot,
+	"a late replica":                          promoteLateReplica,
+	"an empty restart, no INFO":               withoutInfo(restartEmpty),
+	"a snapshot, no INFO":                     withoutInfo(restartFromSnapshot),
+	"a late replica, no INFO":                 withoutInfo(promoteLateReplica),
+	"an address moves to a server":            replaceServer,
+	"a demoted master is slow to synchronize": demoteMaster,
 	"a master of a Cluster restarts": func(t *testing.T, _ ...string) lapse {
 		cluster := redistest.StartCluster(t, noFailover...)
 		return lapse{atCluster(cluster), backend.CauseRestart, func(hold func()) {
@@ -108,6 +111,27 @@ func replaceServer(t *testing.T, _ ...string) lapse {
 	spare := redistest.Start(t)
 	spare.AwaitUptime(5 * time.Second)
 	return moveAddress(t, redistest.Start(t), func() *redistest.Server { return spare })
+}
+
+// demoteMaster moves a name, and leaves the old master its connections and its old
+// replication ID.
+func demoteMaster(t *testing.T, _ ...string) lapse {
+	old := redistest.Start(t)
+	next := old.StartReplica()
+	var named atomic.Pointer[redistest.Server]
+	named.Store(old)
+	cfg := at(old)
+	cfg.Dialer = func(ctx context.Context, network, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, named.Load().Addr)
+	}
+	return lapse{cfg, backend.CauseFailover, func(hold func()) {
+		cutOffReplicas(old)
+		hold()
+		next.Promote()
+		cutOffReplicas(next)
+		old.ReplicaOf(next.Addr)
+		named.Store(next)
+	}}
 }
 
 // requireToldFirst has rival wait for the key of held, whose holder must have been
@@ -186,6 +210,40 @@ func TestLockDelayOutlastsAHolderThatIsCutOff(t *testing.T) {
 	requireToldFirst(t, rival, held)
 }
 
+func TestAHolderIsToldOfAMasterThatItsSlotMovedTo(t *testing.T) {
+	slow(t)
+	cluster := redistest.StartCluster(t, noFailover...)
+	holder, rival := open(t, adapters.GoRedis, atCluster(cluster)), open(t, adapters.Rueidis, atCluster(cluster))
+	held := lock(t, holder, "job")
+	// The holder's last request to that master is for a slot that stays there.
+	other := "other"
+	for cluster.MasterOf(other) != cluster.MasterOf("job") {
+		other += "+"
+	}
+	require.NoError(t, try(t, holder, other))
+	migration := cluster.BeginMigration("job")
+	migration.Finish()
+	require.ErrorIs(t, try(t, rival, "job"), locker.ErrBusy)
+	migration.To.Restart()
+	requireToldFirst(t, rival, held)
+}
+
+// The server cannot be reached until the delay since its start is over.
+func TestLockDelayGivesHoldersTimeAfterALongOutage(t *testing.T) {
+	slow(t)
+	server := redistest.Start(t)
+	proxy, short := faultproxy.Start(t, server.Addr), redisstore.WithLockDelay(4*time.Second)
+	cfg := adapters.Config{Addr: proxy.Addr}
+	held, rival := lock(t, open(t, adapters.Redigo, cfg, short), "job"), open(t, adapters.Redigo, cfg, short)
+	require.ErrorIs(t, try(t, rival, "job"), locker.ErrBusy)
+	proxy.Down()
+	server.Restart()
+	server.AwaitUptime(6 * time.Second)
+	require.ErrorIs(t, try(t, rival, "job"), locker.ErrUnavailable)
+	proxy.Up()
+	requireToldFirst(t, rival, held)
+}
+
 // The lease survives without its last extension, and must not lapse under its holder.
 func TestALeaseThatSurvivesGetsBackAnExtensionThatWasLost(t *testing.T) {
 	slow(t)
@@ -203,23 +261,29 @@ func TestALeaseThatSurvivesGetsBackAnExtensionThatWasLost(t *testing.T) {
 func TestLockDelayOnAQuorumWithABareMajority(t *testing.T) {
 	slow(t)
 	servers := []*redistest.Server{redistest.Start(t), redistest.Start(t), redistest.Start(t)}
-	client := func() *locker.Client {
+	client := func(addrs ...string) *locker.Client {
 		var nodes []backend.Backend
-		for _, s := range servers {
-			nodes = append(nodes, adapters.GoRedis.Open(t, at(s)))
+		for _, addr := range addrs {
+			nodes = append(nodes, adapters.GoRedis.Open(t, adapters.Config{Addr: addr}))
 		}
 		majority, err := quorum.New(nodes)
 		require.NoError(t, err)
 		return clientOf(t, majority)
 	}
-	servers[2].Do("SET", "job", "a rival's", "EX", 3600)
-	held := lock(t, client(), "job")
-	servers[2].Do("DEL", "job")
+	all := []string{servers[0].Addr, servers[1].Addr, servers[2].Addr}
+	unreachable := faultproxy.Start(t, servers[2].Addr)
+	unreachable.Down()
+	held := lock(t, client(all[0], all[1], unreachable.Addr), "job")
 	servers[0].Restart()
-	requireToldFirst(t, client(), held)
+
+	// A vote that the delayed node splits is only a busy key, so nobody waits for it.
+	rival := client(all...)
+	require.ErrorIs(t, try(t, rival, "job"), locker.ErrBusy)
+	require.NoError(t, try(t, rival, "free"))
+	requireToldFirst(t, rival, held)
 
 	// With all three, a holder repairs the node at once, whatever the delay there.
-	whole := lock(t, client(), "whole")
+	whole := lock(t, client(all...), "whole")
 	for _, s := range servers {
 		eventually(t, "the grant", func(c *assert.CollectT) { assert.EqualValues(c, 1, s.Admin.Exists(t.Context(), "whole").Val()) })
 	}
@@ -442,7 +506,7 @@ func TestAHolderSendsEachServerOneHeartbeatThatWritesNothing(t *testing.T) {
 	}
 	scripts, writes := counts("cmdstat_evalsha:calls=", "commandstats"), counts("rdb_changes_since_last_save:", "persistence")
 
-	require.NoError(t, store.Features().Heartbeat(t.Context(), func(changes uint64) { assert.Zero(t, changes) }))
+	require.NoError(t, store.Features().Heartbeat(t.Context(), func(changes uint64) { assert.EqualValues(t, 2, changes, "one for each further master") }))
 	assert.Equal(t, []int{scripts[0] + 1, scripts[1] + 1, scripts[2] + 1}, counts("cmdstat_evalsha:calls=", "commandstats"))
 	assert.Equal(t, writes, counts("rdb_changes_since_last_save:", "persistence"))
 }

@@ -99,6 +99,27 @@ func TestAnEvictedLockIsFreedByItsHolderOrAnOperator(t *testing.T) {
 	}
 }
 
+func TestOnceIsRememberedThoughItsLockWasEvicted(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t, cache("volatile-lru")...)
+	locks := open(t, adapters.GoRedis, at(server))
+	for _, first := range []bool{true, false} {
+		ran, err := locks.Once(t.Context(), "job", time.Hour, func(ctx context.Context) error { return server.Admin.Del(ctx, "job").Err() })
+		require.NoError(t, err)
+		assert.Equal(t, first, ran)
+	}
+}
+
+// A client that may not call INFO keeps the ends of leases on any server.
+func TestAnOperatorBreaksALockWhoseEndOnlyItsHolderKeeps(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t, noInfo...)
+	app := open(t, adapters.GoRedis, adapters.Config{Addr: server.Addr, Username: "app", Password: "secret"})
+	lock(t, app, "job")
+	require.NoError(t, open(t, adapters.GoRedis, at(server)).Break(t.Context(), "job"))
+	require.NoError(t, try(t, app, "job"))
+}
+
 func TestTheEndsOfLeasesAreClearedAway(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t, cache("volatile-lru")...)
