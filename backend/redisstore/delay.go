@@ -83,9 +83,13 @@ func (s *Store) delayArgument(ops script, fenced bool) (arg string, keepsEnds bo
 		look, known.nextReview = "2", now.Add(reviewEvery)
 	}
 	ends := "-"
-	if slices.ContainsFunc(ops, known.wantsEndsLocked) {
-		ends, keepsEnds = "r", true
+	switch {
+	case known.evicting && slices.ContainsFunc(ops, func(o *op) bool { return o.needsEnds }):
+		ends = "a"
+	case len(known.byID) > 0 && slices.ContainsFunc(ops, (*op).isOperators):
+		ends = "u" // other clients may keep them where this one sees no need
 	}
+	keepsEnds = ends != "-"
 	fence := ""
 	if srv := known.byID[unidentified]; srv != nil && (fenced || keepsEnds) && (!s.sharded || srv.slot == ops[0].slot) {
 		fence = optionalFence(srv.fence)
@@ -93,11 +97,8 @@ func (s *Store) delayArgument(ops script, fenced bool) (arg string, keepsEnds bo
 	return look + ends + fence + known.list, keepsEnds
 }
 
-// wantsEndsLocked reports whether o is to see the ends of leases. An operator always
-// does, since other clients may keep them where this one sees no need.
-func (known *servers) wantsEndsLocked(o *op) bool {
-	operator := o.name == opInspect || o.name == opEvict || o.name == opEvictOne
-	return o.needsEnds && (known.evicting || operator && len(known.byID) > 0)
+func (o *op) isOperators() bool {
+	return o.name == opInspect || o.name == opEvict || o.name == opEvictOne
 }
 
 // noteFailure is told of each exchange that fails.

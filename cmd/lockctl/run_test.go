@@ -146,7 +146,7 @@ func TestWaitThatEndsDuringARequestReportsTheLastAnswer(t *testing.T) {
 	hold(t, s.locks, "k")
 	proxy := faultproxy.Start(t, s.url)
 	var scripts atomic.Int32
-	proxy.HoldRequest(func(c faultproxy.Command) bool { return faultproxy.Script()(c) && scripts.Add(1) > 1 })
+	proxy.HoldRequest(func(c faultproxy.Command) bool { return faultproxy.Named("EVALSHA")(c) && scripts.Add(1) > 1 })
 	s.fails(exitBusy, "busy", runArgs("echo ran", "--redis", proxy.Addr, "--wait", "1", oneScriptPerAttempt)...)
 }
 

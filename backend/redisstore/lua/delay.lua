@@ -5,7 +5,8 @@
 --
 --   when to look  "0" only before a hand-off, "1" first of all, or "2" first of all
 --                 and at the eviction policy too
---   "r" or "-"    whether KEYS[2] is the set of eviction.lua
+--   the ends      "a" if the script is to add to the set of eviction.lua, "u" if it
+--                 only updates what is there, and "-" if it does without that key
 --   a fence       one that the counter has reached, if INFO is refused; or nothing
 --   " ID+P" ...   each server that the client knows: "+" if it is open and "-" if
 --                 not, and P is its eviction policy

@@ -8,7 +8,8 @@
 --
 -- A key that is missing before its end was evicted, and its holders may be at work.
 
-local hasEndsKey = sub(ARGV[4], 2, 2) == 'r'
+local endsUse = sub(ARGV[4], 2, 2)
+local hasEndsKey = endsUse == 'a' or endsUse == 'u'
 local endsNow = hasEndsKey and serverMicros() -- no lease may depend on a client's clock
 local leaseEnds -- nil where ends are not kept
 
@@ -33,6 +34,9 @@ if endsNow then
 
   -- set notes that a key is taken for ttl, or is free if that is not positive.
   function leaseEnds.set(key, token, ttl)
+    if endsUse == 'u' and tonumber(call('ZSCORE', KEYS[2], 'k' .. key) or 0) <= now then
+      return -- this client's release would leave it behind
+    end
     changes['k' .. key] = ttl > 0 and now + ttl or 0
     if token then
       changes['t' .. token] = changes['k' .. key]

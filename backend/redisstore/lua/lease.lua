@@ -82,7 +82,7 @@ operations.unlock = operations.release
 
 -- heartbeat leaves its work to delay.lua. A replica's answer would prove nothing.
 function operations.heartbeat()
-  if not serverID then
+  if not serverID or serverID == UNIDENTIFIED then
     assertMaster(KEYS[1])
   end
   return OK

@@ -24,6 +24,11 @@ func TestMain(m *testing.M) {
 func mini(t *testing.T) string   { return redistest.Mini(t).Addr() }
 func server(t *testing.T) string { return redistest.Start(t).Addr }
 
+// evicting has the store keep the ends of leases.
+func evicting(t *testing.T) string {
+	return redistest.Start(t, "--maxmemory", "1gb", "--maxmemory-policy", "volatile-lru").Addr
+}
+
 // slotted refuses a script with keys of several slots.
 func slotted(t *testing.T) string { return redistest.StartClusterNode(t).Addr }
 
@@ -46,6 +51,7 @@ func setups() (all []setup) {
 	}
 	return append(all,
 		setup{"miniredis", adapters.GoRedis, mini, nil, nil},
+		setup{"evicting", adapters.ValkeyGo, evicting, nil, []conformance.Option{onTime}},
 		setup{"prefix", adapters.Rueidis, server, []redisstore.Option{redisstore.WithPrefix("app:")}, nil},
 		setup{"sharding", adapters.Redigo, slotted, []redisstore.Option{redisstore.WithSharding()}, nil},
 		setup{"polling", adapters.GoRedis, server, []redisstore.Option{redisstore.WithPolling()}, []conformance.Option{conformance.WithoutWakeUps()}},

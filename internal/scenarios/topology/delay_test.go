@@ -176,7 +176,7 @@ func TestLockDelayLetsNoSecondHolderIn(t *testing.T) {
 				}
 			})
 
-			delay := awaitDelay(t, func() error { return try(t, rivals[0], "{job}0") })
+			delay := awaitDelay(t, func() error { return try(t, rivals[0], "{job}free") })
 			assert.Equal(t, l.cause, delay.Cause)
 			assert.LessOrEqual(t, delay.Left, 10*time.Second)
 			// A client that has never seen the store has only what the others recorded.
