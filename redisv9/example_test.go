@@ -25,7 +25,7 @@ func Example() {
 	locks := locker.New(redisv9.New(rdb, redisstore.WithPrefix("locks:")))
 	defer locks.Close()
 
-	err = locks.Do(context.Background(), "lock:stock:42", func(context.Context) error {
+	err = locks.Do(context.Background(), "stock:42", func(context.Context) error {
 		fmt.Println("held:", server.Exists("locks:stock:42"))
 		return nil
 	})

@@ -31,7 +31,7 @@ func Example() {
 	locks := locker.New(valkeygo.New(client, redisstore.WithPrefix("locks:")))
 	defer locks.Close()
 
-	err = locks.Do(context.Background(), "lock:stock:42", func(context.Context) error {
+	err = locks.Do(context.Background(), "stock:42", func(context.Context) error {
 		fmt.Println("held:", server.Exists("locks:stock:42"))
 		return nil
 	})

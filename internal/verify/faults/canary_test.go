@@ -47,6 +47,13 @@ func (r *run) tryToPlant(c canary, near string) bool {
 	return true
 }
 
+func (r *run) dropCanaries() {
+	for _, c := range r.canaries {
+		c.close()
+	}
+	r.canaries = nil
+}
+
 func (r *run) plantWith(c canary, near string) {
 	await(r.t, "a canary", func() bool { return r.tryToPlant(c, near) })
 }

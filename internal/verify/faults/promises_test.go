@@ -25,7 +25,8 @@ func TestMain(m *testing.M) {
 	testproc.Main(testproc.Roles{"worker": runWorker})
 	// A run waits for about half of its time. The command line can override this.
 	_ = flag.Set("test.parallel", "4")
-	goleak.VerifyTestMain(m)
+	// A closed go-redis client that has failed to dial sleeps for a second before it notices.
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial"))
 }
 
 // A promise is what survives a fault, from the least to the most.

@@ -104,6 +104,7 @@ func (r *run) stop() {
 	for _, s := range r.seats {
 		s.dismiss()
 	}
+	r.dropCanaries()
 }
 
 func (r *run) listen(s *seat) {
@@ -236,7 +237,6 @@ func (r *run) startGlitches(faults []fault, maxPause time.Duration) {
 // every worker to recover.
 func (r *run) inflict(f fault, p promise) {
 	key, from := r.orders.safeKey(r.rng), now()
-	r.canaries = nil
 	f.strike(r, key)
 	over := now()
 	if p != exclusion {
@@ -246,9 +246,7 @@ func (r *run) inflict(f fault, p promise) {
 	if onServers {
 		r.settle()
 		r.checkCanaries(f, p)
-		for _, c := range r.canaries {
-			c.close()
-		}
+		r.dropCanaries()
 	}
 	r.awaitProgress(key, f.name)
 	r.locked(func() {
