@@ -19,7 +19,7 @@ import (
 // that is malformed is [ErrInvalid]. If Resume fails without learning the
 // store's answer, the ticket may be spent, and then the key is freed.
 //
-// Resume passes through middleware. Whatever that makes of the request's key, it
+// Resume passes through middleware. However that rewrites the request's key, it
 // is the ticket's key that is locked; see [Middleware].
 func (c *Client) Resume(ctx context.Context, ticket string, opts ...LockOption) (*Lock, error) {
 	t, err := tickets.Parse(ticket)

@@ -122,7 +122,8 @@ func (b *Backend) delay(t *acquireTally) (shortest *backend.DelayError) {
 			shortest = res.Delay
 		}
 	}
-	if !b.blocks(delayed+len(t.failures)) || b.blocks(len(t.no)-delayed+len(t.failures)) {
+	unanswered := len(b.nodes) - t.answers()
+	if !b.blocks(delayed+unanswered) || b.blocks(len(t.no)-delayed+len(t.failures)) {
 		return nil
 	}
 	return shortest

@@ -58,15 +58,15 @@ func (s *Store) heartbeat(ctx context.Context, report func(changes uint64)) (fai
 // slotsElsewhere returns slots that may lead to other masters than the given ones do.
 // A reshard can move a lease to a master that the store has never used.
 func (s *Store) slotsElsewhere(slots []uint16) []uint16 {
-	switch {
-	case !s.sharded:
+	if !s.sharded {
 		return nil
-	case s.routes == nil:
-		return []uint16{rand.N[uint16](slotCount)} // one address does not show its masters
 	}
-	table := s.routes.table.Load()
-	if table == nil {
-		return nil
+	var table *routeTable
+	if s.routes != nil {
+		table = s.routes.table.Load()
+	}
+	if table == nil || len(table.slotOf) == 0 {
+		return []uint16{rand.N[uint16](slotCount)} // the masters are not known
 	}
 	if time.Since(table.loaded) > newMasterTime {
 		s.routes.doubt()

@@ -31,6 +31,7 @@
 package lockcron
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -56,17 +57,18 @@ const keyPrefix = "cron:"
 // options may set its TTL, metadata and maximum hold.
 func New(locks *locker.Client, minHold time.Duration, opts ...locker.LockOption) gocron.Locker {
 	own := []locker.LockOption{locker.Exclusive(), locker.WithRenewal(), locker.WithMinHold(minHold)}
-	return &jobLocker{locks: locks, opts: append(own, opts...)}
+	return &jobLocker{locks: locks, minHold: minHold, opts: append(own, opts...)}
 }
 
 type jobLocker struct {
-	locks *locker.Client
-	opts  []locker.LockOption
+	locks   *locker.Client
+	minHold time.Duration
+	opts    []locker.LockOption
 }
 
 // Lock does not wait for the key, because a scheduler that got it next would run
-// the same tick again. It does wait for a lock delay, which keeps the key from every
-// scheduler, so that the tick runs late and is not skipped.
+// the same tick again. It does wait for a lock delay, so that the tick runs late and
+// is not skipped.
 func (j *jobLocker) Lock(ctx context.Context, name string) (gocron.Lock, error) {
 	for {
 		lock, err := j.locks.TryLock(ctx, keyPrefix+name, j.opts...)
@@ -77,8 +79,10 @@ func (j *jobLocker) Lock(ctx context.Context, name string) (gocron.Lock, error) 
 		if !delayed {
 			return nil, err
 		}
+		// Another scheduler's delay may end sooner, so look before its hold can pass unseen.
+		pause := min(delay.Left, cmp.Or(j.minHold/2, delay.Left))
 		select {
-		case <-time.After(max(delay.Left, time.Millisecond)):
+		case <-time.After(max(pause, time.Millisecond)):
 		case <-ctx.Done():
 			return nil, err
 		}

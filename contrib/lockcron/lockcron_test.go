@@ -173,7 +173,8 @@ type failedOver struct {
 }
 
 func (f failedOver) Acquire(ctx context.Context, req backend.AcquireRequest) (backend.AcquireResult, error) {
-	if left := time.Until(f.until); left > 0 {
+	state, err := f.Features().Inspect(ctx, backend.InspectRequest{Key: req.Key})
+	if left := time.Until(f.until); err == nil && left > 0 && state.Kind == backend.KindFree {
 		return backend.AcquireResult{Delay: &backend.DelayError{Cause: backend.CauseFailover, Left: left}}, nil
 	}
 	return f.Backend.Acquire(ctx, req)
@@ -181,14 +182,14 @@ func (f failedOver) Acquire(ctx context.Context, req backend.AcquireRequest) (ba
 
 func TestATickInALockDelayRunsOnceWhenThatIsOver(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		store := failedOver{memory.New(), time.Now().Add(10 * time.Second)}
+		store, begin := memory.New(), time.Now()
 		var runs atomic.Int64
 		var schedulers sync.WaitGroup
-		for range 3 {
+		for _, delay := range []time.Duration{3 * time.Second, 10 * time.Second, 10 * time.Second} {
 			schedulers.Go(func() {
-				locks := locker.New(store)
+				locks := locker.New(failedOver{store, begin.Add(delay)})
 				defer locks.Close()
-				lock, err := lockcron.New(locks, 30*time.Second).Lock(t.Context(), "report")
+				lock, err := lockcron.New(locks, 5*time.Second).Lock(t.Context(), "report")
 				if !errors.Is(err, locker.ErrBusy) && assert.NoError(t, err) {
 					runs.Add(1)
 					assert.NoError(t, lock.Unlock(t.Context()))
@@ -197,6 +198,5 @@ func TestATickInALockDelayRunsOnceWhenThatIsOver(t *testing.T) {
 		}
 		schedulers.Wait()
 		assert.EqualValues(t, 1, runs.Load())
-		assert.Equal(t, store.until, time.Now())
 	})
 }

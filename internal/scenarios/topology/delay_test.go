@@ -280,6 +280,14 @@ func TestLockDelayOnAQuorumWithABareMajority(t *testing.T) {
 	rival := client(all...)
 	require.ErrorIs(t, try(t, rival, "job"), locker.ErrBusy)
 	require.NoError(t, try(t, rival, "free"))
+	// With another node silent, the delay is what keeps a free key from a majority.
+	silent := faultproxy.Start(t, all[2])
+	silent.Silence()
+	brief, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+	defer cancel()
+	_, err := client(all[0], all[1], silent.Addr).TryLock(brief, "also free")
+	require.NotErrorIs(t, err, locker.ErrBusy)
+	silent.Unsilence()
 	requireToldFirst(t, rival, held)
 
 	// With all three, a holder repairs the node at once, whatever the delay there.
