@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/locker/locker"
+	"github.com/locker/locker/backend/redisstore"
 	"github.com/locker/locker/internal/adapters/adaptertest"
 	"github.com/locker/locker/internal/redistest"
 	lockrueidis "github.com/locker/locker/rueidis"
@@ -27,7 +28,7 @@ func TestClientWithEnableRedirectFollowsValkeysFailover(t *testing.T) {
 	})
 	require.NoError(t, err)
 	defer client.Close()
-	locks := locker.New(lockrueidis.New(client), locker.WithOperationTimeout(adaptertest.Patience))
+	locks := locker.New(lockrueidis.New(client, redisstore.WithLockDelay(time.Second)), locker.WithOperationTimeout(adaptertest.Patience))
 	defer locks.Close()
 	held, err := locks.Lock(t.Context(), "key", locker.WithTTL(time.Hour))
 	require.NoError(t, err)
@@ -41,7 +42,7 @@ func TestClientWithEnableRedirectFollowsValkeysFailover(t *testing.T) {
 	require.NoError(t, held.Extend(t.Context(), time.Hour))
 	require.NoError(t, held.Unlock())
 	require.Zero(t, next.Admin.Exists(t.Context(), "key").Val())
-	require.NoError(t, locks.Do(t.Context(), "key", func(context.Context) error { return nil }, locker.WithWait(0)))
+	require.NoError(t, locks.Do(t.Context(), "key", func(context.Context) error { return nil }, locker.WithWait(adaptertest.Patience)))
 	require.NoError(t, locks.Close()) // its subscription may stay with the replica
 
 	// rueidis has a goroutine that closes its old connections some seconds later.
