@@ -49,17 +49,20 @@ func TestClientStaysOpenUntilItsOwnerClosesIt(t *testing.T) {
 		"Cluster":           {redistest.StartClusterNode, rueidis.ClientOption{}, locker.ErrUnavailable},
 	} {
 		t.Run(name, func(t *testing.T) {
-			client := dial(t, tt.start(t).Addr, tt.opt)
-			store := lockrueidis.New(client)
-			adaptertest.Use(t, store)
-			ping := func() error { return client.Do(t.Context(), client.B().Ping().Build()).Error() }
-			require.NoError(t, ping())
+			addr := tt.start(t).Addr
+			ping := func(client rueidis.Client) error { return client.Do(t.Context(), client.B().Ping().Build()).Error() }
+			used := dial(t, addr, tt.opt)
+			adaptertest.Use(t, lockrueidis.New(used))
+			require.NoError(t, ping(used))
 
+			// Use may cancel its subscription's dial, and a closed client reconnects if
+			// a dial has ever failed. So it is another client that is closed.
+			client := dial(t, addr, tt.opt)
+			store := lockrueidis.New(client)
+			_, err := store.Features().Inspect(t.Context(), backend.InspectRequest{Key: "key"})
+			require.NoError(t, err)
 			client.Close() // that of a Cluster client finishes in the background
-			require.Eventually(t, func() bool {
-				_, err := store.Features().Inspect(t.Context(), backend.InspectRequest{Key: "key"})
-				return err != nil && ping() != nil
-			}, 30*time.Second, 10*time.Millisecond)
+			require.Eventually(t, func() bool { return ping(client) != nil }, adaptertest.Patience, 10*time.Millisecond)
 			adaptertest.Fails(t, store, tt.closed, "client is closing")
 		})
 	}

@@ -27,13 +27,17 @@ func TestNilClientIsInvalid(t *testing.T) {
 }
 
 func TestClientStaysOpenUntilItsOwnerClosesIt(t *testing.T) {
-	client, err := valkey.NewClient(valkey.ClientOption{InitAddress: []string{redistest.Start(t).Addr}})
+	opt := valkey.ClientOption{InitAddress: []string{redistest.Start(t).Addr}}
+	used, err := valkey.NewClient(opt)
 	require.NoError(t, err)
-	defer client.Close()
-	store := valkeygo.New(client)
-	adaptertest.Use(t, store)
-	require.NoError(t, client.Do(t.Context(), client.B().Ping().Build()).Error())
+	defer used.Close()
+	adaptertest.Use(t, valkeygo.New(used))
+	require.NoError(t, used.Do(t.Context(), used.B().Ping().Build()).Error())
 
+	// Use may cancel its subscription's dial, and a closed client reconnects if a
+	// dial has ever failed. So it is another client that is closed.
+	client, err := valkey.NewClient(opt)
+	require.NoError(t, err)
 	client.Close()
-	adaptertest.Fails(t, store, backend.ErrRefused, "client is closing")
+	adaptertest.Fails(t, valkeygo.New(client), backend.ErrRefused, "client is closing")
 }
