@@ -103,15 +103,16 @@ func (s *Store) judge(d description, records []record, complete bool) (cause bac
 		}
 	}
 
+	afterStart := min(d.started+time.Second, firstSeen) + s.delay - d.now // what is left of a whole delay
 	switch {
 	case restarted:
-		cause, left = backend.CauseRestart, min(d.started+time.Second, firstSeen)+s.delay-d.now
+		cause, left = backend.CauseRestart, afterStart
 		if wasOut {
 			// Loading its data may have used up the delay, and holders need time to ask.
 			left = max(left, firstSeen+min(startupDelay, s.delay)-d.now)
 		}
 	case !complete:
-		cause, left = backend.CauseStartup, min(d.started+time.Second, firstSeen)+s.delay-d.now
+		cause, left = backend.CauseStartup, afterStart
 	default:
 		cause, left = backend.CauseStartup, min(d.started, firstSeen)+min(startupDelay, s.delay)-d.now
 	}

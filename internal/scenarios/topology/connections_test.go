@@ -1,9 +1,6 @@
 package topology
 
 import (
-	"context"
-	"net"
-	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -19,12 +16,7 @@ func TestClientFollowsANameThatMovesToTheNewMaster(t *testing.T) {
 	t.Parallel()
 	old := redistest.Start(t)
 	next := old.StartReplica()
-	var named atomic.Pointer[redistest.Server]
-	named.Store(old)
-	cfg := at(old)
-	cfg.Dialer = func(ctx context.Context, network, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, network, named.Load().Addr)
-	}
+	cfg, moveName := atName(old)
 	clients, held := make(map[string]*locker.Client), make(map[string]*locker.Lock)
 	for _, a := range adapters.All {
 		locks := open(t, a, cfg)
@@ -38,7 +30,7 @@ func TestClientFollowsANameThatMovesToTheNewMaster(t *testing.T) {
 	old.Do("FLUSHALL")
 	cutOffReplicas(next)
 	old.ReplicaOf(next.Addr)
-	named.Store(next)
+	moveName(next)
 
 	eachAdapter(t, func(t *testing.T, a adapters.Adapter) {
 		require.NoError(t, held[a.Name].Extend(t.Context(), longTTL))

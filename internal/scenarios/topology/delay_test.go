@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"strconv"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -118,19 +116,14 @@ func replaceServer(t *testing.T, _ ...string) lapse {
 func demoteMaster(t *testing.T, _ ...string) lapse {
 	old := redistest.Start(t)
 	next := old.StartReplica()
-	var named atomic.Pointer[redistest.Server]
-	named.Store(old)
-	cfg := at(old)
-	cfg.Dialer = func(ctx context.Context, network, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, network, named.Load().Addr)
-	}
+	cfg, moveName := atName(old)
 	return lapse{cfg, backend.CauseFailover, func(hold func()) {
 		cutOffReplicas(old)
 		hold()
 		next.Promote()
 		cutOffReplicas(next)
 		old.ReplicaOf(next.Addr)
-		named.Store(next)
+		moveName(next)
 	}}
 }
 

@@ -3,9 +3,11 @@ package topology
 import (
 	"context"
 	"flag"
+	"net"
 	"regexp"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -76,6 +78,17 @@ func calm(s *redistest.Sentinel) *redistest.Sentinel {
 
 func at(s *redistest.Server) adapters.Config {
 	return adapters.Config{Addr: s.Addr, Password: s.Password, TLS: s.TLS}
+}
+
+// atName is like a DNS name for s. After a move, only new connections reach the other server.
+func atName(s *redistest.Server) (cfg adapters.Config, move func(to *redistest.Server)) {
+	var named atomic.Pointer[redistest.Server]
+	named.Store(s)
+	cfg = at(s)
+	cfg.Dialer = func(ctx context.Context, network, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, named.Load().Addr)
+	}
+	return cfg, named.Store
 }
 
 func atCluster(c *redistest.Cluster) adapters.Config { return adapters.Config{Cluster: c.Addrs()} }
