@@ -86,8 +86,12 @@ func TestClockStepStrandsNoWaiter(t *testing.T) {
 
 		step()
 		visits = append(visits, visit(locker.Exclusive()))
+		// A forward step makes every place lapse. So the second visit may overtake the first
+		// at any moment, if there is room for it beside the holder.
 		until(t, "the newcomer waits", func() bool { return s.inspect().Waiters+len(visits[1]) == len(visits) })
-		s.requireHolders(holder)
+		require.Equal(t, holder.Fence(), s.inspect().Holders[0].Fence, "the first holder's fence")
+		require.Empty(t, visits[0], "an exclusive visit beside the holder")
+		require.Empty(t, visits[2], "an exclusive visit beside the holder")
 		require.NoError(t, holder.Unlock())
 		for _, done := range visits {
 			require.NoError(t, receive(t, done))
