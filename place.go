@@ -102,7 +102,7 @@ func (p *Place) attempt(ctx context.Context, c *Client, req *Request) (*Lock, er
 }
 
 // attemptPastDelay makes one attempt. If a server that the store has only just met
-// is under a lock delay, the attempt lasts until that is over.
+// is under a lock delay, the attempt lasts until that is over or the key is taken.
 func (p *Place) attemptPastDelay(ctx context.Context) ([]wait.Grant, error) {
 	for {
 		grants, err := p.call.Attempt(ctx)
@@ -120,7 +120,10 @@ func (p *Place) attemptPastDelay(ctx context.Context) ([]wait.Grant, error) {
 		if !p.patient {
 			p.call.GiveUp() // it has no place to keep, and must not sit on some of its keys
 		}
-		if err := p.call.Pause(ctx, p.client.life.Accepting.Done(), max(delay.Left, minDelay), err); err != nil {
+		// Another client's delay may end sooner. Its minimum hold must not pass unseen,
+		// or a job that both were to run once would run twice.
+		pause := min(delay.Left, cmp.Or(p.call.Terms().MinHold/2, delay.Left))
+		if err := p.call.Pause(ctx, p.client.life.Accepting.Done(), max(pause, minDelay), err); err != nil {
 			return nil, err
 		}
 	}

@@ -110,7 +110,8 @@ func (b *Backend) refusal(ctx context.Context, h *hold, t *acquireTally) (backen
 
 // delay returns the nodes' shortest lock delay, if those delays are what keeps a
 // majority from granting. While enough other nodes can grant, a vote that is split
-// is only a busy key.
+// is only a busy key. So is a key that someone has, if the nodes that did not answer
+// could make up that holder's majority.
 func (b *Backend) delay(t *acquireTally) (shortest *backend.DelayError) {
 	delayed := 0
 	for _, res := range t.no {
@@ -122,8 +123,8 @@ func (b *Backend) delay(t *acquireTally) (shortest *backend.DelayError) {
 			shortest = res.Delay
 		}
 	}
-	unanswered := len(b.nodes) - t.answers()
-	if !b.blocks(delayed+unanswered) || b.blocks(len(t.no)-delayed+len(t.failures)) {
+	taken, unanswered := len(t.no)-delayed, len(b.nodes)-t.answers()
+	if !b.blocks(delayed+unanswered) || taken > 0 && b.blocks(taken+unanswered) {
 		return nil
 	}
 	return shortest

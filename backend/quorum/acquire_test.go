@@ -116,6 +116,39 @@ func TestHonestErrorsWithoutAMajority(t *testing.T) {
 	}
 }
 
+func TestALockDelayIsReportedOnlyIfItsEndWouldFreeTheKey(t *testing.T) {
+	free, silent, down, delayed := fault{}, fault{delay: forever}, fault{err: errDown}, fault{lockDelay: time.Second}
+	slowDelayed := fault{lockDelay: time.Second, delay: time.Millisecond}
+
+	for name, test := range map[string]struct {
+		faults  []fault
+		taken   []int
+		delayed bool
+	}{
+		"all are delayed":             {[]fault{delayed, delayed, delayed}, nil, true},
+		"all of an even number":       {[]fault{delayed, delayed, slowDelayed, slowDelayed}, nil, true},
+		"free, and one is down":       {[]fault{delayed, free, down}, nil, true},
+		"free, and one is silent":     {[]fault{delayed, free, silent}, nil, true},
+		"taken":                       {[]fault{delayed, free, free}, []int{1, 2}, false},
+		"taken, and one is down":      {[]fault{delayed, free, down}, []int{1, 2}, false},
+		"taken, and one is silent":    {[]fault{delayed, free, silent}, []int{1, 2}, false},
+		"split, and enough can grant": {[]fault{delayed, free, free}, []int{1}, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, len(test.faults), func(t *testing.T, f *fleet) {
+				for _, node := range test.taken {
+					f.plant(node, "other", 0)
+				}
+				f.set(test.faults...)
+				res, err := f.acquire("a")
+				require.NoError(t, err)
+				assert.Equal(t, backend.Busy, res.Outcome)
+				assert.Equal(t, test.delayed, res.Delay != nil)
+			})
+		})
+	}
+}
+
 func TestHonestErrorsWrapTheNodes(t *testing.T) {
 	inBubble(t, 3, func(t *testing.T, f *fleet) {
 		cause := &net.OpError{Op: "read", Err: errCut}

@@ -41,6 +41,7 @@ type fault struct {
 	late         bool          // a request arrives even if its sender has given up
 	err          error         // takes the place of the request
 	replyErr     error         // takes the place of the reply
+	lockDelay    time.Duration // what is left of the node's lock delay
 }
 
 // node is a memory backend behind a faulty network.
@@ -88,6 +89,9 @@ func (n *node) Features() backend.Features {
 func (n *node) Acquire(ctx context.Context, req backend.AcquireRequest) (backend.AcquireResult, error) {
 	return carry(ctx, n, true, func(ctx context.Context, s *memory.Backend) (backend.AcquireResult, error) {
 		n.acquires++
+		if left := n.fault.lockDelay; left > 0 {
+			return backend.AcquireResult{Delay: &backend.DelayError{Cause: backend.CauseRestart, Left: left}}, nil
+		}
 		return s.Acquire(ctx, req)
 	})
 }

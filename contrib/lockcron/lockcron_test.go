@@ -169,34 +169,39 @@ func TestNoLockIsAnErrorThatNamesTheCause(t *testing.T) {
 // failedOver is a store that is under a lock delay for a time.
 type failedOver struct {
 	backend.Backend
-	until time.Time
+	until        time.Time
+	firstContact bool
 }
 
 func (f failedOver) Acquire(ctx context.Context, req backend.AcquireRequest) (backend.AcquireResult, error) {
 	state, err := f.Features().Inspect(ctx, backend.InspectRequest{Key: req.Key})
 	if left := time.Until(f.until); err == nil && left > 0 && state.Kind == backend.KindFree {
-		return backend.AcquireResult{Delay: &backend.DelayError{Cause: backend.CauseFailover, Left: left}}, nil
+		return backend.AcquireResult{Delay: &backend.DelayError{Cause: backend.CauseFailover, Left: left, FirstContact: f.firstContact}}, nil
 	}
 	return f.Backend.Acquire(ctx, req)
 }
 
 func TestATickInALockDelayRunsOnceWhenThatIsOver(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		store, begin := memory.New(), time.Now()
-		var runs atomic.Int64
-		var schedulers sync.WaitGroup
-		for _, delay := range []time.Duration{3 * time.Second, 10 * time.Second, 10 * time.Second} {
-			schedulers.Go(func() {
-				locks := locker.New(failedOver{store, begin.Add(delay)})
-				defer locks.Close()
-				lock, err := lockcron.New(locks, 5*time.Second).Lock(t.Context(), "report")
-				if !errors.Is(err, locker.ErrBusy) && assert.NoError(t, err) {
-					runs.Add(1)
-					assert.NoError(t, lock.Unlock(t.Context()))
+	for name, firstContact := range map[string]bool{"in use": false, "at first contact": true} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				store, begin := memory.New(), time.Now()
+				var runs atomic.Int64
+				var schedulers sync.WaitGroup
+				for _, delay := range []time.Duration{3 * time.Second, 10 * time.Second, 10 * time.Second} {
+					schedulers.Go(func() {
+						locks := locker.New(failedOver{store, begin.Add(delay), firstContact})
+						defer locks.Close()
+						lock, err := lockcron.New(locks, 5*time.Second).Lock(t.Context(), "report")
+						if !errors.Is(err, locker.ErrBusy) && assert.NoError(t, err) {
+							runs.Add(1)
+							assert.NoError(t, lock.Unlock(t.Context()))
+						}
+					})
 				}
+				schedulers.Wait()
+				assert.EqualValues(t, 1, runs.Load())
 			})
-		}
-		schedulers.Wait()
-		assert.EqualValues(t, 1, runs.Load())
-	})
+		})
+	}
 }
