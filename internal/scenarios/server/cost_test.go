@@ -27,8 +27,8 @@ func TestAnUncontendedCycleIsTwoRoundTrips(t *testing.T) {
 		}
 		require.NoError(t, locks.Close()) // waits for anything in the background
 
-		assert.Equal(t, 2*cycles, s.proxy.Count("EVALSHA"))
-		assert.Equal(t, 2*cycles, s.proxy.Count()-s.proxy.Count(overhead...))
+		s.requireScripts(2 * cycles)
+		assert.Equal(t, s.proxy.Count("EVALSHA"), s.proxy.Count()-s.proxy.Count(overhead...))
 		assert.NotContains(t, s.commandStats(), "publish", "nobody waits")
 	})
 }

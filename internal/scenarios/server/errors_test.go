@@ -101,7 +101,7 @@ func TestCheckedInputSendsNothing(t *testing.T) {
 			}
 		}
 
-		assert.Zero(t, s.proxy.Count("EVALSHA", "EVAL"))
+		s.requireScripts(0)
 		s.requireHolders(lock)
 		assert.Greater(t, s.ttlOf(key), longTTL/2)
 	})

@@ -218,7 +218,7 @@ func TestReentrantKeyIsFreedByTheLastUnlock(t *testing.T) {
 			holds := []*locker.Lock{outer, inner}
 			require.NoError(t, holds[first].Unlock())
 			require.NoError(t, holds[first].Unlock(), "a repeat must not count for the other hold")
-			assert.Zero(t, s.proxy.Count("EVALSHA", "EVAL"))
+			s.requireScripts(0)
 			s.requireBusy(s.rival)
 
 			require.NoError(t, holds[1-first].Unlock())

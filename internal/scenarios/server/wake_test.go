@@ -3,6 +3,8 @@ package server
 import (
 	"context"
 	"strconv"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -91,12 +93,17 @@ func TestSubscriptionIsOnePerClientFromTheFirstWaitUntilClose(t *testing.T) {
 		for i := range names {
 			names[i] = "order:" + strconv.Itoa(i)
 		}
+		// A holder that stalls also subscribes, to hear of breaks.
+		var subscriptions atomic.Int64
+		s.proxy.Before(faultproxy.Named("SUBSCRIBE"), func(c faultproxy.Command) {
+			subscriptions.Add(int64(strings.Count(strings.Join(c, " "), ":wake:")))
+		})
 		locks := s.client(noRetries)
 		require.NoError(t, locks.Do(t.Context(), key, noWork))
 		all := s.keep(outcomeOf(s.rival.LockAll(t.Context(), names)))
 		require.ErrorIs(t, errorOf(locks.TryLock(t.Context(), names[0])), locker.ErrBusy)
 		require.NoError(t, locks.Do(t.Context(), key, noWork))
-		assert.Zero(t, s.proxy.Count("SUBSCRIBE"), "nobody has waited yet")
+		assert.Zero(t, subscriptions.Load(), "nobody has waited yet")
 
 		done := inBackground(func() error {
 			return together(keys, func(i int) error { return locks.Do(t.Context(), names[i], noWork) })
@@ -106,7 +113,7 @@ func TestSubscriptionIsOnePerClientFromTheFirstWaitUntilClose(t *testing.T) {
 		require.NoError(t, all.Unlock())
 		require.NoError(t, receive(t, done))
 		s.requireWakeUp(locks)
-		assert.Equal(t, 1, s.proxy.Count("SUBSCRIBE"))
+		assert.EqualValues(t, 1, subscriptions.Load())
 		assert.Len(t, s.channels("*:wake:*"), 1)
 
 		require.NoError(t, locks.Close())
