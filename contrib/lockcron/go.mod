@@ -7,7 +7,7 @@ require (
 	github.com/google/uuid v1.6.0
 	github.com/jonboulle/clockwork v0.5.0
 	github.com/redis/go-redis/v9 v9.24.0
-	github.com/locker/locker v0.0.0-20261230005620-831ee3605c1f
+	github.com/locker/locker v0.0.0-20261230055059-504d5b6117aa
 	github.com/stretchr/testify v1.12.1
 	go.uber.org/goleak v1.3.0
 )

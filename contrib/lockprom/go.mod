@@ -3,7 +3,7 @@ module github.com/locker/locker/contrib/lockprom
 go 1.26.0
 
 require (
-	github.com/locker/locker v0.0.0-20261230005620-831ee3605c1f
+	github.com/locker/locker v0.0.0-20261230055059-504d5b6117aa
 	github.com/stretchr/testify v1.12.1
 	go.uber.org/goleak v1.3.0
 )
