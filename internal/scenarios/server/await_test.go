@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -85,6 +86,12 @@ var noRetries = locker.WithRetry(locker.ConstantBackoff(time.Hour))
 
 // onKey matches the operations on key.
 var onKey = faultproxy.Script(key)
+
+// scriptsButHeartbeats matches every script but one whose whole plan is a holder's
+// heartbeat, which may come at any time.
+func scriptsButHeartbeats(cmd faultproxy.Command) bool {
+	return faultproxy.Script()(cmd) && !slices.Contains(cmd, "heartbeat 1 0 0 ")
+}
 
 // second matches the second request that m matches.
 func second(m faultproxy.Match) faultproxy.Match {

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"testing"
 	"time"
 
@@ -15,14 +16,17 @@ import (
 var steps = map[string]time.Duration{"back": -time.Minute, "far back": -24 * time.Hour, "forward": time.Minute}
 
 // onEachStep runs test for each mode and step, on a server whose clock can step.
-func onEachStep(t *testing.T, steps map[string]time.Duration, test func(t *testing.T, s *scene, mode locker.LockOption, step func())) {
+func onEachStep(t *testing.T, steps map[string]time.Duration, test func(t *testing.T, s *scene, mode locker.LockOption, step func() time.Duration)) {
 	t.Parallel()
 	for direction, by := range steps {
 		for name, mode := range modes {
 			t.Run(direction+"/"+name, func(t *testing.T) {
 				t.Parallel()
 				playOn(t, redistest.StartWithClock(t), anyAdapter(t), func(t *testing.T, s *scene) {
-					test(t, s, mode, func() { s.server.StepClock(by) })
+					test(t, s, mode, func() time.Duration {
+						s.server.StepClock(by)
+						return by
+					})
 				})
 			})
 		}
@@ -42,7 +46,7 @@ func (s *scene) requireFree(lastFence int64) {
 }
 
 func TestClockStepLeavesAHoldWhole(t *testing.T) {
-	onEachStep(t, steps, func(t *testing.T, s *scene, mode locker.LockOption, step func()) {
+	onEachStep(t, steps, func(t *testing.T, s *scene, mode locker.LockOption, step func() time.Duration) {
 		lock := s.hold(s.client(), mode)
 		step()
 		s.requireBusy(s.rival)
@@ -56,7 +60,7 @@ func TestClockStepLeavesAHoldWhole(t *testing.T) {
 }
 
 func TestClockStepBetweenTwoHoldersLeavesBothWhole(t *testing.T) {
-	onEachStep(t, steps, func(t *testing.T, s *scene, mode locker.LockOption, step func()) {
+	onEachStep(t, steps, func(t *testing.T, s *scene, mode locker.LockOption, step func() time.Duration) {
 		first := s.hold(s.client(), mode)
 		step()
 		if s.inspect().Kind == locker.KindExclusive {
@@ -73,7 +77,7 @@ func TestClockStepBetweenTwoHoldersLeavesBothWhole(t *testing.T) {
 }
 
 func TestClockStepStrandsNoWaiter(t *testing.T) {
-	onEachStep(t, steps, func(t *testing.T, s *scene, mode locker.LockOption, step func()) {
+	onEachStep(t, steps, func(t *testing.T, s *scene, mode locker.LockOption, step func() time.Duration) {
 		locks := s.client(noRetries)
 		holder := s.hold(s.rival, mode)
 		visit := func(mode locker.LockOption) <-chan error {
@@ -84,12 +88,16 @@ func TestClockStepStrandsNoWaiter(t *testing.T) {
 		visits = append(visits, visit(mode))
 		s.awaitWaiters(2)
 
-		step()
+		by := step()
 		visits = append(visits, visit(locker.Exclusive()))
-		// A forward step makes every place lapse. So the second visit may overtake the first
-		// at any moment, if there is room for it beside the holder.
 		until(t, "the newcomer waits", func() bool { return s.inspect().Waiters+len(visits[1]) == len(visits) })
-		require.Equal(t, holder.Fence(), s.inspect().Holders[0].Fence, "the first holder's fence")
+		if info := s.inspect(); by > 0 && info.Kind != locker.KindExclusive {
+			// Every place has lapsed, so the second visit may join the holder at any moment.
+			require.NoError(t, context.Cause(holder.Context()))
+			require.Equal(t, holder.Fence(), info.Holders[0].Fence, "the first holder's fence")
+		} else {
+			s.requireHolders(holder)
+		}
 		require.Empty(t, visits[0], "an exclusive visit beside the holder")
 		require.Empty(t, visits[2], "an exclusive visit beside the holder")
 		require.NoError(t, holder.Unlock())
@@ -101,7 +109,7 @@ func TestClockStepStrandsNoWaiter(t *testing.T) {
 }
 
 func TestClockStepDoesNotStopBreak(t *testing.T) {
-	onEachStep(t, steps, func(t *testing.T, s *scene, mode locker.LockOption, step func()) {
+	onEachStep(t, steps, func(t *testing.T, s *scene, mode locker.LockOption, step func() time.Duration) {
 		broken := s.hold(s.client(), mode)
 		pending := s.enqueue(t.Context(), s.rival)
 		step()
@@ -115,7 +123,7 @@ func TestClockStepDoesNotStopBreak(t *testing.T) {
 }
 
 func TestClockStepPastALeaseLeavesItsHolderTheFence(t *testing.T) {
-	onEachStep(t, map[string]time.Duration{"forward": 2 * longTTL}, func(t *testing.T, s *scene, mode locker.LockOption, step func()) {
+	onEachStep(t, map[string]time.Duration{"forward": 2 * longTTL}, func(t *testing.T, s *scene, mode locker.LockOption, step func() time.Duration) {
 		lapsed := s.hold(s.client(), mode)
 		pending := s.enqueue(t.Context(), s.rival)
 		step()

@@ -22,12 +22,13 @@ func TestAnUncontendedCycleIsTwoRoundTrips(t *testing.T) {
 	onEachCase(t, modes, func(t *testing.T, s *scene, mode locker.LockOption) {
 		locks := s.client()
 		s.proxy.ResetCounts()
+		scripts := s.count(scriptsButHeartbeats)
 		for range cycles {
 			require.NoError(t, locks.Do(t.Context(), key, noWork, mode))
 		}
 		require.NoError(t, locks.Close()) // waits for anything in the background
 
-		s.requireScripts(2 * cycles)
+		assert.EqualValues(t, 2*cycles, scripts.Load())
 		assert.Equal(t, s.proxy.Count("EVALSHA"), s.proxy.Count()-s.proxy.Count(overhead...))
 		assert.NotContains(t, s.commandStats(), "publish", "nobody waits")
 	})

@@ -80,7 +80,7 @@ func TestCheckedInputSendsNothing(t *testing.T) {
 	onOneAdapter(t, func(t *testing.T, s *scene) {
 		locks := s.client()
 		lock := s.hold(locks)
-		s.proxy.ResetCounts()
+		scripts := s.count(scriptsButHeartbeats)
 
 		for _, ttl := range []time.Duration{0, -time.Second, 500 * time.Microsecond, 10*time.Millisecond - 1, 2 * 366 * 24 * time.Hour} {
 			_, lockErr := locks.Lock(t.Context(), key, locker.WithTTL(ttl))
@@ -101,7 +101,7 @@ func TestCheckedInputSendsNothing(t *testing.T) {
 			}
 		}
 
-		s.requireScripts(0)
+		assert.Zero(t, scripts.Load())
 		s.requireHolders(lock)
 		assert.Greater(t, s.ttlOf(key), longTTL/2)
 	})

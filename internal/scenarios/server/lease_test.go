@@ -211,14 +211,14 @@ func TestReentrantKeyIsFreedByTheLastUnlock(t *testing.T) {
 		locks := s.client()
 		for first := range 2 {
 			outer := s.hold(locks)
-			s.proxy.ResetCounts()
+			scripts := s.count(scriptsButHeartbeats)
 			inner := s.granted(request(outer.Context(), locks))
 			assert.Equal(t, outer.Fence(), inner.Fence())
 
 			holds := []*locker.Lock{outer, inner}
 			require.NoError(t, holds[first].Unlock())
 			require.NoError(t, holds[first].Unlock(), "a repeat must not count for the other hold")
-			s.requireScripts(0)
+			assert.Zero(t, scripts.Load())
 			s.requireBusy(s.rival)
 
 			require.NoError(t, holds[1-first].Unlock())

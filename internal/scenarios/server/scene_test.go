@@ -4,6 +4,7 @@ import (
 	"context"
 	"hash/crc32"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -52,7 +53,6 @@ type scene struct {
 	// rival uses another adapter, and is not behind the proxy.
 	rival *locker.Client
 
-	began   time.Time
 	clients []*locker.Client
 	locks   []*locker.Lock
 }
@@ -63,7 +63,7 @@ func play(t *testing.T, adapter adapters.Adapter, test func(*testing.T, *scene))
 }
 
 func playOn(t *testing.T, server *redistest.Server, adapter adapters.Adapter, test func(*testing.T, *scene)) {
-	s := &scene{t: t, adapter: adapter, server: server, began: time.Now()}
+	s := &scene{t: t, adapter: adapter, server: server}
 	s.proxy = faultproxy.Start(t, s.server.Addr)
 	defer s.end()
 	t.Log("on", adapter.Name)
@@ -278,13 +278,11 @@ func (s *scene) requireHolders(locks ...*locker.Lock) {
 	require.Equal(s.t, want, got, "the holders' fences")
 }
 
-// requireScripts requires that n scripts have passed the proxy since its counts were
-// reset, apart from the heartbeats that one client may have sent, one a second.
-func (s *scene) requireScripts(n int) {
-	s.t.Helper()
-	sent := s.proxy.Count("EVALSHA", "EVAL")
-	require.GreaterOrEqual(s.t, sent, n, "scripts")
-	require.LessOrEqual(s.t, sent, n+int(time.Since(s.began)/time.Second), "scripts")
+// count returns a counter of the requests that m matches from now on.
+func (s *scene) count(m faultproxy.Match) *atomic.Int64 {
+	var n atomic.Int64
+	s.proxy.Before(m, func(faultproxy.Command) { n.Add(1) })
+	return &n
 }
 
 func (s *scene) requireBusy(c *locker.Client, opts ...locker.LockOption) {

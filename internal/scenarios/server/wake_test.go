@@ -4,7 +4,6 @@ import (
 	"context"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -94,9 +93,8 @@ func TestSubscriptionIsOnePerClientFromTheFirstWaitUntilClose(t *testing.T) {
 			names[i] = "order:" + strconv.Itoa(i)
 		}
 		// A holder that stalls also subscribes, to hear of breaks.
-		var subscriptions atomic.Int64
-		s.proxy.Before(faultproxy.Named("SUBSCRIBE"), func(c faultproxy.Command) {
-			subscriptions.Add(int64(strings.Count(strings.Join(c, " "), ":wake:")))
+		subscriptions := s.count(func(cmd faultproxy.Command) bool {
+			return cmd.Name() == "SUBSCRIBE" && strings.Contains(strings.Join(cmd, " "), ":wake:")
 		})
 		locks := s.client(noRetries)
 		require.NoError(t, locks.Do(t.Context(), key, noWork))
