@@ -93,3 +93,21 @@ func TestAFailureOnAnOldConnectionSparesThoseThatReplacedIt(t *testing.T) {
 	s.inspect("k")
 	assert.Len(t, pids, 2, "the third connection still serves")
 }
+
+func TestAShortTimeoutCostsAHeartbeatNoConnection(t *testing.T) {
+	s := newSite(t)
+	pids := make(chan uint32, 8)
+	proxy := s.behindProxy(func(_ *faultproxy.Proxy, conn *pgx.Conn) { pids <- conn.PgConn().PID() })
+	s.inspect("k")
+	const timeout = 100 * time.Millisecond
+	slowReply := proxy.DelayReply(faultproxy.Statement(), 2*timeout)
+
+	ctx, cancel := context.WithTimeout(s.ctx, timeout)
+	defer cancel()
+	_ = s.store.Features().Heartbeat(ctx, func(uint64) {})
+	slowReply.Wait(t)
+	s.await("the statement has ended", func() bool { return s.store.ConnsInUse() == 0 })
+
+	s.inspect("k")
+	assert.Len(t, pids, 1)
+}

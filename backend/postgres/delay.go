@@ -64,12 +64,10 @@ func (s *Store) heartbeat(ctx context.Context, report func(changes uint64)) erro
 	if s.invalid != nil {
 		return s.invalid
 	}
-	timeout := answerTime
-	if deadline, ok := ctx.Deadline(); ok {
-		timeout = time.Until(deadline)
-	}
-	// The statement outlives ctx, as a batch does. Interrupting it would close its
-	// connection, and the store would then replace all the others.
+	// The statement outlives ctx and a short deadline, as a batch does. Interrupting
+	// it would close its connection, and the store would then replace all the others.
+	deadline, _ := ctx.Deadline()
+	timeout := max(time.Until(deadline), answerTime)
 	result := make(chan error, 1)
 	go func() {
 		_, err := s.run(timeout, [][]*request{{}})

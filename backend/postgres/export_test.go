@@ -5,6 +5,9 @@ import "time"
 // SweepSoon has the store's next batch sweep.
 func (s *Store) SweepSoon() { s.sweeps.hurry() }
 
+// ConnsInUse is the number of the store's connections that have a statement under way.
+func (s *Store) ConnsInUse() int32 { return s.conns.pool.Stat().AcquiredConns() }
+
 // Idle has the store believe that its last answer came d earlier than it did.
 func (s *Store) Idle(d time.Duration) {
 	s.epochs.mu.Lock()

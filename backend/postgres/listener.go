@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	// answerTime is how long the server has to answer the listener.
+	// answerTime is how long the server has to answer the listener, and the least
+	// that it has for a heartbeat.
 	answerTime = 2 * time.Second
 	// pingInterval bounds how long a connection may be dead unnoticed.
 	pingInterval = 5 * time.Second
