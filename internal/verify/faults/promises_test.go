@@ -119,7 +119,11 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 	slow(t)
 	for column, topology := range topologies {
 		t.Run(topology.name, func(t *testing.T) {
-			t.Parallel()
+			// A run on PostgreSQL keeps more than one core busy. Several at once would
+			// overload a small machine, and lose locks for no fault in the table.
+			if !strings.HasPrefix(topology.name, "PostgreSQL") {
+				t.Parallel()
+			}
 			testTopology(t, topology.start(t), column)
 		})
 	}
