@@ -56,8 +56,13 @@ func holderFence(res backend.AcquireResult) int64 { return res.Holder.Fence }
 // pollAcquire is one round of Acquire.
 func (b *Backend) pollAcquire(ctx context.Context, h *hold, req backend.AcquireRequest) *acquireTally {
 	ask := func(ctx context.Context, node int) vote[backend.AcquireResult] {
-		b.ledger.awaitReleases(lane{req.Key, node}, b.patience())
+		at := lane{req.Key, node}
+		inOrder := b.ledger.awaitReleases(at, b.patience())
 		res, err := b.acquireOn(ctx, node, h, req)
+		// What has the key may be a hold whose release this acquire overtook.
+		if !inOrder && err == nil && res.Outcome == backend.Busy && b.ledger.awaitReleases(at, b.timeout) {
+			res, err = b.acquireOn(ctx, node, h, req)
+		}
 		if !b.features.Fences {
 			res.Fence, res.Holder.Fence = 0, 0
 		}
@@ -124,7 +129,8 @@ func (b *Backend) delay(t *acquireTally) (shortest *backend.DelayError) {
 		}
 	}
 	taken, unanswered := len(t.no)-delayed, len(b.nodes)-t.answers()
-	if !b.blocks(delayed+unanswered) || taken > 0 && b.blocks(taken+unanswered) {
+	held := b.blocks(taken) || taken > 0 && taken+unanswered >= b.majority()
+	if held || !b.blocks(delayed+unanswered) {
 		return nil
 	}
 	return shortest

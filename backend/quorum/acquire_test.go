@@ -132,6 +132,8 @@ func TestALockDelayIsReportedOnlyIfItsEndWouldFreeTheKey(t *testing.T) {
 		"taken":                       {[]fault{delayed, free, free}, []int{1, 2}, false},
 		"taken, and one is down":      {[]fault{delayed, free, down}, []int{1, 2}, false},
 		"taken, and one is silent":    {[]fault{delayed, free, silent}, []int{1, 2}, false},
+		"split on an even number":     {[]fault{slowDelayed, slowDelayed, free, silent}, []int{2}, true},
+		"taken on an even number":     {[]fault{delayed, free, free, silent}, []int{1, 2, 3}, false},
 		"split, and enough can grant": {[]fault{delayed, free, free}, []int{1}, false},
 	} {
 		t.Run(name, func(t *testing.T) {

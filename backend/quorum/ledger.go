@@ -96,9 +96,10 @@ func (l *ledger) announceRelease(at lane) (tried func()) {
 	}
 }
 
-// awaitReleases waits, up to limit, for the releases on their way down a lane.
-// An acquire that overtook them would find the key taken by a finished hold.
-func (l *ledger) awaitReleases(at lane, limit time.Duration) {
+// awaitReleases waits, up to limit, for the releases on their way down a lane, and
+// reports whether they have been tried. An acquire that overtook them would find
+// the key taken by a finished hold.
+func (l *ledger) awaitReleases(at lane, limit time.Duration) bool {
 	l.mu.Lock()
 	done := l.releases[at]
 	l.mu.Unlock()
@@ -106,6 +107,8 @@ func (l *ledger) awaitReleases(at lane, limit time.Duration) {
 		select {
 		case <-done:
 		case <-time.After(limit):
+			return false
 		}
 	}
+	return true
 }

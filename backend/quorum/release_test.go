@@ -61,14 +61,16 @@ func TestUndoingAPartialGrantWaitsForItsNode(t *testing.T) {
 	})
 }
 
-func TestAcquireDoesNotOvertakeAnEarlierRelease(t *testing.T) {
-	inBubble(t, 3, func(t *testing.T, f *fleet) {
-		f.grant("a")
-		f.set(fault{delay: 10 * time.Millisecond})
-		require.NoError(t, f.release("a"))
-		f.set(fault{}, fault{err: errDown})
-		f.grant("b")
-	})
+func TestAcquireIsNotBusyForAnEarlierReleaseThatIsOnItsWay(t *testing.T) {
+	for _, delay := range []time.Duration{10 * time.Millisecond, timeout * 3 / 4} {
+		inBubble(t, 3, func(t *testing.T, f *fleet) {
+			f.grant("a")
+			f.set(fault{delay: delay})
+			require.NoError(t, f.release("a"))
+			f.set(fault{}, fault{err: errDown})
+			f.grant("b")
+		})
+	}
 }
 
 func TestReleaseIsJudgedByTheMajority(t *testing.T) {
