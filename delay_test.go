@@ -137,6 +137,13 @@ func TestDelayAtFirstContactIsWaitedOutByACallThatDoesNotWait(t *testing.T) {
 	})
 }
 
+func TestDelayAtFirstContactIsNotPolledFastForAShortMinimumHold(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		w.must(w.client(w.delay(true, "k")).TryLock(w.ctx, "k", locker.WithMinHold(time.Millisecond)))
+		assert.LessOrEqual(t, len(w.link.sent(opAcquire)), 60, "ten a second")
+	})
+}
+
 func TestDelayAtFirstContactUsesUpNoAttempts(t *testing.T) {
 	for name, policy := range map[string]locker.Option{
 		"LimitAttempts": locker.WithRetry(locker.LimitAttempts(1, nil)), "WithoutRetry": locker.WithoutRetry(),

@@ -101,6 +101,10 @@ func (p *Place) attempt(ctx context.Context, c *Client, req *Request) (*Lock, er
 	return lock, nil
 }
 
+// minHoldPoll spares a server that has just come back a flood of requests from calls
+// whose minimum holds are tiny.
+const minHoldPoll = 100 * time.Millisecond
+
 // attemptPastDelay makes one attempt. If a server that the store has only just met
 // is under a lock delay, the attempt lasts until that is over or the key is taken.
 func (p *Place) attemptPastDelay(ctx context.Context) ([]wait.Grant, error) {
@@ -122,7 +126,10 @@ func (p *Place) attemptPastDelay(ctx context.Context) ([]wait.Grant, error) {
 		}
 		// Another client's delay may end sooner. Its minimum hold must not pass unseen,
 		// or a job that both were to run once would run twice.
-		pause := min(delay.Left, cmp.Or(p.call.Terms().MinHold/2, delay.Left))
+		pause := delay.Left
+		if hold := p.call.Terms().MinHold; hold > 0 {
+			pause = min(pause, max(hold/2, minHoldPoll))
+		}
 		if err := p.call.Pause(ctx, p.client.life.Accepting.Done(), max(pause, minDelay), err); err != nil {
 			return nil, err
 		}
