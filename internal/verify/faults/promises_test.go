@@ -112,7 +112,6 @@ func slow(t *testing.T) {
 	if testing.Short() {
 		t.Skip("slow")
 	}
-	t.Parallel()
 }
 
 func TestPromisesHoldUnderFaults(t *testing.T) {
