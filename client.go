@@ -9,12 +9,12 @@ import (
 	"time"
 
 	"github.com/locker/locker/backend"
-	"github.com/locker/locker/internal/clock"
-	"github.com/locker/locker/internal/features"
-	"github.com/locker/locker/internal/lease"
-	"github.com/locker/locker/internal/lifecycle"
-	"github.com/locker/locker/internal/rpc"
-	"github.com/locker/locker/internal/wait"
+	"github.com/locker/locker/internal/engine/clock"
+	"github.com/locker/locker/internal/engine/features"
+	"github.com/locker/locker/internal/engine/lease"
+	"github.com/locker/locker/internal/engine/lifecycle"
+	"github.com/locker/locker/internal/engine/rpc"
+	"github.com/locker/locker/internal/engine/wait"
 )
 
 // Client takes locks in one backend. It is safe for concurrent use, and a

@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/locker/locker/internal/lease"
-	"github.com/locker/locker/internal/rpc"
+	"github.com/locker/locker/internal/engine/lease"
+	"github.com/locker/locker/internal/engine/rpc"
 )
 
 // Shutdown closes the client without interrupting its holders. It refuses new

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	tickets "github.com/locker/locker/internal/ticket"
+	tickets "github.com/locker/locker/internal/engine/ticket"
 )
 
 // Detach turns the lock into a ticket that [Client.Resume] accepts, in any

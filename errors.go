@@ -5,8 +5,8 @@ import (
 	"fmt"
 
 	"github.com/locker/locker/backend"
-	"github.com/locker/locker/internal/rpc"
-	"github.com/locker/locker/internal/wait"
+	"github.com/locker/locker/internal/engine/rpc"
+	"github.com/locker/locker/internal/engine/wait"
 )
 
 var (

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/locker/locker/backend"
-	"github.com/locker/locker/internal/wait"
+	"github.com/locker/locker/internal/engine/wait"
 )
 
 // grant is one key as a call was given it, with the holds that re-entry has

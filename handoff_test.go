@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/locker/locker"
-	"github.com/locker/locker/internal/guard"
+	"github.com/locker/locker/internal/engine/guard"
 )
 
 const turn = 100 * time.Millisecond

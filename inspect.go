@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/locker/locker/backend"
-	"github.com/locker/locker/internal/rpc"
+	"github.com/locker/locker/internal/engine/rpc"
 )
 
 // Kind is the way in which a key is held.

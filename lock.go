@@ -10,8 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/locker/locker/internal/guard"
-	"github.com/locker/locker/internal/rpc"
+	"github.com/locker/locker/internal/engine/guard"
+	"github.com/locker/locker/internal/engine/rpc"
 )
 
 // Lock is a hold on one or more keys. Its methods are safe for concurrent use.

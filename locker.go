@@ -46,7 +46,7 @@ import (
 	"time"
 
 	"github.com/locker/locker/backend"
-	"github.com/locker/locker/internal/wait"
+	"github.com/locker/locker/internal/engine/wait"
 )
 
 // Locker acquires locks. It is the seam for middleware, which decorates a

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/locker/locker/backend"
-	"github.com/locker/locker/internal/wait"
+	"github.com/locker/locker/internal/engine/wait"
 )
 
 // Once runs fn on one of all the callers that give key, under an exclusive

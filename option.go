@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/locker/locker/internal/clock"
+	"github.com/locker/locker/internal/engine/clock"
 )
 
 const (

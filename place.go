@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/locker/locker/internal/rpc"
-	"github.com/locker/locker/internal/wait"
+	"github.com/locker/locker/internal/engine/rpc"
+	"github.com/locker/locker/internal/engine/wait"
 )
 
 // Place is a call's place in the queue, kept from one attempt to the next. It is

@@ -8,8 +8,8 @@ import (
 	"slices"
 
 	"github.com/locker/locker/backend"
-	"github.com/locker/locker/internal/lease"
-	"github.com/locker/locker/internal/rpc"
+	"github.com/locker/locker/internal/engine/lease"
+	"github.com/locker/locker/internal/engine/rpc"
 )
 
 // Reentrant returns middleware that lets a holder lock its keys again. A call

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/locker/locker/internal/lease"
+	"github.com/locker/locker/internal/engine/lease"
 )
 
 // maxReportDelay is how long the event of a successful renewal may wait for the

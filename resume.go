@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/locker/locker/backend"
-	tickets "github.com/locker/locker/internal/ticket"
+	tickets "github.com/locker/locker/internal/engine/ticket"
 )
 
 // Resume takes over the lock that a ticket from [Lock.Detach] stands for. The

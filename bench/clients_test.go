@@ -4,8 +4,8 @@ import (
 	"testing"
 
 	"github.com/locker/locker/bench/internal/workload"
-	"github.com/locker/locker/internal/adapters"
-	"github.com/locker/locker/internal/redistest"
+	"github.com/locker/locker/internal/testkit/adapters"
+	"github.com/locker/locker/internal/testkit/redistest"
 )
 
 func BenchmarkOneCaller(b *testing.B) { compare(b, server(b), workload.OneCaller) }

@@ -11,8 +11,8 @@ import (
 
 	"github.com/locker/locker"
 	"github.com/locker/locker/backend/redisstore"
-	"github.com/locker/locker/internal/adapters"
-	"github.com/locker/locker/internal/redistest"
+	"github.com/locker/locker/internal/testkit/adapters"
+	"github.com/locker/locker/internal/testkit/redistest"
 )
 
 // BenchmarkLockDelay reports how much longer cycles on free keys take with the lock

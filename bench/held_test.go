@@ -14,9 +14,9 @@ import (
 
 	"github.com/locker/locker"
 	"github.com/locker/locker/bench/internal/workload"
-	"github.com/locker/locker/internal/adapters"
-	"github.com/locker/locker/internal/faultproxy"
-	"github.com/locker/locker/internal/redistest"
+	"github.com/locker/locker/internal/testkit/adapters"
+	"github.com/locker/locker/internal/testkit/faultproxy"
+	"github.com/locker/locker/internal/testkit/redistest"
 )
 
 // BenchmarkPause holds 100,000 default locks while Redis stops for 4.5 s, and

@@ -12,8 +12,8 @@ import (
 
 	"github.com/locker/locker"
 	"github.com/locker/locker/bench/internal/workload"
-	"github.com/locker/locker/internal/adapters"
-	"github.com/locker/locker/internal/redistest"
+	"github.com/locker/locker/internal/testkit/adapters"
+	"github.com/locker/locker/internal/testkit/redistest"
 )
 
 // Waiters arrive in waves, each once the last is in the queue. Their order is

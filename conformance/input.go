@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/locker/locker/backend"
-	"github.com/locker/locker/internal/features"
+	"github.com/locker/locker/internal/engine/features"
 )
 
 const (

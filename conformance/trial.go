@@ -16,7 +16,7 @@ import (
 
 	"github.com/locker/locker"
 	"github.com/locker/locker/backend"
-	"github.com/locker/locker/internal/features"
+	"github.com/locker/locker/internal/engine/features"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"github.com/mna/redisc"
 
 	"github.com/locker/locker/backend/redisstore"
-	"github.com/locker/locker/internal/connkit"
+	"github.com/locker/locker/internal/store/connkit"
 )
 
 var (

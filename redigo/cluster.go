@@ -11,7 +11,7 @@ import (
 	"github.com/mna/redisc"
 
 	"github.com/locker/locker/backend/redisstore"
-	"github.com/locker/locker/internal/connkit"
+	"github.com/locker/locker/internal/store/connkit"
 )
 
 // maxMoves is how many MOVED replies one command follows.

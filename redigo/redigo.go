@@ -14,7 +14,7 @@ import (
 
 	"github.com/locker/locker/backend"
 	"github.com/locker/locker/backend/redisstore"
-	"github.com/locker/locker/internal/connkit"
+	"github.com/locker/locker/internal/store/connkit"
 )
 
 // New returns a backend on pool, which stays the caller's to close. For a

@@ -7,7 +7,7 @@ import (
 	"github.com/gomodule/redigo/redis"
 
 	"github.com/locker/locker/backend/redisstore"
-	"github.com/locker/locker/internal/connkit"
+	"github.com/locker/locker/internal/store/connkit"
 )
 
 // A pool hands out idle connections unchecked, and keeps one that leads to a

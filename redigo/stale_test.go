@@ -9,7 +9,7 @@ import (
 
 	"github.com/locker/locker"
 	"github.com/locker/locker/backend"
-	"github.com/locker/locker/internal/redistest"
+	"github.com/locker/locker/internal/testkit/redistest"
 	"github.com/locker/locker/redigo"
 )
 

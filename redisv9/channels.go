@@ -6,7 +6,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/locker/locker/backend/redisstore"
-	"github.com/locker/locker/internal/connkit"
+	"github.com/locker/locker/internal/store/connkit"
 )
 
 var _ redisstore.MultiSubscriber = (*conn)(nil)

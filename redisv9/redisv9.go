@@ -12,7 +12,7 @@ import (
 
 	"github.com/locker/locker/backend"
 	"github.com/locker/locker/backend/redisstore"
-	"github.com/locker/locker/internal/connkit"
+	"github.com/locker/locker/internal/store/connkit"
 )
 
 // New returns a backend on client, which may be for a single server, a Sentinel

@@ -7,8 +7,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/locker/locker"
-	"github.com/locker/locker/internal/adapters/adaptertest"
-	"github.com/locker/locker/internal/redistest"
+	"github.com/locker/locker/internal/testkit/adaptertest"
+	"github.com/locker/locker/internal/testkit/redistest"
 	"github.com/locker/locker/redisv9"
 )
 

@@ -7,7 +7,7 @@ import (
 	"github.com/redis/rueidis"
 
 	"github.com/locker/locker/backend/redisstore"
-	"github.com/locker/locker/internal/rueidisconn"
+	"github.com/locker/locker/internal/store/rueidisconn"
 )
 
 // New returns a backend on client, which may be for a single server, a Sentinel

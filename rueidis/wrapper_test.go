@@ -13,8 +13,8 @@ import (
 	"github.com/locker/locker"
 	"github.com/locker/locker/backend"
 	"github.com/locker/locker/backend/redisstore"
-	"github.com/locker/locker/internal/adapters/adaptertest"
-	"github.com/locker/locker/internal/redistest"
+	"github.com/locker/locker/internal/testkit/adaptertest"
+	"github.com/locker/locker/internal/testkit/redistest"
 	lockrueidis "github.com/locker/locker/rueidis"
 )
 

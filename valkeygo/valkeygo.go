@@ -5,7 +5,7 @@ import (
 	"github.com/valkey-io/valkey-go"
 
 	"github.com/locker/locker/backend/redisstore"
-	"github.com/locker/locker/internal/rueidisconn"
+	"github.com/locker/locker/internal/store/rueidisconn"
 )
 
 // New returns a backend on client, which may be for a single server, a Sentinel

@@ -14,8 +14,8 @@ import (
 
 	"github.com/locker/locker"
 	"github.com/locker/locker/backend/postgres"
-	"github.com/locker/locker/internal/alarm"
-	"github.com/locker/locker/internal/pgtest"
+	"github.com/locker/locker/internal/testkit/alarm"
+	"github.com/locker/locker/internal/testkit/pgtest"
 )
 
 // lockFunc waits for a key, and returns the function that unlocks it.

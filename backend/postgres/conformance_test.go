@@ -4,8 +4,8 @@ import (
 	"testing"
 
 	"github.com/locker/locker/conformance"
-	"github.com/locker/locker/internal/adapters/adaptertest"
-	"github.com/locker/locker/internal/pgtest"
+	"github.com/locker/locker/internal/testkit/adaptertest"
+	"github.com/locker/locker/internal/testkit/pgtest"
 )
 
 // conform gives each case two stores, as two processes would have them.

@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/locker/locker/backend"
-	"github.com/locker/locker/internal/faultproxy"
-	"github.com/locker/locker/internal/pgtest"
+	"github.com/locker/locker/internal/testkit/faultproxy"
+	"github.com/locker/locker/internal/testkit/pgtest"
 )
 
 // behindProxy gives the site a store that calls connected for each new connection.

@@ -16,8 +16,8 @@ import (
 	"github.com/locker/locker"
 	"github.com/locker/locker/backend"
 	"github.com/locker/locker/backend/postgres"
-	"github.com/locker/locker/internal/faultproxy"
-	"github.com/locker/locker/internal/pgtest"
+	"github.com/locker/locker/internal/testkit/faultproxy"
+	"github.com/locker/locker/internal/testkit/pgtest"
 )
 
 // These tests stage failovers by changing the marker. Those in promotion_test.go

@@ -11,8 +11,8 @@ import (
 
 	"github.com/locker/locker/backend"
 	"github.com/locker/locker/backend/postgres"
-	"github.com/locker/locker/internal/pgtest"
-	"github.com/locker/locker/internal/rpc"
+	"github.com/locker/locker/internal/engine/rpc"
+	"github.com/locker/locker/internal/testkit/pgtest"
 )
 
 // ownSite has a server of its own, to be disturbed. By default that server would

@@ -8,8 +8,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/locker/locker/backend"
-	"github.com/locker/locker/internal/guard"
-	"github.com/locker/locker/internal/rpc"
+	"github.com/locker/locker/internal/engine/guard"
+	"github.com/locker/locker/internal/engine/rpc"
 )
 
 var errNilTx = fmt.Errorf("%w: the transaction is nil", backend.ErrInvalid)

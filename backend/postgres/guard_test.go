@@ -19,8 +19,8 @@ import (
 	"github.com/locker/locker"
 	"github.com/locker/locker/backend"
 	"github.com/locker/locker/backend/postgres"
-	"github.com/locker/locker/internal/guard"
-	"github.com/locker/locker/internal/pgtest"
+	"github.com/locker/locker/internal/engine/guard"
+	"github.com/locker/locker/internal/testkit/pgtest"
 )
 
 var isolationLevels = []pgx.TxIsoLevel{pgx.ReadCommitted, pgx.RepeatableRead, pgx.Serializable}

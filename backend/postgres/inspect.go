@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/locker/locker/backend"
-	"github.com/locker/locker/internal/batch"
+	"github.com/locker/locker/internal/store/batch"
 )
 
 // pageKeys is how many keys a page of List looks at.

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/locker/locker/backend"
-	"github.com/locker/locker/internal/batch"
+	"github.com/locker/locker/internal/store/batch"
 )
 
 // byToken starts a request of a token for its key.

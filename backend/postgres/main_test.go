@@ -17,8 +17,8 @@ import (
 	"github.com/locker/locker"
 	"github.com/locker/locker/backend"
 	"github.com/locker/locker/backend/postgres"
-	"github.com/locker/locker/internal/pgtest"
-	"github.com/locker/locker/internal/testproc"
+	"github.com/locker/locker/internal/testkit/pgtest"
+	"github.com/locker/locker/internal/testkit/testproc"
 )
 
 const (

@@ -18,7 +18,7 @@ import (
 	"github.com/locker/locker"
 	"github.com/locker/locker/backend"
 	"github.com/locker/locker/backend/postgres"
-	"github.com/locker/locker/internal/pgtest"
+	"github.com/locker/locker/internal/testkit/pgtest"
 )
 
 // emptySite is a site whose schema does not exist yet.

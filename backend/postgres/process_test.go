@@ -14,7 +14,7 @@ import (
 
 	"github.com/locker/locker"
 	"github.com/locker/locker/backend/postgres"
-	"github.com/locker/locker/internal/testproc"
+	"github.com/locker/locker/internal/testkit/testproc"
 )
 
 // writer is a process that adds one to a counter under a guarded lock. It waits

@@ -11,7 +11,7 @@ import (
 	"github.com/locker/locker"
 	"github.com/locker/locker/backend"
 	"github.com/locker/locker/backend/postgres"
-	"github.com/locker/locker/internal/pgtest"
+	"github.com/locker/locker/internal/testkit/pgtest"
 )
 
 // moveTo has the site's own queries and its store go to another server.

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/locker/locker/backend"
-	"github.com/locker/locker/internal/batch"
-	"github.com/locker/locker/internal/rpc"
+	"github.com/locker/locker/internal/engine/rpc"
+	"github.com/locker/locker/internal/store/batch"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/locker/locker/backend"
-	"github.com/locker/locker/internal/batch"
+	"github.com/locker/locker/internal/store/batch"
 )
 
 // Store is a [backend.Backend] with every feature. It is safe for concurrent

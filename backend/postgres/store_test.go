@@ -17,7 +17,7 @@ import (
 
 	"github.com/locker/locker"
 	"github.com/locker/locker/backend"
-	"github.com/locker/locker/internal/pgtest"
+	"github.com/locker/locker/internal/testkit/pgtest"
 )
 
 func wishes(n int, prefix string, mode backend.Mode) []backend.AcquireRequest {

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/locker/locker/backend"
-	"github.com/locker/locker/internal/batch"
+	"github.com/locker/locker/internal/store/batch"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 
 	"github.com/locker/locker/backend"
 	"github.com/locker/locker/backend/postgres"
-	"github.com/locker/locker/internal/pgtest"
+	"github.com/locker/locker/internal/testkit/pgtest"
 )
 
 // bystander listens to channels as a role with no grants.

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/locker/locker/backend"
-	"github.com/locker/locker/internal/rpc"
+	"github.com/locker/locker/internal/engine/rpc"
 )
 
 // notSent is the error for a request whose context had ended with err.

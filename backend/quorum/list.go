@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/locker/locker/backend"
-	"github.com/locker/locker/internal/rpc"
+	"github.com/locker/locker/internal/engine/rpc"
 )
 
 // scan is how far one node has been listed. A cursor is that of every node.

@@ -32,7 +32,7 @@ import (
 	"time"
 
 	"github.com/locker/locker/backend"
-	"github.com/locker/locker/internal/features"
+	"github.com/locker/locker/internal/engine/features"
 )
 
 const defaultTimeout = 2 * time.Second

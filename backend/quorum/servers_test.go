@@ -15,9 +15,9 @@ import (
 	"github.com/locker/locker/backend/memory"
 	"github.com/locker/locker/backend/quorum"
 	"github.com/locker/locker/conformance"
-	"github.com/locker/locker/internal/adapters"
-	"github.com/locker/locker/internal/faultproxy"
-	"github.com/locker/locker/internal/redistest"
+	"github.com/locker/locker/internal/testkit/adapters"
+	"github.com/locker/locker/internal/testkit/faultproxy"
+	"github.com/locker/locker/internal/testkit/redistest"
 )
 
 // servers are three real ones, each behind a proxy and with an adapter of its own.

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/locker/locker/internal/batch"
+	"github.com/locker/locker/internal/store/batch"
 )
 
 // newMasterTime is how soon the heartbeats find a master that joins a Cluster.

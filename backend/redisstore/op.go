@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/locker/locker/internal/batch"
+	"github.com/locker/locker/internal/store/batch"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/locker/locker/internal/rpc"
+	"github.com/locker/locker/internal/engine/rpc"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/locker/locker/internal/redistest"
+	"github.com/locker/locker/internal/testkit/redistest"
 )
 
 // Clients whose tags differed would keep separate queues for one lock.

@@ -11,8 +11,8 @@ import (
 
 	"github.com/locker/locker"
 	"github.com/locker/locker/bench/internal/workload"
-	"github.com/locker/locker/internal/adapters"
-	"github.com/locker/locker/internal/redistest"
+	"github.com/locker/locker/internal/testkit/adapters"
+	"github.com/locker/locker/internal/testkit/redistest"
 )
 
 // withEachPeer runs test for each of our adapters beside each peer that locks

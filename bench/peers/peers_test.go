@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"github.com/locker/locker/bench/internal/workload"
-	"github.com/locker/locker/internal/adapters"
-	"github.com/locker/locker/internal/faultproxy"
-	"github.com/locker/locker/internal/redistest"
-	"github.com/locker/locker/internal/testproc"
+	"github.com/locker/locker/internal/testkit/adapters"
+	"github.com/locker/locker/internal/testkit/faultproxy"
+	"github.com/locker/locker/internal/testkit/redistest"
+	"github.com/locker/locker/internal/testkit/testproc"
 )
 
 var rounds = flag.Int("rounds", 3, "how many turns each library gets at each benchmark, unless -short")

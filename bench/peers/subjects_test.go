@@ -21,7 +21,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/locker/locker/bench/internal/workload"
-	"github.com/locker/locker/internal/adapters"
+	"github.com/locker/locker/internal/testkit/adapters"
 )
 
 // ttl is our default, for the peers that have none.

@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/locker/locker/internal/pgtest"
-	"github.com/locker/locker/internal/redistest"
+	"github.com/locker/locker/internal/testkit/pgtest"
+	"github.com/locker/locker/internal/testkit/redistest"
 )
 
 // promoted returns a master that has just been promoted. Its lock delay counts from

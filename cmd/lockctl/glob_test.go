@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/locker/locker/internal/redistest"
+	"github.com/locker/locker/internal/testkit/redistest"
 )
 
 func TestGlobAgreesWithRedis(t *testing.T) {

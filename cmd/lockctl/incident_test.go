@@ -16,8 +16,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/locker/locker"
-	"github.com/locker/locker/internal/faultproxy"
-	"github.com/locker/locker/internal/redistest"
+	"github.com/locker/locker/internal/testkit/faultproxy"
+	"github.com/locker/locker/internal/testkit/redistest"
 )
 
 func TestListDoesNotReadCachedValues(t *testing.T) {

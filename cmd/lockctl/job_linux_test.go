@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/locker/locker"
-	"github.com/locker/locker/internal/faultproxy"
-	"github.com/locker/locker/internal/testproc"
+	"github.com/locker/locker/internal/testkit/faultproxy"
+	"github.com/locker/locker/internal/testkit/testproc"
 )
 
 // stubborn prints the ids of a shell and of three descendants that ignore

@@ -17,7 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/locker/locker/internal/rpc"
+	"github.com/locker/locker/internal/engine/rpc"
 )
 
 const defaultShell = "/bin/sh"

@@ -18,7 +18,7 @@ import (
 
 	"github.com/locker/locker"
 	"github.com/locker/locker/backend/redisstore"
-	"github.com/locker/locker/internal/redistest"
+	"github.com/locker/locker/internal/testkit/redistest"
 	"github.com/locker/locker/redisv9"
 )
 

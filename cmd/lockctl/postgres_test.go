@@ -11,8 +11,8 @@ import (
 
 	"github.com/locker/locker"
 	"github.com/locker/locker/backend/postgres"
-	"github.com/locker/locker/internal/pgtest"
-	"github.com/locker/locker/internal/redistest"
+	"github.com/locker/locker/internal/testkit/pgtest"
+	"github.com/locker/locker/internal/testkit/redistest"
 )
 
 func TestPostgres(t *testing.T) {

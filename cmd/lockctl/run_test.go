@@ -20,9 +20,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/locker/locker"
-	"github.com/locker/locker/internal/faultproxy"
-	"github.com/locker/locker/internal/redistest"
-	"github.com/locker/locker/internal/testproc"
+	"github.com/locker/locker/internal/testkit/faultproxy"
+	"github.com/locker/locker/internal/testkit/redistest"
+	"github.com/locker/locker/internal/testkit/testproc"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 
 	"github.com/locker/locker"
 	"github.com/locker/locker/backend"
-	"github.com/locker/locker/internal/rpc"
+	"github.com/locker/locker/internal/engine/rpc"
 )
 
 // serverFlags say where the locks are. See fromEnvironment for their variables.

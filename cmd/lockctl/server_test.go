@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/locker/locker/internal/redistest"
+	"github.com/locker/locker/internal/testkit/redistest"
 )
 
 // excludes checks that, with these flags, a run keeps out another and is listed.

@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/locker/locker"
-	"github.com/locker/locker/internal/lease"
-	"github.com/locker/locker/internal/rpc"
+	"github.com/locker/locker/internal/engine/lease"
+	"github.com/locker/locker/internal/engine/rpc"
 )
 
 // defaultGrace is how long terminated processes may take while the lock is still

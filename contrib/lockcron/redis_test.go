@@ -12,7 +12,7 @@ import (
 
 	"github.com/locker/locker"
 	"github.com/locker/locker/contrib/lockcron"
-	"github.com/locker/locker/internal/redistest"
+	"github.com/locker/locker/internal/testkit/redistest"
 	"github.com/locker/locker/redisv9"
 )
 

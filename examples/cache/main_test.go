@@ -8,7 +8,7 @@ import (
 
 	"github.com/locker/locker/examples/internal/demo"
 	"github.com/locker/locker/examples/internal/demotest"
-	"github.com/locker/locker/internal/redistest"
+	"github.com/locker/locker/internal/testkit/redistest"
 )
 
 func TestMain(m *testing.M) { demotest.Main(m, main) }

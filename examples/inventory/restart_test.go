@@ -12,8 +12,8 @@ import (
 	"github.com/locker/locker"
 	"github.com/locker/locker/backend/redisstore"
 	"github.com/locker/locker/examples/internal/demo"
-	"github.com/locker/locker/internal/adapters"
-	"github.com/locker/locker/internal/redistest"
+	"github.com/locker/locker/internal/testkit/adapters"
+	"github.com/locker/locker/internal/testkit/redistest"
 )
 
 const stocked = 100

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/locker/locker/examples/internal/demotest"
-	"github.com/locker/locker/internal/pgtest"
+	"github.com/locker/locker/internal/testkit/pgtest"
 )
 
 const conserved = `ann has 700\nbob has 1200\neve has 1100\nAfter 120 transfers the total is still 3000`

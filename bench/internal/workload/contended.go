@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/locker/locker/internal/adapters"
-	"github.com/locker/locker/internal/alarm"
+	"github.com/locker/locker/internal/testkit/adapters"
+	"github.com/locker/locker/internal/testkit/alarm"
 )
 
 // waitLimit bounds each wait for a contended key. A wait that fails counts with

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/locker/locker"
-	"github.com/locker/locker/internal/adapters"
+	"github.com/locker/locker/internal/testkit/adapters"
 )
 
 // OneCaller locks and unlocks a free key, with a context that has a deadline.

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/locker/locker"
-	"github.com/locker/locker/internal/adapters"
+	"github.com/locker/locker/internal/testkit/adapters"
 )
 
 // Lock waits for key until ctx ends, and returns the function that unlocks it.

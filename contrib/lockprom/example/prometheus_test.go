@@ -20,8 +20,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/locker/locker/internal/redistest/freeport"
-	"github.com/locker/locker/internal/testproc"
+	"github.com/locker/locker/internal/testkit/freeport"
+	"github.com/locker/locker/internal/testkit/testproc"
 )
 
 const patience, tick = time.Minute, 250 * time.Millisecond

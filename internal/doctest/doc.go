@@ -1,3 +1,0 @@
-// Package doctest checks the README and the pages under docs: their Go compiles,
-// their links lead somewhere, and the tests that they cite exist.
-package doctest

@@ -1,0 +1,185 @@
+// Package rueidisconn is the adapter for rueidis and for valkey-go, which is the
+// same library under other names. It imports neither.
+package rueidisconn
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/locker/locker/backend"
+	"github.com/locker/locker/backend/redisstore"
+	"github.com/locker/locker/internal/store/connkit"
+)
+
+// Throughout, C is the library's Completed, R its result, D its DedicatedClient
+// and A the builder of an arbitrary command.
+type (
+	result interface {
+		Error() error
+		ToString() (string, error)
+		ToInt64() (int64, error)
+	}
+	commander[C any, R result] interface {
+		Do(context.Context, C) R
+		DoMulti(context.Context, ...C) []R
+	}
+	dedicated[C any, R result] interface {
+		commander[C, R]
+		Close()
+	}
+	client[C any, R result, D dedicated[C, R]] interface {
+		commander[C, R]
+		Dedicate() (D, func())
+	}
+	builder[A, C any] interface {
+		Keys(...string) A
+		Args(...string) A
+		Build() C
+		Blocking() C
+	}
+)
+
+// Library is what an interface cannot say of a client, since it involves the
+// library's own names.
+type Library[C, D any] struct {
+	Cluster, Standalone bool // the client's mode; neither for Sentinel
+	ErrClosing          error
+	FromServer          func(error) bool
+	SubscribeCommand    func(channel string) C
+	// OnMessage sets the hook for messages, and returns the connection's end.
+	OnMessage func(conn D, message func(channel, payload string)) <-chan error
+}
+
+const (
+	// shunTime is how long the shared connections are left alone after they have
+	// led to a replica.
+	shunTime = 10 * time.Second
+	// staleTries is how many dedicated connections one command tries.
+	staleTries = 3
+)
+
+type conn[C any, R result, D dedicated[C, R]] struct {
+	Library[C, D]
+	client   client[C, R, D]
+	build    func(args []string, key int) C
+	blocking func(args []string) C
+
+	pipelines, dedicated connkit.Detour
+	shunnedAt            atomic.Pointer[time.Time]
+}
+
+// IsNil reports whether a client is nil, or a nil pointer such as NewClient can
+// return along with its error.
+func IsNil[T any](client T) bool {
+	v := reflect.ValueOf(client)
+	return !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil()
+}
+
+// New returns a store on client, whose builder's method is arbitrary.
+func New[C any, R result, D dedicated[C, R], A builder[A, C]](
+	client client[C, R, D], arbitrary func(...string) A, lib Library[C, D], opts []redisstore.Option,
+) *redisstore.Store {
+	c := &conn[C, R, D]{Library: lib, client: client}
+	c.build = func(args []string, key int) C {
+		if key == 0 {
+			return arbitrary(args...).Build()
+		}
+		return arbitrary(args[:key]...).Keys(args[key]).Args(args[key+1:]...).Build()
+	}
+	c.blocking = func(args []string) C { return arbitrary(args...).Blocking() }
+	c.pipelines = connkit.Detour{Name: "pipelines", Usual: c.sendAlone, Other: c.sendPipeline}
+	c.dedicated = connkit.Detour{Name: "dedicated connections", Usual: c.sendAlone, Other: c.sendDedicated}
+	if lib.Cluster {
+		return redisstore.NewCluster(c, opts...)
+	}
+	return redisstore.New(c, opts...)
+}
+
+func (c *conn[C, R, D]) Send(ctx context.Context, cmds []redisstore.Command) {
+	c.send(ctx, cmds)
+	for try := 0; try < staleTries && connkit.ReadOnly(cmds); try++ {
+		c.leaveReplica(ctx, &cmds[0])
+		c.send(ctx, cmds)
+	}
+
+	// A connection that a change of master has closed gives this error too.
+	if err := cmds[0].Err; c.Standalone && errors.Is(err, c.ErrClosing) &&
+		errors.Is(c.client.Do(ctx, c.build([]string{"PING"}, 0)).Error(), c.ErrClosing) {
+		connkit.Fail(cmds, fmt.Errorf("%w: %w", backend.ErrRefused, err))
+	}
+}
+
+// leaveReplica is called when cmd has reached a replica: a master that was
+// demoted, or one that SendToReplicas chose. The shared connections are not ours
+// to close, so for a while we use dedicated ones, which are dialled anew.
+func (c *conn[C, R, D]) leaveReplica(ctx context.Context, cmd *redisstore.Command) {
+	c.shunnedAt.Store(new(time.Now()))
+	if c.Standalone {
+		// Valkey redirects a client with EnableRedirect, but never for a script.
+		c.client.Do(ctx, c.build([]string{"EXISTS", cmd.Args[cmd.KeyIndex]}, 1))
+	}
+}
+
+func (c *conn[C, R, D]) send(ctx context.Context, cmds []redisstore.Command) {
+	shunnedAt := c.shunnedAt.Load()
+	switch {
+	case connkit.Waits(cmds):
+		// The shared connections follow redirections, which would part a script
+		// from its WAIT.
+		c.dedicated.Send(ctx, cmds)
+	case shunnedAt != nil && time.Since(*shunnedAt) < shunTime && cmds[0].KeyIndex != 0:
+		if c.dedicated.Send(ctx, cmds); len(cmds) == 1 && connkit.Redirected(cmds[0].Err) {
+			c.sendAlone(ctx, cmds)
+		}
+	case len(cmds) == 1:
+		c.sendAlone(ctx, cmds)
+	default:
+		c.pipelines.Send(ctx, cmds)
+	}
+}
+
+func (c *conn[C, R, D]) sendAlone(ctx context.Context, cmds []redisstore.Command) {
+	read(&cmds[0], c.client.Do(ctx, c.build(cmds[0].Args, cmds[0].KeyIndex)))
+}
+
+func (c *conn[C, R, D]) sendPipeline(ctx context.Context, cmds []redisstore.Command) {
+	built := make([]C, len(cmds))
+	for i := range cmds {
+		built[i] = c.build(cmds[i].Args, cmds[i].KeyIndex)
+	}
+	for i, result := range c.client.DoMulti(ctx, built...) {
+		read(&cmds[i], result)
+	}
+}
+
+func (c *conn[C, R, D]) sendDedicated(ctx context.Context, cmds []redisstore.Command) {
+	// A dedicated connection takes keys of only one slot, so it is shown only
+	// the first.
+	built := make([]C, len(cmds))
+	built[0] = c.build(cmds[0].Args, cmds[0].KeyIndex)
+	for i := 1; i < len(cmds); i++ {
+		built[i] = c.build(cmds[i].Args, 0)
+	}
+	dedicated, release := c.client.Dedicate()
+	defer release()
+	for i, result := range dedicated.DoMulti(ctx, built...) {
+		read(&cmds[i], result)
+	}
+	if connkit.ReadOnly(cmds) {
+		dedicated.Close()
+	}
+}
+
+func read[R result](into *redisstore.Command, from R) {
+	if into.Reply, into.Err = from.ToString(); into.Err == nil {
+		return
+	}
+	if n, err := from.ToInt64(); err == nil {
+		into.Reply, into.Err = strconv.FormatInt(n, 10), nil
+	}
+}

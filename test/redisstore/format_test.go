@@ -1,0 +1,468 @@
+package redisstore_test
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/locker/locker/backend"
+	"github.com/locker/locker/backend/redisstore"
+	"github.com/locker/locker/internal/testkit/redistest"
+	"github.com/locker/locker/redisv9"
+)
+
+// These tests spell out version 1 of the stored format. Old and new releases
+// share a server during a rolling deploy, so a change that needs an edit here
+// needs a new version.
+
+// The names for the key "job" under the prefix "app:".
+const (
+	v1Lock      = "app:job"
+	v1Counter   = "app:__locker:fence"
+	v1Servers   = "app:__locker:servers"
+	v1Ends      = "app:__locker:ends"
+	v1Queue     = "app:__locker:{239}:queue:job"
+	v1Record    = "app:__locker:{239}:done:job"
+	v1Tombstone = "app:__locker:{239}:gone:ALICE"
+	v1Value     = "app:__locker:{239}:value:job"
+	v1Found     = "app:__locker:{239}:found:job"
+	v1Channel   = "app:__locker:wake:HOME"
+	v1Breaks    = "app:__locker:broken"
+	v1Changes   = "app:__locker:watch"
+)
+
+// base is a fence beyond the clock, so that the counter alone decides the next.
+const base = 8000000000000000
+
+type golden struct {
+	*redisstore.Store
+	t      *testing.T
+	server *redistest.Server
+}
+
+func startGolden(t *testing.T, opts ...redisstore.Option) golden {
+	t.Parallel()
+	server := redistest.Start(t)
+	server.Do("SET", v1Counter, "8000000000000000")
+	return golden{redisv9.New(dial(t, server.Addr), append(opts, redisstore.WithPrefix("app:"))...), t, server}
+}
+
+// keys leaves out the records of servers, which any first request writes.
+func (g golden) keys() []string {
+	return slices.DeleteFunc(g.server.Admin.Keys(g.t.Context(), "*").Val(), func(key string) bool { return strings.HasSuffix(key, "__locker:servers") })
+}
+
+// assertString checks a string, and that its expiry was set to life just now.
+func (g golden) assertString(key, value string, life time.Duration) {
+	g.t.Helper()
+	assert.Equal(g.t, value, g.server.Do("GET", key).Val())
+	g.assertLife(key, life)
+}
+
+func (g golden) assertLife(key string, life time.Duration) {
+	g.t.Helper()
+	left := g.server.Admin.PTTL(g.t.Context(), key).Val()
+	assert.True(g.t, left <= life && left > max(life-10*time.Second, 0), "%s has %v left of %v", key, left, life)
+}
+
+func (g golden) members(key string) []redis.Z {
+	return g.server.Admin.ZRangeWithScores(g.t.Context(), key, 0, -1).Val()
+}
+
+func (g golden) release(req backend.ReleaseRequest) {
+	g.t.Helper()
+	req.Key = "job"
+	require.NoError(g.t, g.Release(g.t.Context(), req))
+}
+
+func (g golden) extend(token string, fence int64) error {
+	return g.Extend(g.t.Context(), backend.ExtendRequest{Key: "job", Token: token, TTL: ttl, Fence: fence})
+}
+
+// subscribe returns a function that waits for the next message on v1Channel.
+func (g golden) subscribe() func() string { return g.subscribeTo(v1Channel) }
+
+func (g golden) subscribeTo(channel string) func() string {
+	sub := g.server.Admin.Subscribe(g.t.Context(), channel)
+	g.t.Cleanup(func() { _ = sub.Close() })
+	_, err := sub.ReceiveTimeout(g.t.Context(), patience)
+	require.NoError(g.t, err)
+	return func() string {
+		received, err := sub.ReceiveTimeout(g.t.Context(), patience)
+		require.NoError(g.t, err)
+		return received.(*redis.Message).Payload
+	}
+}
+
+func job(token, metadata string, mode backend.Mode) backend.AcquireRequest {
+	return backend.AcquireRequest{Key: "job", Token: token, TTL: ttl, Metadata: metadata, Mode: mode}
+}
+
+var (
+	exclusive = backend.Mode{}
+	shared    = backend.Mode{Shared: true}
+)
+
+func TestFormatWritesAnExclusiveLock(t *testing.T) {
+	g := startGolden(t)
+	acquire(t, g, job("ALICE", "host: a\n1%", exclusive), backend.Granted)
+	assert.ElementsMatch(t, []string{v1Counter, v1Lock}, g.keys())
+	g.assertString(v1Lock, "locker1:h:ALICE:8000000000000001:host: a\n1%", ttl)
+	assert.Equal(t, "8000000000000001", g.server.Do("GET", v1Counter).Val())
+	assert.EqualValues(t, -1, g.server.Do("PTTL", v1Counter).Val())
+
+	g.release(backend.ReleaseRequest{Token: "ALICE", Linger: time.Hour})
+	g.assertString(v1Lock, "locker1:r:ALICE:8000000000000001:host: a\n1%", time.Hour)
+}
+
+func TestFormatWritesACounterForEachSlot(t *testing.T) {
+	g := startGolden(t, redisstore.WithSharding())
+	g.server.Do("RENAME", v1Counter, "app:__locker:{239}:fence")
+	acquire(t, g, job("ALICE", "", exclusive), backend.Granted)
+	trials := g.server.Admin.Keys(t.Context(), "app:__locker:{*}:trial:*").Val()
+	require.Len(t, trials, 1)
+	g.assertLife(trials[0], 10*time.Second)
+	assert.ElementsMatch(t, []string{"app:__locker:{239}:fence", v1Lock, trials[0]}, g.keys())
+	g.assertString(v1Lock, "locker1:h:ALICE:8000000000000001:", ttl)
+	assert.Equal(t, "8000000000000001", g.server.Do("GET", "app:__locker:{239}:fence").Val())
+}
+
+func TestFormatWritesNamesWithoutAPrefix(t *testing.T) {
+	g := startGolden(t)
+	g.server.Do("FLUSHALL")
+	g.Store = redisv9.New(dial(t, g.server.Addr))
+	acquire(t, g, job("ALICE", "", exclusive), backend.Granted)
+	assert.ElementsMatch(t, []string{"__locker:fence", "job"}, g.keys())
+	g.release(backend.ReleaseRequest{Token: "ALICE", Tombstone: true, Remember: ttl})
+	assert.ElementsMatch(t, []string{"__locker:fence", "__locker:{bfz}:gone:ALICE", "__locker:{bfz}:done:job"}, g.keys())
+}
+
+func TestFormatWritesHoldersThatHoldTogether(t *testing.T) {
+	for name, test := range map[string]struct {
+		mode   backend.Mode
+		header float64
+	}{"shared": {shared, 0}, "permits": {backend.Mode{Permits: 3}, -3}} {
+		t.Run(name, func(t *testing.T) {
+			g := startGolden(t)
+			acquire(t, g, job("ALICE", "a", test.mode), backend.Granted)
+			acquire(t, g, job("BOB", "b", test.mode), backend.Granted)
+			assert.ElementsMatch(t, []string{v1Counter, v1Lock}, g.keys())
+			g.assertLife(v1Lock, ttl)
+
+			// The set's clock starts at 0 with its first holder.
+			got := g.members(v1Lock)
+			require.Len(t, got, 7)
+			assert.InDelta(t, 65000, got[6].Score, 5000)
+			assert.Equal(t, []redis.Z{
+				{Score: -(base + 2), Member: "fBOB"},
+				{Score: -(base + 2), Member: "locker1:h:BOB:8000000000000002:b"},
+				{Score: -(base + 1), Member: "fALICE"},
+				{Score: -(base + 1), Member: "locker1:h:ALICE:8000000000000001:a"},
+				{Score: test.header, Member: "__locker:1"},
+				{Score: 60000, Member: "tALICE"},
+				{Score: got[6].Score, Member: "tBOB"},
+			}, got)
+		})
+	}
+}
+
+func TestFormatWritesAQueueAndItsWakeUps(t *testing.T) {
+	for name, test := range map[string]struct {
+		change                func(*backend.AcquireRequest)
+		entry, claim, message string
+	}{
+		"exclusive": {
+			func(*backend.AcquireRequest) {},
+			"@BOB:3000:0:h:0:7:HOME:b:c", "locker1:h:BOB:8000000000000002:b:c", "BOB 7 8000000000000002",
+		},
+		"short lease": {
+			func(r *backend.AcquireRequest) { r.TTL = time.Second },
+			"@BOB:3000:0:c:0:7:HOME:b:c", "locker1:c:BOB:8000000000000002:b:c", "BOB 7 0",
+		},
+		"once": {
+			func(r *backend.AcquireRequest) { r.Once = true },
+			"@BOB:3000:0:h:1:7:HOME:b:c", "locker1:h:BOB:8000000000000002:b:c", "BOB 7 0",
+		},
+		"shared":  {func(r *backend.AcquireRequest) { r.Mode = shared }, "@BOB:3000:-1:h:0:7:HOME:b:c", "", "BOB 7 8000000000000002"},
+		"permits": {func(r *backend.AcquireRequest) { r.Mode.Permits = 3 }, "@BOB:3000:3:h:0:7:HOME:b:c", "", "BOB 7 8000000000000002"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			g := startGolden(t)
+			nextMessage := g.subscribe()
+			acquire(t, g, job("ALICE", "", exclusive), backend.Granted)
+			waiter := job("BOB", "b:c", exclusive)
+			waiter.Place = backend.Place{Address: "HOME", Attempt: 7}
+			test.change(&waiter)
+			acquire(t, g, waiter, backend.Busy)
+
+			assert.ElementsMatch(t, []string{v1Counter, v1Lock, v1Queue}, g.keys())
+			assert.Equal(t, []redis.Z{
+				{Score: -120000, Member: "clock"}, {Score: 1, Member: "#BOB"}, {Score: 1, Member: test.entry},
+			}, g.members(v1Queue))
+			g.assertLife(v1Queue, 2*time.Minute)
+
+			g.release(backend.ReleaseRequest{Token: "ALICE"})
+			assert.Equal(t, test.message, nextMessage())
+			assert.ElementsMatch(t, []string{v1Counter, v1Lock}, g.keys())
+			g.assertLife(v1Lock, 3*time.Second)
+			if test.claim != "" {
+				assert.Equal(t, test.claim, g.server.Do("GET", v1Lock).Val())
+			}
+		})
+	}
+}
+
+func TestFormatWritesATombstoneAndARecord(t *testing.T) {
+	g := startGolden(t)
+	acquire(t, g, job("ALICE", "", exclusive), backend.Granted)
+	g.release(backend.ReleaseRequest{Token: "ALICE", Tombstone: true, Remember: time.Hour})
+	assert.ElementsMatch(t, []string{v1Counter, v1Tombstone, v1Record}, g.keys())
+	g.assertString(v1Tombstone, "1", 30*time.Second)
+	g.assertString(v1Record, "ALICE", time.Hour)
+}
+
+func TestFormatWritesWeightsAndLimits(t *testing.T) {
+	g := startGolden(t)
+	g.takes(resizable("ALICE", 5))
+	bob := permits("BOB", 3, 2)
+	bob.Resizable, bob.TTL = true, time.Hour
+	g.takes(bob)
+
+	got := g.members(v1Lock)
+	require.Len(t, got, 11)
+	assert.InDelta(t, 3605000, got[10].Score, 5000)
+	assert.Equal(t, []redis.Z{
+		{Score: -(base + 2), Member: "fBOB"},
+		{Score: -(base + 2), Member: "grant:8000000000000002:2:3"},
+		{Score: -(base + 2), Member: "locker1:h:BOB:8000000000000002:"},
+		{Score: -(base + 1), Member: "fALICE"},
+		{Score: -(base + 1), Member: "grant:8000000000000001:1:5"},
+		{Score: -(base + 1), Member: "locker1:h:ALICE:8000000000000001:"},
+		{Score: -3, Member: "__locker:1"},
+		{Score: 0, Member: "resized"},
+		{Score: 60000, Member: "tALICE"},
+		{Score: got[10].Score, Member: "tBOB"},
+		{Score: got[10].Score, Member: "tBOB.2"},
+	}, got)
+
+	bob.Token, bob.Metadata = "CAROL", "c"
+	g.isRefused(waitingAt("HOME", bob))
+	assert.Equal(t, "@CAROL:3000:03:c:0:1:HOME:2:1:c", g.members(v1Queue)[2].Member)
+}
+
+func TestFormatWritesAVoucher(t *testing.T) {
+	g := startGolden(t)
+	g.takes(job("ALICE", "", exclusive))
+	g.isRefused(waitingAt("HOME", job("BOB", "", shared)))
+	g.isRefused(waitingAt("AWAY", job("CAROL", "", exclusive)))
+	g.keepPlaces()
+	g.releases("ALICE")
+	got := g.members(v1Lock)
+	assert.Equal(t, redis.Z{Score: -(1 << 53) - 2*got[len(got)-1].Score, Member: "aHOME"}, got[0])
+}
+
+func TestFormatWritesAValueAndWhoWaitedForIt(t *testing.T) {
+	g := startGolden(t)
+	g.takes(onceValue("ALICE"))
+	g.isRefused(waitingAt("HOME", onceValue("BOB")))
+	g.release(backend.ReleaseRequest{Token: "ALICE", Remember: time.Hour, Value: "a:\x00"})
+	assert.ElementsMatch(t, []string{v1Counter, v1Record, v1Value, v1Found}, g.keys())
+	g.assertString(v1Record, "ALICE", time.Hour)
+	g.assertString(v1Value, "ALICE:a:\x00", time.Hour)
+	assert.Equal(t, []redis.Z{{Score: base + 2, Member: "BOB"}}, g.members(v1Found))
+	g.assertLife(v1Found, 10*time.Second)
+}
+
+// watch marks the key as watched, and returns once the watcher has gone.
+func (g golden) watch() {
+	ctx, stop := context.WithTimeout(g.t.Context(), patience)
+	defer stop()
+	g.Features().Watch(ctx, "job", stop)
+	require.ErrorIs(g.t, ctx.Err(), context.Canceled)
+}
+
+func TestFormatWritesAWatchAndItsMessages(t *testing.T) {
+	const name = "45627c193a5b605c"
+	g := startGolden(t)
+	nextChange, nextBreak := g.subscribeTo(v1Changes), g.subscribeTo(v1Breaks)
+	g.watch()
+	assert.Equal(t, []redis.Z{
+		{Score: -120000, Member: "clock"}, {Score: 0, Member: "watch"}, {Score: 0, Member: "watch:30000:" + name},
+	}, g.members(v1Queue))
+
+	g.takes(job("ALICE", "", exclusive))
+	assert.Equal(t, name, nextChange())
+	require.NoError(t, g.breaks())
+	assert.Equal(t, name, nextChange())
+	assert.Equal(t, "job", nextBreak())
+
+	g.step(31*time.Second, v1Queue)
+	g.takes(job("BOB", "", exclusive))
+	assert.ElementsMatch(t, []string{v1Counter, v1Lock}, g.keys(), "the key is back on the short cuts")
+}
+
+func TestFormatReadsAnExclusiveLock(t *testing.T) {
+	g := startGolden(t)
+	g.server.Do("SET", v1Lock, "locker1:h:ALICE:41:host: a\n1%", "PX", 60000)
+	holder := acquire(t, g, job("BOB", "", exclusive), backend.Busy).Holder
+	assert.Equal(t, backend.Holder{Fence: 41, Metadata: "host: a\n1%", TTL: holder.TTL}, holder)
+	assert.Equal(t, backend.KindExclusive, inspect(t, g).Kind)
+	assert.EqualValues(t, 41, acquire(t, g, job("ALICE", "", exclusive), backend.Granted).Fence)
+	require.NoError(t, g.extend("ALICE", 41))
+	g.release(backend.ReleaseRequest{Token: "ALICE"})
+	assert.Equal(t, []string{v1Counter}, g.keys())
+
+	g.server.Do("SET", v1Lock, "locker1:r:ALICE:41:", "PX", 60000)
+	require.ErrorIs(t, g.extend("ALICE", 41), backend.ErrLost)
+	acquire(t, g, job("ALICE", "", exclusive), backend.Busy)
+
+	g.server.Do("SET", v1Lock, "locker1:c:ALICE:41:", "PX", 3600000)
+	acquire(t, g, job("ALICE", "", exclusive), backend.Granted)
+	g.assertString(v1Lock, "locker1:h:ALICE:41:", ttl)
+}
+
+func TestFormatReadsHoldersThatHoldTogether(t *testing.T) {
+	for name, test := range map[string]struct {
+		header int
+		mode   backend.Mode
+		kind   backend.Kind
+		third  backend.Outcome
+	}{
+		"shared":  {0, shared, backend.KindShared, backend.Granted},
+		"permits": {-2, backend.Mode{Permits: 2}, backend.KindPermits, backend.Busy},
+	} {
+		t.Run(name, func(t *testing.T) {
+			g := startGolden(t)
+			// The last lease ends at 190,000 and the set in 90,000, so now is 100,000.
+			g.server.Do("ZADD", v1Lock, test.header, "__locker:1",
+				-40, "fDEAD", -40, "locker1:h:DEAD:40:d", 99000, "tDEAD",
+				-41, "fALICE", -41, "locker1:h:ALICE:41:a", 190000, "tALICE",
+				-42, "fBOB", -42, "locker1:h:BOB:42:b", 160000, "tBOB")
+			g.server.Do("PEXPIRE", v1Lock, 90000)
+
+			state := inspect(t, g)
+			assert.Equal(t, test.kind, state.Kind)
+			assert.Equal(t, test.mode.Permits, state.Permits)
+			require.Len(t, state.Holders, 2)
+			assert.Equal(t, []backend.Holder{
+				{Fence: 41, Metadata: "a", TTL: state.TTL}, {Fence: 42, Metadata: "b", TTL: state.TTL - 30*time.Second},
+			}, state.Holders)
+			require.ErrorIs(t, g.extend("DEAD", 40), backend.ErrLost)
+			require.NoError(t, g.extend("BOB", 42))
+			acquire(t, g, job("CAROL", "", test.mode), test.third)
+			g.release(backend.ReleaseRequest{Token: "ALICE"})
+			g.assertLife(v1Lock, ttl)
+		})
+	}
+}
+
+func TestFormatReadsAQueue(t *testing.T) {
+	g := startGolden(t)
+	nextMessage := g.subscribe()
+	g.server.Do("SET", v1Lock, "locker1:h:ALICE:41:", "PX", 60000)
+	// The clock says that now is 10,000.
+	g.server.Do("ZADD", v1Queue, -100000, "clock",
+		4, "#DEAD", 4, "@DEAD:9000:0:h:0:1:HOME:d",
+		5, "#BOB", 5, "@BOB:70000:0:h:0:7:HOME:b:c",
+		6, "#CAROL", 6, "@CAROL:70000:-1:c:0:2:HOME:")
+	g.server.Do("PEXPIRE", v1Queue, 90000)
+	assert.Equal(t, 3, inspect(t, g).Waiters)
+
+	g.release(backend.ReleaseRequest{Token: "ALICE"})
+	assert.Equal(t, "DEAD 1 0", nextMessage(), "a lapsed place is told that it was dropped")
+	assert.Equal(t, "BOB 7 8000000000000001", nextMessage())
+	g.assertString(v1Lock, "locker1:h:BOB:8000000000000001:b:c", time.Minute)
+
+	g.release(backend.ReleaseRequest{Token: "BOB"})
+	assert.Equal(t, "CAROL 2 0", nextMessage())
+	assert.Equal(t, backend.KindShared, inspect(t, g).Kind)
+}
+
+func TestFormatReadsATombstoneAndARecord(t *testing.T) {
+	g := startGolden(t)
+	g.server.Do("SET", v1Tombstone, "1", "PX", 30000)
+	acquire(t, g, job("ALICE", "", exclusive), backend.Busy)
+
+	g.server.Do("SET", v1Record, "BOB", "PX", 60000)
+	once := job("CAROL", "", exclusive)
+	once.Once = true
+	acquire(t, g, once, backend.Done)
+	g.release(backend.ReleaseRequest{Token: "BOB", Remember: ttl}) // a resend finds its own record
+}
+
+func TestFormatReadsWakeUps(t *testing.T) {
+	g := startGolden(t)
+	wakes := make(chan backend.Wake, 8)
+	ctx, stop := context.WithTimeout(t.Context(), patience)
+	go func() {
+		defer close(wakes)
+		g.Features().Listen(ctx, "HOME", func(w backend.Wake) { wakes <- w })
+	}()
+	defer stop()
+	require.Zero(t, <-wakes, "the subscription has begun")
+
+	for message, want := range map[string]backend.Wake{
+		"BOB 7 41":             {Token: "BOB", Attempt: 7, Fence: 41, Claim: 3 * time.Second},
+		"BOB 7 0":              {Token: "BOB", Attempt: 7},
+		"BOB 7 0 future field": {Token: "BOB", Attempt: 7},
+	} {
+		g.server.Do("PUBLISH", v1Channel, message)
+		assert.Equal(t, want, <-wakes, message)
+	}
+}
+
+// info returns a field of INFO.
+func (g golden) info(section, field string) string {
+	return g.server.Admin.InfoMap(g.t.Context(), section).Item(section, field)
+}
+
+func (g golden) now() float64 { return float64(g.server.Admin.Time(g.t.Context()).Val().UnixMilli()) }
+
+func TestFormatWritesARecordOfTheServer(t *testing.T) {
+	g := startGolden(t)
+	before := g.now()
+	acquire(t, g, job("ALICE", "", exclusive), backend.Granted)
+
+	records := g.members(v1Servers)
+	require.Len(t, records, 1)
+	fields := strings.Fields(records[0].Member.(string))
+	require.Len(t, fields, 5)
+	assert.Equal(t, []string{g.info("Replication", "master_replid")[:16], g.info("Server", "run_id")[:16], g.info("Server", "tcp_port"), "started"}, fields[:4])
+	uptime, err := strconv.ParseFloat(g.info("Server", "uptime_in_seconds"), 64)
+	require.NoError(t, err)
+	started, err := strconv.ParseFloat(fields[4], 64)
+	require.NoError(t, err)
+	assert.InDelta(t, g.now()/1000-uptime, started, patience.Seconds())
+	assert.True(t, before <= records[0].Score && records[0].Score <= g.now(), "first seen at %v", records[0].Score)
+}
+
+func TestFormatReadsARecordOfAFailover(t *testing.T) {
+	g := startGolden(t)
+	g.server.Do("ZADD", v1Servers, g.now(), "0123456789abcdef "+g.info("Server", "run_id")[:16]+" 6379 promoted 1700000000 and more")
+	res := acquire(t, g, job("ALICE", "", exclusive), backend.Busy)
+	require.NotNil(t, res.Delay)
+	assert.Equal(t, backend.CauseFailover, res.Delay.Cause)
+}
+
+func TestFormatWritesAndReadsTheEndsOfLeases(t *testing.T) {
+	g := startGolden(t)
+	g.server.Do("CONFIG", "SET", "maxmemory", "1gb")
+	g.server.Do("CONFIG", "SET", "maxmemory-policy", "volatile-lru")
+	acquire(t, g, job("ALICE", "", exclusive), backend.Granted)
+	ends := g.members(v1Ends)
+	require.Len(t, ends, 2)
+	assert.Equal(t, []redis.Z{{Member: "k" + v1Lock, Score: ends[0].Score}, {Member: "tALICE", Score: ends[0].Score}}, ends)
+	assert.InDelta(t, g.now()+float64(ttl.Milliseconds()), ends[0].Score, float64(patience.Milliseconds()))
+
+	g.release(backend.ReleaseRequest{Token: "ALICE"})
+	assert.Equal(t, []string{v1Counter}, g.keys())
+	g.server.Do("ZADD", v1Ends, ends[0].Score, "k"+v1Lock)
+	acquire(t, g, job("BOB", "", exclusive), backend.Busy)
+}

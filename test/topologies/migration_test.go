@@ -1,0 +1,140 @@
+package topologies
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/locker/locker"
+	"github.com/locker/locker/backend"
+	"github.com/locker/locker/internal/testkit/adapters"
+	"github.com/locker/locker/internal/testkit/redistest"
+)
+
+func TestClusterLocksSurviveSlotMigration(t *testing.T) {
+	slow(t)
+	cluster := redistest.StartCluster(t)
+	// Each stage follows those before it, and each is the last in one subtest.
+	stages := []struct {
+		name  string
+		reach func(*redistest.Migration, contests)
+	}{
+		{"no key has moved", func(*redistest.Migration, contests) {}},
+		{"some locks have moved", func(m *redistest.Migration, all contests) { m.Move(all.keys()[2:8]...) }},
+		{"all locks but no queues have moved", func(m *redistest.Migration, all contests) { m.Move(all.keys()...) }},
+		{"all keys have moved", func(m *redistest.Migration, _ contests) { m.MoveAll() }},
+	}
+	for last, stage := range stages {
+		t.Run("released when "+stage.name, func(t *testing.T) {
+			tag := "{" + stage.name + "}"
+			all := startContests(t, tag, atCluster(cluster))
+			m := cluster.BeginMigration(tag)
+			m.To.Do("SCRIPT", "FLUSH")
+			for _, stage := range stages[:last+1] {
+				stage.reach(m, all)
+				all.renew(t)
+			}
+
+			all.letGo(t)
+			for _, c := range all {
+				err := receive(t, c.released, "the release of "+c.key)
+				if c.kind == onceKind {
+					// The record is a new key, so it has to wait for the slot.
+					require.ErrorIs(t, err, locker.ErrUnavailable, c.key)
+				} else {
+					require.NoError(t, err, c.key)
+				}
+			}
+			m.Finish()
+			all.served(t)
+		})
+	}
+	t.Run("released afterwards", func(t *testing.T) {
+		all := startContests(t, "{afterwards}", atCluster(cluster))
+		cluster.BeginMigration("{afterwards}").Finish()
+		all.finish(t)
+	})
+}
+
+func TestClusterAcquireWaitsOutSlotMigration(t *testing.T) {
+	slow(t)
+	cluster := redistest.StartCluster(t)
+	for _, a := range adapters.All {
+		t.Run(a.Name, func(t *testing.T) {
+			locks, key := open(t, a, atCluster(cluster)), "{"+a.Name+"}"
+			held := lock(t, locks, key+"held")
+			m := cluster.BeginMigration(key)
+			for _, moved := range []bool{false, true} {
+				if moved {
+					m.MoveAll()
+				}
+				require.ErrorIs(t, try(t, locks, key), locker.ErrUnavailable, "a free key")
+				require.ErrorIs(t, try(t, locks, key+"held"), locker.ErrUnavailable, "a held key")
+			}
+			waiter := async(func() error { return locks.Do(t.Context(), key, nothing) })
+			m.Finish()
+			require.NoError(t, receive(t, waiter, "the waiter"))
+			require.ErrorIs(t, try(t, locks, key+"held"), locker.ErrBusy)
+			require.NoError(t, held.Unlock())
+		})
+	}
+}
+
+func TestNoOrphansFromACleanUpDuringSlotMigration(t *testing.T) {
+	slow(t)
+	cluster := redistest.StartCluster(t)
+	for _, a := range adapters.All {
+		for _, held := range []bool{true, false} {
+			store := a.Open(t, atCluster(cluster))
+			req := backend.AcquireRequest{Key: fmt.Sprint(a.Name, held), Token: "T", TTL: time.Hour}
+			rival := req
+			if !held {
+				rival.Token = "R"
+			}
+			_, err := store.Acquire(t.Context(), rival)
+			require.NoError(t, err)
+
+			m := cluster.BeginMigration(req.Key)
+			err = store.Release(t.Context(), backend.ReleaseRequest{Key: req.Key, Token: req.Token, Tombstone: true})
+			require.Equal(t, held, err == nil, "%s: %v", req.Key, err)
+			m.Finish()
+
+			if !held {
+				require.ErrorIs(t, err, locker.ErrLost)
+				require.NoError(t, store.Release(t.Context(), backend.ReleaseRequest{Key: req.Key, Token: rival.Token}))
+			}
+			late, err := store.Acquire(t.Context(), req)
+			require.NoError(t, err)
+			assert.Equal(t, backend.Busy, late.Outcome, req.Key)
+		}
+	}
+}
+
+// The counter is put far ahead of the clock, which would otherwise cover for
+// one that was left behind.
+func TestClusterFenceCounterMovesWithItsSlot(t *testing.T) {
+	slow(t)
+	cluster := redistest.StartCluster(t)
+	const key, ahead = "key", int64(1) << 52
+	var clients []*locker.Client
+	for _, a := range adapters.All {
+		clients = append(clients, open(t, a, atCluster(cluster)))
+	}
+	require.NoError(t, try(t, clients[0], key))
+	master := cluster.MasterOf(key)
+	counters := master.Admin.Keys(t.Context(), "*:fence").Val()
+	require.Len(t, counters, 1)
+	master.Do("SET", counters[0], ahead)
+
+	last := ahead
+	for _, locks := range clients {
+		cluster.BeginMigration(key).Finish()
+		l := lock(t, locks, key)
+		assert.Greater(t, l.Fence(), last)
+		last = l.Fence()
+		require.NoError(t, l.Unlock())
+	}
+}
