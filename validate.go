@@ -41,7 +41,7 @@ func (r *Request) validate() error {
 		return errPermits(r.Permits)
 	case r.Shared && r.Permits != 0:
 		return errModes(backend.Mode{Shared: true}, backend.Mode{Permits: r.Permits})
-	case r.Weight < 0:
+	case r.Weight < 0 || r.Weight > backend.MaxWeight:
 		return errWeight(r.Weight)
 	case r.Permits == 0 && (r.Weight > 1 || r.Resizable):
 		return invalid("WithWeight and Resizable need WithPermits")
@@ -80,7 +80,7 @@ func errPermits(n int) error {
 }
 
 func errWeight(n int) error {
-	return invalid(fmt.Sprintf("weight of %d; it must be from 1 to the number of permits", n))
+	return invalid(fmt.Sprintf("weight of %d; it must be from 1 to the number of permits, and at most %d", n, backend.MaxWeight))
 }
 
 func errModes(a, b backend.Mode) error {

@@ -21,6 +21,9 @@ import (
 // No lock key starts with it.
 const ReservedPrefix = "__locker:"
 
+// MaxWeight is the most permits that one holder may take.
+const MaxWeight = 4096
+
 // Backend is a store of leases.
 //
 // Its methods are called concurrently and must return promptly when their
@@ -70,8 +73,8 @@ type AcquireRequest struct {
 	// request.
 	TTL  time.Duration
 	Mode Mode
-	// Weight is how many of the permits to take, at most Mode.Permits. Zero
-	// means one. More needs [Features.Weights].
+	// Weight is how many of the permits to take, at most Mode.Permits and
+	// [MaxWeight]. Zero means one. More needs [Features.Weights].
 	Weight int
 	// Resizable lets the token hold beside holders with another Mode.Permits.
 	// It is granted only if all weights together stay within its own limit and
@@ -126,12 +129,14 @@ type AcquireResult struct {
 	Delay *DelayError
 	// Recheck is positive if the token has a place in the queue. The caller
 	// keeps the place, and learns of grants whose wake-up went missing, by
-	// repeating the request after this long.
+	// repeating the request after this long. If the request has a [Place.Beat],
+	// Recheck is 0 unless the key may be the token's by then with no wake-up.
 	Recheck time.Duration
-	// Position is the number of that place, with [Features.Parking]. It is
-	// positive, stays the same for as long as the token is in the queue, and is
-	// larger for those who are behind it.
-	Position int64
+	// Epoch is not 0 if the request has a [Place.Beat] and the token has a place;
+	// see [HeartbeatResult.Epoch]. Partition then says which heartbeats keep that
+	// place alive. It is the same for all requests about one key.
+	Epoch     int64
+	Partition int
 	// Abandon means that the store may be left with a grant that does not
 	// count, such as a minority of a quorum. The caller releases the token
 	// with a tombstone and goes on with a new one, so that a late release

@@ -38,9 +38,6 @@ type Features struct {
 	Weights bool
 	// Resizable: [AcquireRequest.Resizable] is honoured.
 	Resizable bool
-	// Parking: a place that has lapsed keeps its position; see [Place]. It
-	// needs Listen.
-	Parking bool
 	// SplitVotes: requests for one key that overlap can defeat one another, as
 	// on a quorum. A client's waiters for a key then poll as one.
 	SplitVotes bool
@@ -52,6 +49,11 @@ type Features struct {
 	// missed, as when it starts, it delivers the zero [Wake]. A backend whose
 	// waiters poll, by a short [AcquireResult.Recheck], need deliver nothing.
 	Listen func(ctx context.Context, address string, deliver func(Wake))
+
+	// QueueHeartbeat, if set, lets a client keep all its places alive together; see
+	// [HeartbeatRequest]. It starts a request for each of several partitions, as the
+	// functions of [Batch] do. It needs Listen.
+	QueueHeartbeat func(ctx context.Context, reqs []HeartbeatRequest, done func(i int, res HeartbeatResult, err error))
 
 	// Transfer, if set, moves a lease from one token to another and returns
 	// its fence, which does not change. If the new token has the lease

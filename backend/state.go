@@ -38,6 +38,9 @@ type Holder struct {
 	// Released means that the holder has unlocked, and that the key is kept
 	// only for a minimum hold. Inspect and List set it.
 	Released bool
+	// Claimed means that the key was handed to a waiter that has yet to ask for it,
+	// and may be dead. Inspect and List set it.
+	Claimed bool
 }
 
 // Waiter describes one place in a key's queue.

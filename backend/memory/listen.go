@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/locker/locker/backend"
+	"github.com/locker/locker/internal/store/machine"
 )
 
 // Callbacks run with the mutex held, so none follows its listener's return.
@@ -51,14 +52,21 @@ func (b *Backend) watch(ctx context.Context, key string, changed func()) {
 	})
 }
 
-func (b *Backend) announceBreak(key string) {
-	for broken := range b.breakListeners {
-		(*broken)(key[:min(len(key), backend.BreakNoticeBytes)])
+// announce tells the listeners what a step on a key has done.
+func (b *Backend) announce(key string, s *machine.Step) {
+	for _, n := range s.Wakes {
+		if deliver := b.listeners[n.Address]; deliver != nil {
+			deliver(n.Wake)
+		}
 	}
-}
-
-func (b *Backend) announceChange(key string) {
-	for changed := range b.watchers[key] {
-		(*changed)()
+	if s.Broken {
+		for broken := range b.breakListeners {
+			(*broken)(key[:min(len(key), backend.BreakNoticeBytes)])
+		}
+	}
+	if s.Changed {
+		for changed := range b.watchers[key] {
+			(*changed)()
+		}
 	}
 }

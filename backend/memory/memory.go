@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/locker/locker/backend"
+	"github.com/locker/locker/internal/heap"
+	"github.com/locker/locker/internal/store/machine"
 )
 
 // Backend is a [backend.Backend] with every feature. Clients that share one
@@ -22,10 +24,11 @@ import (
 // concurrent use, and has nothing to close.
 type Backend struct {
 	mu         sync.Mutex
-	locks      map[string]*lock
-	tombstones map[keyToken]time.Time // when each lapses
-	fence      int64                  // the last one issued or set aside, for any key
-	untilSweep int                    // operations
+	made       time.Time
+	partition  machine.Partition
+	keys       map[string]*entry
+	due        heap.Heap[string] // the names of the keys that have waiters
+	untilSweep int               // operations
 	err        error
 
 	listeners      map[string]func(backend.Wake) // by address
@@ -33,11 +36,16 @@ type Backend struct {
 	watchers       map[string]map[*func()]struct{} // by key
 }
 
+type entry struct {
+	key machine.Key
+	due heap.Node[string]
+}
+
 // New returns a backend in which every key is free.
 func New() *Backend {
 	return &Backend{
-		locks:          make(map[string]*lock),
-		tombstones:     make(map[keyToken]time.Time),
+		made:           time.Now(),
+		keys:           make(map[string]*entry),
 		listeners:      make(map[string]func(backend.Wake)),
 		breakListeners: make(map[*func(string)]struct{}),
 		watchers:       make(map[string]map[*func()]struct{}),
@@ -48,9 +56,9 @@ func New() *Backend {
 func (b *Backend) Features() backend.Features {
 	return backend.Features{
 		Fences: true, MinFence: true, Metadata: true, Tombstones: true, Linger: true,
-		Shared: true, Permits: true, Weights: true, Resizable: true, Once: true, Values: true, Parking: true,
+		Shared: true, Permits: true, Weights: true, Resizable: true, Once: true, Values: true,
 
-		Listen: b.listen, ListenBreaks: b.listenBreaks, Watch: b.watch,
+		Listen: b.listen, QueueHeartbeat: b.heartbeat, ListenBreaks: b.listenBreaks, Watch: b.watch,
 		Transfer: b.transfer, Downgrade: b.downgrade, Reserve: b.reserve,
 		Inspect: b.inspect, List: b.list, Waiters: b.waiters,
 		Break: b.breakSeen, BreakFence: b.breakFence, Forget: b.forget,
@@ -58,28 +66,13 @@ func (b *Backend) Features() backend.Features {
 	}
 }
 
-func (b *Backend) acquireAll(ctx context.Context, reqs []backend.AcquireRequest, done func(int, backend.AcquireResult, error)) {
-	for i, req := range reqs {
-		res, err := b.Acquire(ctx, req)
-		done(i, res, err)
-	}
-}
-
-func (b *Backend) extendAll(ctx context.Context, reqs []backend.ExtendRequest, done func(int, error)) {
-	for i, req := range reqs {
-		done(i, b.Extend(ctx, req))
-	}
-}
-
 // Lose drops the holders of key, as a store does that evicts it. Nobody is
-// told: a holder finds out at its next renewal or release, and a waiter at its
-// next request. It works even while [Backend.SetError] is in force.
+// told: a holder finds out at its next renewal or release, and a waiter within a
+// second. It works even while [Backend.SetError] is in force.
 func (b *Backend) Lose(key string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if l := b.locks[key]; l != nil {
-		l.holders = holders{}
-	}
+	b.step(key, time.Now(), (*machine.Step).Lose)
 }
 
 // SetError makes every operation fail with err, and change nothing, until
@@ -108,23 +101,35 @@ func (b *Backend) operate(ctx context.Context, op func(now time.Time) error) err
 	return op(now)
 }
 
-// atomically runs op on the state of key.
-func (b *Backend) atomically(ctx context.Context, key string, op func(l *lock, now time.Time) error) error {
-	return b.operate(ctx, func(now time.Time) error {
-		l := b.locks[key]
-		if l == nil {
-			l = new(lock)
-			b.locks[key] = l
-		}
-		l.expire(now)
-		err := op(l, now)
-		if l.changed {
-			l.changed = false
-			b.announceChange(key)
-		}
-		if l.idle() {
-			delete(b.locks, key)
-		}
+// atomically runs op on the state of one key.
+func (b *Backend) atomically(ctx context.Context, name string, op func(*machine.Step) error) error {
+	return b.operate(ctx, func(now time.Time) (err error) {
+		b.step(name, now, func(s *machine.Step) { err = op(s) })
 		return err
 	})
 }
+
+// step runs op, files the key for what it needs next, and tells the listeners. The
+// caller holds the mutex.
+func (b *Backend) step(name string, now time.Time, op func(*machine.Step)) {
+	e := b.keys[name]
+	if e == nil {
+		e = new(entry)
+		e.due.Value, b.keys[name] = name, e
+	}
+	s := b.partition.Begin(name, &e.key, now)
+	op(&s)
+
+	if at, ok := e.key.Due(); ok {
+		b.due.Set(&e.due, b.rank(at))
+	} else {
+		b.due.Remove(&e.due)
+	}
+	if e.key.Expire(now) {
+		delete(b.keys, name)
+	}
+	b.announce(name, &s)
+}
+
+// rank orders times by the monotonic clock.
+func (b *Backend) rank(t time.Time) int64 { return int64(t.Sub(b.made)) }

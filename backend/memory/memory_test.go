@@ -73,7 +73,7 @@ func TestAnEndedContextAppliesNothing(t *testing.T) {
 	_, err := b.Acquire(ctx, backend.AcquireRequest{Key: "k", Token: "t", TTL: time.Hour})
 	require.ErrorIs(t, err, context.Canceled)
 	require.ErrorIs(t, err, backend.ErrNotApplied)
-	assert.Empty(t, b.locks)
+	assert.Empty(t, b.keys)
 }
 
 func TestFencesRiseAcrossARestart(t *testing.T) {
@@ -109,7 +109,7 @@ func TestStorageDoesNotGrowWithNames(t *testing.T) {
 					use(t, b, strconv.Itoa(i))
 					time.Sleep(time.Second)
 				}
-				assert.Less(t, len(b.locks)+len(b.tombstones), minSweepInterval)
+				assert.Less(t, len(b.keys)+len(b.due), minSweepInterval)
 			})
 		})
 	}

@@ -13,21 +13,13 @@ func (b *Backend) sweep(now time.Time) {
 	if b.untilSweep--; b.untilSweep > 0 {
 		return
 	}
-	b.locks = survivors(b.locks, func(l *lock) bool {
-		l.expire(now)
-		return !l.idle()
-	})
-	b.tombstones = survivors(b.tombstones, now.Before)
-	b.untilSweep = max(minSweepInterval, len(b.locks)+len(b.tombstones))
-}
-
-// survivors returns a new map, since a map never gives back its room.
-func survivors[K comparable, V any](m map[K]V, alive func(V) bool) map[K]V {
-	kept := make(map[K]V)
-	for k, v := range m {
-		if alive(v) {
-			kept[k] = v
+	kept := make(map[string]*entry) // a new one, since a map never gives back its room
+	for name, e := range b.keys {
+		if e.key.Expire(now) {
+			b.due.Remove(&e.due)
+		} else {
+			kept[name] = e
 		}
 	}
-	return kept
+	b.keys, b.untilSweep = kept, max(minSweepInterval, len(kept)+b.partition.Sweep(now))
 }

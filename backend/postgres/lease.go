@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"time"
 
 	"github.com/locker/locker/backend"
 	"github.com/locker/locker/internal/store/batch"
@@ -64,7 +65,7 @@ func (s *Store) acquireResult(req *backend.AcquireRequest, rep *reply) (res back
 		res.Delay = rep.delay
 	}
 	if rep.Position > 0 || rep.Claimed && req.Place.Attempt > 0 {
-		res.Position, res.Recheck = rep.Position, s.recheck(req.Place, rep)
+		res.Recheck = s.recheck(req.Place)
 	}
 	return res
 }
@@ -122,4 +123,12 @@ func (s *Store) reserve(ctx context.Context, req backend.ReserveRequest) (last i
 		return 0, err
 	}
 	return rep.Fence, nil
+}
+
+// recheck says when a waiter that sends no heartbeats should repeat its request.
+func (s *Store) recheck(place backend.Place) time.Duration {
+	if s.polls(place.Address) {
+		return 50 * time.Millisecond
+	}
+	return backend.HeartbeatInterval
 }

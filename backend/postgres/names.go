@@ -6,6 +6,8 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/hex"
+
+	"github.com/locker/locker/backend"
 )
 
 // What this file derives is stored, or shared between processes, so none of it
@@ -48,11 +50,11 @@ func (e envelope) seal(token string) string {
 	return base64.StdEncoding.EncodeToString(e.aead.Seal(nil, nil, []byte(token), nil))
 }
 
-func (e envelope) open(payload string) (token string, ok bool) {
+func (e envelope) open(payload string) (wake backend.Wake, ok bool) {
 	sealed, err := base64.StdEncoding.DecodeString(payload)
 	if err != nil {
-		return "", false
+		return wake, false
 	}
 	plain, err := e.aead.Open(nil, nil, sealed, nil)
-	return string(plain), err == nil
+	return backend.Wake{Token: string(plain)}, err == nil
 }

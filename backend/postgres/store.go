@@ -68,7 +68,7 @@ func (s *Store) Close() error {
 func (s *Store) Features() backend.Features {
 	features := backend.Features{
 		Fences: true, MinFence: true, Metadata: true, Tombstones: true, Linger: true,
-		Shared: true, Permits: true, Weights: true, Resizable: true, Once: true, Values: true, Parking: true,
+		Shared: true, Permits: true, Weights: true, Resizable: true, Once: true, Values: true,
 
 		Listen: s.listen, ListenBreaks: s.listenBreaks, Watch: s.watch,
 		Transfer: s.transfer, Downgrade: s.downgrade, Reserve: s.reserve,

@@ -10,40 +10,14 @@ import (
 )
 
 const (
-	// keepAlive is a third of the schema's place_life.
-	keepAlive = time.Second
-	// guardPoll is how often the first waiter asks while a guard keeps the key,
-	// since the end of a transaction wakes nobody.
-	guardPoll = 25 * time.Millisecond
-
-	// One who hears no wake-ups asks less often the longer it has waited, up to
-	// pollSteps of pollStep, and the further back it is.
-	pollStep  = 2 * time.Millisecond
-	pollSteps = 25
-
+	// watchRetry is how soon a watcher asks again after a failure.
+	watchRetry = time.Second
 	// watchLife is how long the server announces a key's changes for one request.
 	watchLife = 30 * time.Second
 )
 
-// recheck says when the waiter that got rep should repeat its request.
-func (s *Store) recheck(place backend.Place, rep *reply) time.Duration {
-	d := keepAlive
-	switch {
-	case rep.Ahead > 0 || rep.Holder == nil:
-	case rep.Guarded:
-		d = guardPoll
-	default: // a lease that lapses wakes nobody
-		d = min(d, rep.Holder.TTL.duration()+time.Millisecond)
-	}
-	if rep.delay != nil {
-		d = min(d, rep.delay.Left) // nor does the end of a lock delay
-	}
-	if s.listener.hears(s.wakeChannel(place.Address)) {
-		return d
-	}
-	step := pollStep * time.Duration(min(place.Attempt, pollSteps))
-	return min(d, step+time.Duration(rep.Ahead)*(step+pollStep)/4)
-}
+// polls reports whether the wake-ups for an address fail to arrive just now.
+func (s *Store) polls(address string) bool { return !s.listener.hears(s.wakeChannel(address)) }
 
 // subscribe keeps sub on a channel until ctx ends.
 func (s *Store) subscribe(ctx context.Context, channel string, sub *subscription) {
@@ -60,8 +34,8 @@ func (s *Store) listen(ctx context.Context, address string, deliver func(backend
 	envelope := envelopeFor(address)
 	s.subscribe(ctx, s.wakeChannel(address), &subscription{
 		receive: func(payload string) {
-			if token, ok := envelope.open(payload); ok {
-				deliver(backend.Wake{Token: token})
+			if wake, ok := envelope.open(payload); ok {
+				deliver(wake)
 			}
 		},
 		// After a loss, waiters must ask to learn that they are to poll.
@@ -113,7 +87,7 @@ func (s *Store) watch(ctx context.Context, key string, changed func()) {
 			continue
 		}
 		if err := s.askToWatch(ctx, key, channel); err != nil {
-			announced, again = false, time.After(keepAlive)
+			announced, again = false, time.After(watchRetry)
 			continue
 		}
 		if !announced {

@@ -103,7 +103,12 @@ func (s *Store) acquired(req *backend.AcquireRequest, out outcome) (backend.Acqu
 	case reply.Outcome == backend.Granted && out.unconfirmed != nil:
 		return backend.AcquireResult{Abandon: !isRedirect(out.unconfirmed)}, out.unconfirmed
 	case reply.Outcome == backend.Busy && reply.ahead >= 0:
-		reply.Recheck = s.recheck(req.Place, reply.ahead, reply.soon)
+		if reply.Recheck = recheckLimit; s.polls(req.Place.Address) {
+			reply.Recheck = 100 * time.Millisecond
+		}
+		if reply.soon > 0 {
+			reply.Recheck = min(reply.Recheck, reply.soon)
+		}
 	}
 	return reply.AcquireResult, nil
 }
@@ -123,7 +128,7 @@ func parseAcquire(line string) (reply acquireReply, err error) {
 	case replyMismatch:
 		reply.permits = int(f.number(1, math.MaxInt32))
 	case replyBusy:
-		reply.Position = f.number(0, math.MaxInt64)
+		f.number(0, math.MaxInt64)
 		reply.ahead = int(f.number(-1, math.MaxInt32))
 		reply.soon = f.duration()
 		reply.Holder = f.holder()

@@ -65,7 +65,7 @@ func NewCluster(conn Conn, opts ...Option) *Store {
 func (s *Store) Features() backend.Features {
 	f := backend.Features{
 		Fences: true, MinFence: true, Metadata: true, Tombstones: true, Linger: true,
-		Shared: true, Permits: true, Weights: true, Resizable: true, Once: true, Values: true, Parking: true,
+		Shared: true, Permits: true, Weights: true, Resizable: true, Once: true, Values: true,
 		Listen: s.listen, Transfer: s.transfer, Downgrade: s.downgrade, Reserve: s.reserve,
 		Inspect: s.inspect, Waiters: s.waiters, List: s.list, Watch: s.watch,
 		Break: s.evict, BreakFence: s.evictOne, ListenBreaks: s.listenBreaks, Forget: s.forget,

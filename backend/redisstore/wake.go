@@ -19,11 +19,6 @@ const (
 	// replaced after maxProbes, each of which has twice the time of the last.
 	probeTime = 250 * time.Millisecond
 	maxProbes = 3
-
-	// A poller asks less often the longer it has waited, up to pollSteps of
-	// pollStep, and the further back it is.
-	pollStep  = 2 * time.Millisecond
-	pollSteps = 50
 )
 
 // probeScript publishes as a release would. A PING would be answered by a master
@@ -42,25 +37,15 @@ type wakeups struct {
 	arrived    atomic.Bool // a new waiter has come since the last look
 }
 
-// recheck says when a waiter should repeat its request, given how many are
-// ahead of it and how soon the key may be its own without a wake-up.
-func (s *Store) recheck(place backend.Place, ahead int, soon time.Duration) time.Duration {
-	d := recheckLimit
-	if soon > 0 {
-		d = min(d, soon)
-	}
-	if w, ok := s.pubsub.addresses.Load(place.Address); ok && w.(*wakeups).relyOn(place) {
-		return d
-	}
-	step := pollStep * time.Duration(min(place.Attempt, pollSteps))
-	return min(d, step+time.Duration(min(ahead, 1000))*(step/4+pollStep/4))
+// polls reports whether the wake-ups for an address fail to arrive just now. Calling
+// it says that a waiter counts on them.
+func (s *Store) polls(address string) bool {
+	w, ok := s.pubsub.addresses.Load(address)
+	return !ok || !w.(*wakeups).relyOn()
 }
 
 // relyOn notes a waiter, and reports whether it can expect to be woken.
-func (w *wakeups) relyOn(place backend.Place) bool {
-	if place.Attempt == 1 {
-		w.arrived.Store(true)
-	}
+func (w *wakeups) relyOn() bool {
 	select {
 	case w.needed <- struct{}{}:
 	default:

@@ -20,7 +20,7 @@ func Usable(b backend.Backend) backend.Features {
 		f.Values, f.Forget = false, nil
 	}
 	if f.Listen == nil {
-		f.Parking, f.Waiters = false, nil
+		f.QueueHeartbeat, f.Waiters = nil, nil
 	}
 	if f.Inspect == nil {
 		f.Watch, f.Forget = nil, nil

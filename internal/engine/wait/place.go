@@ -136,7 +136,7 @@ func (t *Table) noteLocked(p *place, res backend.AcquireResult, err error) (owed
 			p.joined, p.recheck = true, sent+res.Recheck
 			t.listenLocked()
 		}
-		t.fileLocked(p, res.Position)
+		t.fileLocked(p, 0)
 		if res.Delay != nil {
 			// The end of a delay wakes nobody, so ask again just then.
 			p.recheck = min(p.recheck, t.Keeper.Now()+max(res.Delay.Left, time.Millisecond))

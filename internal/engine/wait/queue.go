@@ -29,7 +29,7 @@ type queue struct {
 
 // fileLocked notes the position that the store gave a place.
 func (t *Table) fileLocked(p *place, position int64) {
-	if !t.Features.Parking || !p.queued {
+	if !p.queued {
 		position = 0
 	}
 	if position == p.position {

@@ -1,8 +1,7 @@
-package memory
+package machine
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"time"
 
@@ -47,15 +46,14 @@ func shownWeight(weight int) int {
 // holders are the leases on one key. Only its methods change a holder's token,
 // fence and end, since it is indexed by them.
 type holders struct {
-	byEnd heap.Heap[*holder]
+	byEnd  heap.Heap[*holder]
+	origin time.Time // from which the ranks in byEnd count
 	// Most keys never have a second holder, and so never need these.
 	byToken map[string]*holder
 	byFence map[int64]*holder
 
 	limits map[int]int // how many holders have each Mode.Permits
 	weight int         // of all holders together
-
-	vouchers map[string]time.Time // see advance; they end with the last holder
 }
 
 // soonest returns the holder whose lease ends first, or nil.
@@ -119,6 +117,12 @@ func (s *holders) admits(req *backend.AcquireRequest) bool {
 	}
 }
 
+// haveRoom reports whether some request or other would be admitted.
+func (s *holders) haveRoom() bool {
+	h := s.soonest()
+	return h == nil || h.mode.Shared || s.weight < s.limit()
+}
+
 func (s *holders) add(h *holder) {
 	if first := s.soonest(); first != nil && s.byToken == nil {
 		s.byToken = map[string]*holder{first.token: first}
@@ -147,21 +151,7 @@ func (s *holders) remove(h *holder) {
 		delete(s.limits, h.mode.Permits)
 	}
 	s.weight -= h.weight
-	if s.byEnd.Remove(&h.node); s.soonest() == nil {
-		s.vouchers = nil
-	}
-}
-
-// keepVouchers keeps vouchers for later hand-offs to holders of this kind.
-func (s *holders) keepVouchers(vouchers map[string]time.Time, now time.Time) {
-	if h := s.soonest(); h == nil || h.exclusive() {
-		return
-	}
-	if s.vouchers == nil {
-		s.vouchers = make(map[string]time.Time)
-	}
-	maps.DeleteFunc(s.vouchers, func(_ string, ends time.Time) bool { return !ends.After(now) })
-	maps.Copy(s.vouchers, vouchers)
+	s.byEnd.Remove(&h.node)
 }
 
 // rename gives a lease another token or fence.
@@ -174,12 +164,12 @@ func (s *holders) rename(h *holder, token string, fence int64) {
 	h.token, h.fence = token, fence
 }
 
-// epoch turns times into ranks, by the monotonic clock.
-var epoch = time.Now()
-
 func (s *holders) setEnd(h *holder, ends time.Time) {
+	if len(s.byEnd) == 0 {
+		s.origin = ends
+	}
 	h.ends = ends
-	s.byEnd.Set(&h.node, int64(ends.Sub(epoch)))
+	s.byEnd.Set(&h.node, int64(ends.Sub(s.origin)))
 }
 
 // extend makes a lease last until ends, unless it lasts longer already.
