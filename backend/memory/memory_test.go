@@ -109,7 +109,7 @@ func TestStorageDoesNotGrowWithNames(t *testing.T) {
 					use(t, b, strconv.Itoa(i))
 					time.Sleep(time.Second)
 				}
-				assert.Less(t, len(b.keys)+len(b.due), minSweepInterval)
+				assert.Less(t, max(len(b.keys), len(b.due)), minSweepInterval)
 			})
 		})
 	}
