@@ -26,8 +26,9 @@ const (
 )
 
 // Holder describes one holder of a key: its Fence, its Metadata, the TTL that is
-// left of its lease, its Weight if that is more than one, and whether it has
-// Released a key that is kept for a minimum hold.
+// left of its lease, its Weight if that is more than one, whether it has
+// Released a key that is kept for a minimum hold, and whether it has only Claimed the
+// key as a waiter that has yet to show that it is alive.
 type Holder = backend.Holder
 
 // Info describes a key at one moment.
@@ -144,6 +145,8 @@ const (
 	maxWatchPause = time.Second
 	// It looks no more often than this, however hot the key.
 	minWatchPause = 20 * time.Millisecond
+	// It gives a waiter this long to confirm its claim, so that a hand-off is one change.
+	claimPatience = 100 * time.Millisecond
 )
 
 // Watch yields the state of key, and then its state after each change of holders:
@@ -161,6 +164,7 @@ func (c *Client) Watch(ctx context.Context, key string) iter.Seq2[Info, error] {
 		var changed chan struct{}
 		var shown *backend.State // nil before the first, and after an error
 		var failing bool
+		var heldBack time.Time // since when a change has waited for a claim to be confirmed
 
 		for {
 			state, err := c.inspect(ctx, key, "Watch", c.features.Watch != nil)
@@ -178,14 +182,20 @@ func (c *Client) Watch(ctx context.Context, key string) iter.Seq2[Info, error] {
 					next = lapse
 				}
 			}
-			if err != nil {
+			heldBack = cmp.Or(heldBack, time.Now())
+			switch claimed := slices.ContainsFunc(state.Holders, func(h Holder) bool { return h.Claimed }); {
+			case err != nil:
 				if !failing && !yield(Info{}, err) {
 					return
 				}
 				shown = nil
-			} else if shown == nil || !sameHolders(shown, &state) {
+			case shown != nil && sameHolders(shown, &state):
+				heldBack = time.Time{}
+			case shown != nil && claimed && time.Since(heldBack) < claimPatience:
+				next = heldBack.Add(claimPatience)
+			default:
 				info := newInfo(key, state)
-				info.Holders, shown = slices.Clone(state.Holders), &state
+				info.Holders, shown, heldBack = slices.Clone(state.Holders), &state, time.Time{}
 				if !yield(info, nil) {
 					return
 				}

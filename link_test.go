@@ -15,12 +15,13 @@ import (
 type operation string
 
 const (
-	opAcquire  operation = "acquire"
-	opExtend   operation = "extend"
-	opRelease  operation = "release"
-	opTransfer operation = "transfer"
-	opInspect  operation = "inspect"
-	opBreak    operation = "break"
+	opAcquire        operation = "acquire"
+	opExtend         operation = "extend"
+	opRelease        operation = "release"
+	opTransfer       operation = "transfer"
+	opInspect        operation = "inspect"
+	opBreak          operation = "break"
+	opQueueHeartbeat operation = "queue heartbeat"
 )
 
 var allOperations = []operation{opAcquire, opExtend, opRelease, opTransfer, opInspect, opBreak}
@@ -105,7 +106,7 @@ func (l *link) always(f fault, ops ...operation) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(ops) == 0 {
-		ops = allOperations
+		ops = append(slices.Clone(allOperations), opQueueHeartbeat)
 	}
 	for _, op := range ops {
 		l.standing[op] = f
@@ -124,14 +125,15 @@ func (l *link) next(op operation, faults ...fault) {
 // delayWakes holds wake-ups back for d.
 func (l *link) delayWakes(d time.Duration) { l.wakeDelay.Store(int64(d)) }
 
-// sent returns the token of each request of these operations, or of all.
+// sent returns the token of each request of these operations, or of all but heartbeats.
 func (l *link) sent(ops ...operation) (tokens []string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, op := range allOperations {
-		if len(ops) == 0 || slices.Contains(ops, op) {
-			tokens = append(tokens, l.tokens[op]...)
-		}
+	if len(ops) == 0 {
+		ops = allOperations
+	}
+	for _, op := range ops {
+		tokens = append(tokens, l.tokens[op]...)
 	}
 	return tokens
 }
@@ -192,6 +194,20 @@ func (l *link) Features() backend.Features {
 	f.Break = func(ctx context.Context, req backend.BreakRequest) error {
 		return carryStatus(ctx, l.record(opBreak, ""), store.Break, req)
 	}
+	if store.QueueHeartbeat != nil {
+		f.QueueHeartbeat = func(ctx context.Context, reqs []backend.HeartbeatRequest, done func(int, backend.HeartbeatResult, error)) {
+			one := func(ctx context.Context, req backend.HeartbeatRequest) (res backend.HeartbeatResult, err error) {
+				store.QueueHeartbeat(ctx, []backend.HeartbeatRequest{req}, func(_ int, r backend.HeartbeatResult, e error) { res, err = r, e })
+				return res, err // the memory backend answers before it returns
+			}
+			for i, req := range reqs {
+				go func() {
+					res, err := carry(ctx, l.record(opQueueHeartbeat, ""), one, req)
+					done(i, res, err)
+				}()
+			}
+		}
+	}
 	f.Listen = func(ctx context.Context, address string, deliver func(backend.Wake)) {
 		l.listeners.Add(1)
 		defer l.listeners.Add(-1)
@@ -216,8 +232,18 @@ func (m minimal) Acquire(ctx context.Context, req backend.AcquireRequest) (backe
 	return backend.AcquireResult{Outcome: res.Outcome}, err
 }
 
-// storeKinds are the two ways in which a client waits.
+// withoutHeartbeats is a backend whose waiters keep their places by repeating requests.
+type withoutHeartbeats struct{ backend.Backend }
+
+func (b withoutHeartbeats) Features() backend.Features {
+	f := b.Backend.Features()
+	f.QueueHeartbeat = nil
+	return f
+}
+
+// storeKinds are the ways in which a client waits.
 var storeKinds = map[string]func(backend.Backend) backend.Backend{
-	"with a queue":    func(b backend.Backend) backend.Backend { return b },
-	"without a queue": func(b backend.Backend) backend.Backend { return minimal{b} },
+	"with a queue":       func(b backend.Backend) backend.Backend { return b },
+	"without heartbeats": func(b backend.Backend) backend.Backend { return withoutHeartbeats{b} },
+	"without a queue":    func(b backend.Backend) backend.Backend { return minimal{b} },
 }

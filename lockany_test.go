@@ -80,8 +80,9 @@ func TestLockAnyCostsAboutOneRequestASecond(t *testing.T) {
 			pass(37 * time.Millisecond)
 		}
 		queueAny(w.ctx, w.client(store), keys)
+		before := store.requests()
 		pass(time.Minute)
-		assert.InDelta(t, 60, store.requests(), 5)
+		assert.InDelta(t, 60, store.requests()-before+len(w.link.sent(opQueueHeartbeat)), 5)
 	})
 }
 

@@ -312,7 +312,7 @@ func TestOverloadALongQueueIsQuietAndDrainsInOrder(t *testing.T) {
 	})
 }
 
-func TestOverloadParkedReadersAreAdmittedTogether(t *testing.T) {
+func TestOverloadReadersAreAdmittedTogether(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		holder := w.occupy("k")
 		var readers []*pending[*locker.Lock]
@@ -340,7 +340,7 @@ func TestOverloadOrderOutlastsAnOutage(t *testing.T) {
 	})
 }
 
-func TestOverloadParkedWaitersRejoinAQueueThatTheStoreHasLost(t *testing.T) {
+func TestOverloadWaitersRejoinAQueueThatTheStoreHasLost(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		holder := w.occupy("k", locker.WithTTL(time.Hour))
 		served := w.crowd(100, []*locker.Client{w.locks})
@@ -377,7 +377,7 @@ func TestOverloadAQueuedWaiterSparesAFailingStore(t *testing.T) {
 func TestOverloadAWakeUpIsUsedWhileAKeepAliveHangs(t *testing.T) {
 	simulateEach(t, map[string]time.Duration{"a claim": defaultTTL, "a hint": time.Minute}, func(t *testing.T, w *world, ttl time.Duration) {
 		holder := w.occupy("k")
-		waiter := queue(w.ctx, w.locks, "k", locker.WithTTL(ttl))
+		waiter := queue(w.ctx, w.client(withoutHeartbeats{w.link}), "k", locker.WithTTL(ttl))
 		w.link.next(opAcquire, func(ctx context.Context, run func() error) error {
 			time.AfterFunc(time.Second, func() { _ = run() })
 			return swallow(ctx, run)
@@ -404,31 +404,19 @@ func TestOverloadALongLeaseWonByHandOffOutlastsAPause(t *testing.T) {
 	})
 }
 
-// renumbering gives positions that are too high, until it is told to stop. To its
-// client that is a store that has lost its queue, and begun a new one.
-type renumbering struct {
-	*link
-	offset atomic.Int64
-}
-
-func (r *renumbering) Acquire(ctx context.Context, req backend.AcquireRequest) (backend.AcquireResult, error) {
-	res, err := r.link.Acquire(ctx, req)
-	res.Position += r.offset.Load()
-	return res, err
-}
-
-func TestOverloadEachParkedWaiterAsksOnceWhenTheQueueBeginsAnew(t *testing.T) {
+func TestOverloadEachWaiterAsksOnceWhenItsPlaceMayBeGone(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		const waiters = 1000
-		store, holder := &renumbering{link: w.link}, w.occupy("k")
-		store.offset.Store(1 << 20)
-		served := w.crowd(waiters, []*locker.Client{w.client(store)})
-		store.offset.Store(0)
+		holder := w.occupy("k")
+		served := w.crowd(waiters, []*locker.Client{w.locks})
+		w.link.always(failWith(errNoRoute))
+		pass(backend.AddressMemory + time.Minute)
 		before := len(w.link.sent())
-		pass(1500 * time.Millisecond)
-		assert.InDelta(t, waiters, len(w.link.sent())-before, 100)
+		w.link.mend()
+		pass(time.Minute)
+		assert.Equal(t, waiters, len(w.link.sent())-before)
 		w.unlock(holder)
-		served()
+		assert.Len(t, served(), waiters)
 	})
 }
 

@@ -174,7 +174,7 @@ func (e *Election) Observe(ctx context.Context) iter.Seq2[string, error] {
 }
 
 func leader(info locker.Info) string {
-	if info.Kind != locker.KindExclusive || len(info.Holders) == 0 || info.Holders[0].Released {
+	if info.Kind != locker.KindExclusive || len(info.Holders) == 0 || info.Holders[0].Released || info.Holders[0].Claimed {
 		return ""
 	}
 	return info.Holders[0].Metadata

@@ -27,6 +27,21 @@ type Terms struct {
 	Patient bool
 }
 
+// maxClaimedTTL is the longest TTL whose holder makes do with a claim. One who chose a
+// longer TTL wants to outlast a longer outage than a claim does.
+const maxClaimedTTL = 10 * time.Second
+
+// lasts is how long the store is asked to keep the key.
+func (t *Terms) lasts() time.Duration { return max(t.TTL, t.MinHold) }
+
+// asksFirst reports whether the call confirms a claim with the store before it uses it.
+// Some calls cannot count on a renewal to make the lease whole, and Once must look for
+// a record. A call with metadata asks so that onlookers, who take that for the holder's
+// name, can tell a living holder from a claim that was made for a dead waiter.
+func (t *Terms) asksFirst() bool {
+	return t.NoRenewal || t.MinHold > 0 || t.TTL > maxClaimedTTL || t.Once || t.Metadata != ""
+}
+
 // Grant is a key that a call has won.
 type Grant struct {
 	Lease *lease.Lease
@@ -124,9 +139,7 @@ func (c *Call) take(ctx context.Context, keys []string) error {
 		return rpc.ErrClosed
 	}
 	if c.waiter == nil {
-		c.waiter = t.newWaiter(keys, &c.terms)
-		c.waiter.alone = len(c.keys) == 1 || c.terms.Any
-		t.joinGroup(c.waiter)
+		c.waiter = t.newWaiter(keys, &c.terms, len(c.keys) == 1 || c.terms.Any)
 	}
 	g, err := c.waiter.try(ctx)
 	if err == nil {
@@ -158,17 +171,17 @@ func (c *Call) takeFirstFree(ctx context.Context) (answer error) {
 // them meanwhile could deadlock. Later strides follow what this one gained, so
 // that many busy keys cost no more than a few requests each.
 func (c *Call) takeFree(ctx context.Context) error {
-	t, keys := c.table, c.keys[len(c.grants):]
-	w := t.newWaiter(keys[:min(c.stride, len(keys))], &c.terms)
-	w.terms.Patient = false
+	t, keys, terms := c.table, c.keys[len(c.grants):], c.terms
+	terms.Patient = false
+	w := t.newWaiter(keys[:min(c.stride, len(keys))], &terms, false)
 	c.waiter, c.stride = w, 1
 	defer c.leave()
-	err := w.ask(ctx)
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, p := range w.places {
-		g, ok := w.collectLocked(p)
+	err := w.ask(ctx)
+	for _, p := range w.group.places {
+		g, ok := w.collect(p)
 		if !ok && p.answer != nil {
 			return p.answer
 		} else if !ok {
@@ -184,7 +197,7 @@ func (c *Call) takeFree(ctx context.Context) error {
 // early have aged while the call waited for the rest.
 func (c *Call) complete(ctx context.Context) (err error) {
 	if terms := &c.terms; len(c.grants) > 1 && (terms.NoRenewal || terms.MinHold > 0) {
-		err = rpc.Each(c.grants, func(g *Grant) error { return g.Lease.Extend(ctx, terms.TTL, max(terms.TTL, terms.MinHold)) })
+		err = rpc.Each(c.grants, func(g *Grant) error { return g.Lease.Extend(ctx, terms.TTL, terms.lasts()) })
 	}
 	for _, g := range c.grants {
 		if g.Lease.Check() != nil {
@@ -213,8 +226,8 @@ func (c *Call) failure(ctx context.Context, err error) error {
 	return err
 }
 
-// Pause waits for d after the failure last. Meanwhile it keeps the call's places
-// and follows up its wake-ups, and it returns early if that settles the call. An
+// Pause waits for d after the failure last. Meanwhile it follows up the call's
+// wake-ups, and it returns early if that settles the call. An
 // error means that the wait is over. A call that has not started can pause too,
 // and then closing is all that it knows of its client.
 func (c *Call) Pause(ctx context.Context, closing <-chan struct{}, d time.Duration, last error) error {
@@ -224,24 +237,13 @@ func (c *Call) Pause(ctx context.Context, closing <-chan struct{}, d time.Durati
 		left := d - time.Since(start)
 		news, idle, bell := c.waiter.tend(ctx, left)
 		if news {
-			// An attempt that does not settle the call is none of the policy's.
+			// Attempts prompted by a wake-up don't count against the retry policy.
 			if err := c.gather(ctx); err == nil || !Retryable(c.failure(ctx, err)) {
 				return nil
 			}
 			known = c.waiter.answer()
 		} else if idle > 0 {
-			if c.timer == nil {
-				c.timer = time.NewTimer(idle)
-			} else {
-				c.timer.Reset(idle)
-			}
-			select {
-			case <-ctx.Done():
-			case <-closing:
-			case <-bell:
-			case <-c.timer.C:
-			}
-			c.timer.Stop()
+			sleep(ctx, closing, bell, &c.timer, idle)
 		}
 
 		select {

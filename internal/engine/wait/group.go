@@ -1,152 +1,231 @@
 package wait
 
 import (
-	"container/list"
-	"context"
+	"hash/maphash"
+	"slices"
 	"time"
 
 	"github.com/locker/locker/backend"
 	"github.com/locker/locker/internal/engine/lease"
-	"github.com/locker/locker/internal/engine/rpc"
 )
 
 // maxAnswerAge is how long the answer to a poll serves those who arrive after it.
 const maxAnswerAge = 50 * time.Millisecond
 
-// group is a client's waiters for one key of whom only the first, the leader,
-// asks the store. The others repeat its answers. Waiters form groups for a local
-// hand-off, and where requests that overlap can defeat one another.
+// group is the waiters that share one place for each of some keys. Its first member,
+// the leader, asks the store and takes the next grant. The others repeat its answers.
+// The table's mutex guards it.
+//
+// Most waiters have a group to themselves. They share one for a local hand-off, for
+// LockAny on the same keys, and where requests that overlap can defeat one another.
 type group struct {
-	table   *Table
-	id      groupID
-	members list.List // of *waiter, in order of arrival
-	answer  error     // the store's latest to a leader
-	heard   time.Time // when that came
-	turn    *Turn     // the latest, until it ends
+	table *Table
+	id    groupID
+	keys  []string
+	terms Terms // the leader's
+
+	first, last *waiter
+	size        int
+	places      []*place // one for each key, while there are members
+	exchanges   int      // that are running
+
+	answer error     // what the leader's last attempt ended with, or nil before that
+	heard  time.Time // when that was
+	sweep  sweep
+
+	turns map[string]*Turn // the latest for each key that a shared group holds
+
+	// Most groups have one place, which then needs no allocation.
+	firstPlace place
+	room       [1]*place
 }
 
+// groupID is what the members of a shared group have in common.
 type groupID struct {
-	key   string
-	terms Terms
-	// passes means that the members have these very terms, so that one's place
-	// or lease serves any other.
-	passes bool
+	sharing sharing
+	key     string
+	keys    uint64 // a hash, for LockAny
+	terms   Terms
 }
 
-// joinGroup puts a new waiter for one key in its group, if it belongs in one.
-func (t *Table) joinGroup(w *waiter) {
-	terms := w.terms
-	id := groupID{key: w.keys[0], terms: terms}
-	switch {
-	case !terms.Patient || terms.Any || terms.Ticket != "":
-		return
-	case t.Turn > 0 && w.alone && terms.Mode == backend.Mode{} && !terms.Once && !terms.NoRenewal && terms.MinHold == 0:
-		id.passes = true
-	case t.Features.SplitVotes:
-		id.terms = Terms{Mode: terms.Mode, Weight: terms.Weight, Once: terms.Once}
-	default:
-		return
-	}
+// sharing is why a group is shared.
+type sharing uint8
 
-	t.mu.Lock()
-	defer t.mu.Unlock()
+const (
+	private   sharing = iota
+	handOff           // its members pass a lease from one to the next
+	anyKey            // each of them wants one of the same keys
+	pollAsOne         // their requests could split a vote
+)
+
+// groupIDOf says which group a new waiter belongs in.
+func (t *Table) groupIDOf(keys []string, terms *Terms, alone bool) groupID {
+	exclusive := terms.Mode == backend.Mode{} && !terms.Once
+	switch {
+	case !terms.Patient || terms.Ticket != "":
+	case terms.Any && exclusive:
+		var h maphash.Hash
+		h.SetSeed(t.seed)
+		for _, key := range keys {
+			maphash.WriteComparable(&h, key)
+		}
+		return groupID{sharing: anyKey, keys: h.Sum64(), terms: *terms}
+	case terms.Any:
+	case t.Turn > 0 && alone && exclusive && !terms.NoRenewal && terms.MinHold == 0:
+		return groupID{sharing: handOff, key: keys[0], terms: *terms}
+	case t.Features.SplitVotes:
+		return groupID{sharing: pollAsOne, key: keys[0], terms: Terms{Mode: terms.Mode, Weight: terms.Weight, Once: terms.Once}}
+	}
+	return groupID{}
+}
+
+// sharedGroup returns the group for id, or nil if another list of keys has its hash.
+func (t *Table) sharedGroup(id groupID, keys []string) *group {
 	g := t.groups[id]
 	if g == nil {
-		g = &group{table: t, id: id}
+		g = &group{table: t, id: id, keys: slices.Clone(keys), turns: make(map[string]*Turn)}
 		t.groups[id] = g
 	}
-	if leader := g.leader(); leader != nil && g.answer != nil && !leader.queuedLocked() && time.Since(g.heard) > maxAnswerAge {
-		g.answer = nil // nothing would have told the group if the key were free by now
-		g.prompt()
-	}
-	w.group, w.member = g, g.members.PushBack(w)
-}
-
-// first returns nil if the group has no members.
-func (g *group) first() *waiter {
-	if e := g.members.Front(); e != nil {
-		return e.Value.(*waiter)
-	}
-	return nil
-}
-
-// leader returns nil while a turn runs, since its members then need not ask.
-func (g *group) leader() *waiter {
-	if g.turn != nil && !g.turn.over {
+	if !slices.Equal(g.keys, keys) {
 		return nil
 	}
-	return g.first()
+	return g
 }
 
-// prompt has the leader ask at once, and deletes a group that has no more use.
+func (g *group) add(w *waiter) {
+	if g.leader() != nil && g.answer != nil && !g.inQueue() && time.Since(g.heard) > maxAnswerAge {
+		g.answer = nil // nothing would have told the group if a key were free by now
+		g.prompt()
+	}
+	if g.last == nil {
+		g.first, g.terms = w, *w.terms
+		g.open()
+	} else {
+		g.last.next = w
+	}
+	w.group, w.prev, g.last = g, g.last, w
+	g.size++
+}
+
+// open gives the group its places.
+func (g *group) open() {
+	g.firstPlace.group, g.firstPlace.key = g, g.keys[0]
+	g.places = append(g.room[:0], &g.firstPlace)
+	others := make([]place, len(g.keys)-1)
+	for i, key := range g.keys[1:] {
+		others[i] = place{group: g, key: key}
+		g.places = append(g.places, &others[i])
+	}
+	if len(g.turns) > 0 {
+		for _, p := range g.places {
+			g.turns[p.key].markHeld(p)
+		}
+	}
+}
+
+// remove takes a member out, and returns the releases that the store is owed. A leader
+// leaves its places to the next, or callers whose patience is shorter than the queue
+// would never get to its head.
+func (g *group) remove(w *waiter) (owed []lease.Release) {
+	led := g.first == w
+	g.unlink(w)
+	if !led {
+		return nil
+	}
+	heir := g.first
+	for _, p := range g.places {
+		if heir == nil || *heir.terms != g.terms || p.state == refused {
+			owed = p.withdraw(owed)
+		}
+	}
+	if heir != nil {
+		g.terms = *heir.terms
+	} else {
+		g.places, g.sweep = nil, sweep{}
+		if g.id.sharing == anyKey {
+			g.answer = nil
+		}
+	}
+	g.prompt()
+	return owed
+}
+
+func (g *group) unlink(w *waiter) {
+	if w.prev == nil {
+		g.first = w.next
+	} else {
+		w.prev.next = w.next
+	}
+	if w.next == nil {
+		g.last = w.prev
+	} else {
+		w.next.prev = w.prev
+	}
+	g.size--
+}
+
+// leader returns nil if the group has no members, or a turn spares them asking.
+func (g *group) leader() *waiter {
+	if g.id.sharing == handOff && g.turns[g.id.key].silencesGroup() {
+		return nil
+	}
+	return g.first
+}
+
+// ring has the leader look at the places again.
+func (g *group) ring() {
+	if g.first != nil {
+		g.first.ring()
+	}
+}
+
+// prompt has the leader make an attempt at once, and deletes a shared group that has
+// no more use.
 func (g *group) prompt() {
 	if w := g.leader(); w != nil {
 		w.prompted = true
 		w.ring()
-	} else if g.turn == nil && g.table.groups[g.id] == g {
+	} else if g.id.sharing != private && g.first == nil && len(g.turns) == 0 && g.table.groups[g.id] == g {
 		delete(g.table.groups, g.id)
 	}
 }
 
+// setAnswer gives the members that do not lead an answer to repeat.
 func (g *group) setAnswer(err error) {
+	if g.id.sharing == private {
+		return
+	}
 	if g.answer == nil {
-		for e := g.members.Front(); e != nil; e = e.Next() {
-			e.Value.(*waiter).ring()
+		for w := g.first; w != nil; w = w.next {
+			w.ring()
 		}
 	}
 	g.answer, g.heard = err, time.Now()
 }
 
-// removeLocked takes a member out. A leader leaves its place to the next, or
-// callers whose patience is shorter than the queue would never get to its head.
-func (g *group) removeLocked(w *waiter) {
-	led := g.first() == w
-	if g.members.Remove(w.member); !led {
-		return
-	}
-	if next := g.first(); next != nil && g.id.passes && w.places != nil {
-		if p := w.places[0]; p.owner == w && (p.answer == nil || Retryable(p.answer)) {
-			p.owner, next.places = next, append(next.first[:0], p)
-		}
-	}
-	g.prompt()
+func (g *group) inQueue() bool { return slices.ContainsFunc(g.places, (*place).inQueue) }
+
+// joinsQueues reports whether the group's requests ask for places in the store's queues.
+func (g *group) joinsQueues() bool {
+	return g.terms.Patient && g.terms.Ticket == "" && g.table.Features.Listen != nil
 }
 
-// follow is the attempt of a member that does not lead. It returns neither a
-// lease nor an error for one that does.
-func (w *waiter) follow(ctx context.Context) (Grant, error) {
-	t, g := w.table, w.group
-	for {
-		t.mu.Lock()
-		passed, leads, answer := w.passed, g.leader() == w, g.answer
-		var bell <-chan struct{}
-		if !leads && answer == nil {
-			bell = w.bellLocked()
-		}
-		t.mu.Unlock()
+// settled reports whether some place has a grant or a final answer.
+func (g *group) settled() bool {
+	return slices.ContainsFunc(g.places, func(p *place) bool {
+		_, won := p.grant()
+		return won || p.state == refused
+	})
+}
 
-		switch {
-		case passed != nil:
-			fence, ok := passed.nextFence(ctx)
-			if !ok && ctx.Err() != nil {
-				return Grant{}, rpc.WaitEnded(ctx, answer) // leave passes the lease on
-			}
-			t.mu.Lock()
-			w.passed = nil
-			t.mu.Unlock()
-			if ok {
-				return Grant{Lease: passed.lease, Fence: fence, Turn: passed}, nil
-			}
-			lease.AwaitBriefly(t.Keeper.ReleaseLater(passed.abort()))
-		case leads:
-			return Grant{}, nil
-		case answer != nil:
-			return Grant{}, answer
-		default:
-			// Only the store can say that the key is busy, and it has yet to.
-			if err := w.await(ctx, bell); err != nil {
-				return Grant{}, err
-			}
+// latestAnswer returns what stands in the way of the places: a final error before a
+// failure of the store or a lock delay, and those before a busy key.
+func (g *group) latestAnswer() (answer error) {
+	for _, p := range g.places {
+		if p.state == refused {
+			return p.answer
 		}
+		answer = weightier(answer, p.latestAnswer())
 	}
+	return answer
 }

@@ -1,209 +1,272 @@
 package wait
 
 import (
-	"context"
 	"crypto/rand"
 	"errors"
+	"math"
 	"time"
 
 	"github.com/locker/locker/backend"
 	"github.com/locker/locker/internal/engine/lease"
 	"github.com/locker/locker/internal/engine/rpc"
-	"github.com/locker/locker/internal/heap"
 )
 
 const (
-	// failedRecheck is the time between keep-alives while they fail.
+	never time.Duration = math.MaxInt64
+	// failedRecheck is the time between a queued place's requests while they fail.
 	failedRecheck = time.Second
-	// maxClaimedTTL is the longest TTL whose holder makes do with a claim. One who
-	// chose a longer TTL wants to outlast a longer outage than a claim does.
-	maxClaimedTTL = 10 * time.Second
 )
 
 var errLateGrant = errors.New("the grant arrived too late to be of use")
 
-// place is one token's pursuit of one key, in the store's queue if it has one.
-// The table's mutex guards it. Its times are readings of [lease.Keeper.Now].
+// state is how far a place has got. These are the transitions:
+//
+//	untried                 → outside  its first request is sent
+//	outside, queued         → queued   the store says busy, and gives it a place
+//	outside, queued         → outside  the store says busy, and gives it none
+//	outside, queued         → woken    a wake-up comes, or the store may have lost it
+//	woken                   → queued   a request is sent
+//	outside, queued, woken  → granted  the store grants the key
+//	outside, queued, woken  → refused  the store's answer is final
+//	any                     → untried  its token is won, withdrawn or abandoned
+type state uint8
+
+const (
+	untried state = iota // nothing has been sent
+	outside              // not known to be in the store's queue, so each attempt asks
+	queued               // in the queue, and silent until its recheck
+	woken                // has to ask again, unless it has a claim that it can use
+	granted
+	refused // by a final error or a record of Once
+)
+
+// place is a group's pursuit of one key, under one token. The table's mutex guards
+// it. Its times are readings of [lease.Keeper.Now].
 type place struct {
-	owner *waiter // nil once it has been won or withdrawn
+	group *group
 	key   string
 	token string // empty until the first request
+	state state
 
-	asking    bool               // an exchange is under way
-	interrupt context.CancelFunc // ends that exchange, if it is a mere keep-alive
-	requests  int64              // how many were sent
-	pending   bool               // the last one has had neither an answer nor a failure
-	answered  int64              // the number of the last one that the store answered
-	sent      [2]time.Duration   // of the last two, by their numbers
-	failure   error              // of the last one, if it is worth resending
-	inDoubt   bool               // one of them may have run, or may yet run, unseen
+	exchange *exchange     // that is asking about it, if any
+	attempt  int64         // the number of the last request
+	answered int64         // the number of the last one that the store answered
+	sent     time.Duration // when the last one was
+	unheard  int           // how many may have run, or may yet run, with no answer seen
 
-	granted bool
-	fence   int64
-	answer  error          // what stands in the way, as of the last exchange
-	holder  backend.Holder // the last one with a fence
+	answer    error          // what stands in the way, as of the last request
+	holder    backend.Holder // the last one with a fence that the store named
+	delayEnds time.Duration  // if the answer is a lock delay
+	fence     int64          // once it is granted
 
-	joined  bool          // the store has had the token in its queue
-	queued  bool          // and had it there at the last answer
-	recheck time.Duration // when to keep it up
-	woken   bool          // a wake-up has come since the last request
-	claim   backend.Wake
-
-	queue    *queue // nil unless the store lets places be parked
-	epoch    int    // the queue's, when the position was given
-	position int64
-	parked   heap.Node[*place]
-	revived  chan struct{} // see queue.revival
+	joined    bool          // the store has had the token in its queue
+	recheck   time.Duration // when a queued place asks again
+	partition *partition    // whose heartbeats keep it alive, if any do
+	epoch     int64
+	claim     backend.Wake // the last wake-up that had one
 }
 
-// requestLocked returns the next request, which the caller must send.
-func (t *Table) requestLocked(p *place) backend.AcquireRequest {
-	terms := &p.owner.terms
-	listed := terms.Patient && t.Features.Listen != nil && terms.Ticket == ""
-	if p.token == "" {
-		if p.token = rand.Text(); listed {
-			t.places[p.token] = p // first, since a wake-up can overtake the reply
-		}
+// newToken returns 27 random letters and digits. Tokens of 26 are from a release
+// whose unlock wakes none of our waiters, and a store looks at their keys more often.
+func newToken() string {
+	const alphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567"
+	var token [27]byte
+	_, _ = rand.Read(token[:]) // it never fails
+	for i, b := range token {
+		token[i] = alphabet[b%32]
 	}
-	now := t.Keeper.Now()
-	p.requests++
-	p.sent[p.requests%2], p.pending = now, true
+	return string(token[:])
+}
 
+func (p *place) inQueue() bool { return p.state == queued || p.state == woken }
+
+// request returns the next request, which the caller must send. If join is set, it
+// asks for a place in the queue.
+func (p *place) request(join bool) backend.AcquireRequest {
+	t, terms := p.group.table, &p.group.terms
+	if p.token == "" {
+		p.token = newToken()
+	}
+	p.attempt++
+	p.unheard++
+	p.sent = t.Keeper.Now()
 	req := backend.AcquireRequest{
-		Key: p.key, Token: p.token, TTL: max(terms.TTL, terms.MinHold), Mode: terms.Mode, Weight: terms.Weight,
+		Key: p.key, Token: p.token, TTL: terms.lasts(), Mode: terms.Mode, Weight: terms.Weight,
 		Resizable: terms.Resizable, Metadata: terms.Metadata, Once: terms.Once, WantValue: terms.WantValue,
 	}
-	if listed {
-		req.Place = backend.Place{Address: t.address, Attempt: p.requests, Purpose: p.purpose(now), KnownHolder: p.holder.Fence}
+	if join {
+		t.places[p.token] = p // before the request, since a wake-up can overtake the answer
+		req.Place = backend.Place{
+			Address: t.address, Attempt: p.attempt, AskFirst: terms.asksFirst(), Purpose: p.purpose(), KnownHolder: p.holder.Fence,
+		}
+		if t.Features.QueueHeartbeat != nil {
+			req.Place.Beat = beatAt(p.sent)
+		}
 	}
-	p.woken = false
+	switch p.state {
+	case untried:
+		p.state = outside
+	case woken:
+		p.state, p.joined = queued, true
+	default:
+	}
 	return req
 }
 
-func (p *place) purpose(now time.Duration) backend.Purpose {
+func (p *place) purpose() backend.Purpose {
 	switch {
-	case !p.queued:
+	case !p.inQueue():
 		return backend.Arrive
-	case p.woken || p.failure != nil || p.stale(now):
-		return backend.Collect
+	case p.state == queued && p.partition == nil && p.unheard == 1:
+		return backend.KeepAlive
 	}
-	return backend.KeepAlive
+	return backend.Collect
 }
 
-// stale reports whether the place has missed a keep-alive, as one does that was parked.
-func (p *place) stale(now time.Duration) bool { return now-p.recheck > failedRecheck }
-
-// endRevival lets those go on who wait for a request about the place.
-func (p *place) endRevival() {
-	if p.revived != nil {
-		close(p.revived)
-		p.revived = nil
+// note takes in what came of the last request. It returns the error if that may pass.
+func (p *place) note(res backend.AcquireResult, err error) (failure error) {
+	t := p.group.table
+	if !rpc.InDoubt(err) && !res.Abandon {
+		p.unheard--
 	}
-}
-
-// noteLocked takes in what came of a request. It returns the release that the
-// store is owed if the token has to be abandoned.
-func (t *Table) noteLocked(p *place, res backend.AcquireResult, err error) (owed []lease.Release) {
-	w, sent := p.owner, p.sent[p.requests%2]
-	if err == nil && res.Outcome == backend.Granted && t.Keeper.Now()-sent >= lease.ValidFor(w.terms.TTL) {
-		err = errLateGrant // asking again extends it, if it still stands
-	}
-	p.pending, p.failure = false, nil
-	p.endRevival()
-	p.inDoubt = p.inDoubt || rpc.InDoubt(err) || res.Abandon
-	if res.Abandon {
-		owed = t.withdrawLocked(p, nil)
-		*p = place{owner: w, key: p.key, asking: true, requests: p.requests}
-	}
-
 	switch {
 	case rpc.Final(err):
-		p.answer = err
+		p.state, p.answer = refused, err
 	case err != nil:
-		p.failure = err
-	case res.Outcome == backend.Granted && !res.Abandon:
-		p.granted, p.fence = true, res.Fence
+		return err
 	case res.Outcome == backend.Done:
-		p.answer, p.joined = &DoneError{res.Value}, false
+		p.state, p.answer, p.joined = refused, &DoneError{res.Value}, false
+	case res.Outcome != backend.Granted || res.Abandon:
+		p.noteBusy(&res)
+	case t.Keeper.Now()-p.sent >= lease.ValidFor(p.group.terms.TTL):
+		p.unheard++ // the token may still have the key, and then asking again extends it
+		return errLateGrant
 	default:
-		if res.Holder.Metadata == "" && res.Holder.Fence != 0 && res.Holder.Fence == p.holder.Fence {
-			res.Holder.Metadata = p.holder.Metadata
-		}
-		if p.answered = p.requests; res.Holder.Fence != 0 {
-			p.holder = res.Holder
-		}
-		if p.queued = res.Recheck > 0 && t.places[p.token] == p; p.queued {
-			p.joined, p.recheck = true, sent+res.Recheck
-			t.listenLocked()
-		}
-		t.fileLocked(p, 0)
-		if res.Delay != nil {
-			// The end of a delay wakes nobody, so ask again just then.
-			p.recheck = min(p.recheck, t.Keeper.Now()+max(res.Delay.Left, time.Millisecond))
-			p.setAnswer(rpc.Unavailable(res.Delay))
-		} else {
-			p.setAnswer(t.Busy(p.key, res.Holder))
-		}
+		p.state, p.fence = granted, res.Fence
 	}
-	w.ring()
-	return owed
+	return nil
 }
 
-// setAnswer notes a failure that may pass, also for those who wait behind p
-// without asking.
-func (p *place) setAnswer(err error) {
-	if p.answer = err; p.queue != nil {
-		p.queue.answer = err
+func (p *place) noteBusy(res *backend.AcquireResult) {
+	t := p.group.table
+	if res.Holder.Fence != 0 {
+		if res.Holder.Fence == p.holder.Fence && res.Holder.Metadata == "" {
+			res.Holder.Metadata = p.holder.Metadata // the store has left out what we know
+		}
+		p.holder = res.Holder
 	}
-	if g := p.owner.group; g != nil {
-		g.setAnswer(err)
+	p.answered, p.answer, p.recheck = p.attempt, t.Busy(p.key, res.Holder), never
+	if res.Recheck > 0 {
+		p.recheck = p.sent + res.Recheck
+	}
+	if res.Delay != nil {
+		p.answer, p.delayEnds = rpc.Unavailable(res.Delay), t.Keeper.Now()+max(res.Delay.Left, time.Millisecond)
+		p.recheck = min(p.recheck, p.delayEnds) // the end of a delay wakes nobody
+	}
+
+	if t.places[p.token] != p || res.Recheck <= 0 && res.Epoch == 0 {
+		p.state = outside
+		t.heartbeats.remove(p)
+		return
+	}
+	if p.state != woken {
+		p.state = queued
+	}
+	p.joined = true
+	t.listen()
+	if res.Epoch != 0 {
+		t.heartbeats.add(p, res.Partition, res.Epoch)
 	}
 }
 
-// grantLocked returns the grant that the place has, by an answer or a wake-up.
-func (t *Table) grantLocked(p *place) (g lease.Grant, ok bool) {
+// latestAnswer returns what stands in the place's way just now, or nil if the store
+// has yet to say.
+func (p *place) latestAnswer() error {
+	if p.state == refused {
+		return p.answer
+	}
+	if p.partition != nil && p.partition.failure != nil {
+		return p.partition.failure
+	}
+	if p.delayEnds == 0 {
+		return p.answer
+	}
+	if delay, ok := errors.AsType[*backend.DelayError](p.answer); ok {
+		current := *delay
+		current.Left = max(min(delay.Left, p.delayEnds-p.group.table.Keeper.Now()), 0)
+		return rpc.Unavailable(&current)
+	}
+	return p.answer
+}
+
+// wake takes in a wake-up. One for an earlier request than the last that was answered
+// is out of date.
+func (p *place) wake(wake backend.Wake) {
+	if p.state == granted || p.state == refused || wake.Attempt > 0 && wake.Attempt < p.answered {
+		return
+	}
+	if wake.Claim > 0 {
+		p.claim = wake
+	}
+	if p.exchange != nil && p.exchange.routine && wake.Token != "" {
+		p.exchange.drop(p) // a routine request that hangs must not cost the place its turn
+	}
+	p.state = woken
+	p.group.ring()
+}
+
+// grant returns the grant that the place has, by an answer or by a claim.
+func (p *place) grant() (lease.Grant, bool) {
+	g := lease.Grant{Key: p.key, Token: p.token, InDoubt: p.unheard > 0}
+	if p.state == granted {
+		g.Fence, g.Sent, g.Length = p.fence, p.sent, p.group.terms.TTL
+		return g, true
+	}
+	sent, ok := p.usableClaim()
+	g.Fence, g.Sent, g.Length = p.claim.Fence, sent, p.claim.Claim
+	return g, ok
+}
+
+// usableClaim reports whether the place's claim can be held without asking the store,
+// and returns the time from which it counts. No later answer may contradict it, and
+// it must leave time for the renewal that makes the lease whole.
+func (p *place) usableClaim() (sent time.Duration, ok bool) {
+	claim, t := &p.claim, p.group.table
 	switch {
-	case p.granted:
-		g.Fence, g.Sent, g.Length = p.fence, p.sent[p.requests%2], p.owner.terms.TTL
-	case t.canUseClaim(p):
-		g.Fence, g.Sent, g.Length = p.claim.Fence, p.sent[p.claim.Attempt%2], p.claim.Claim
+	case claim.Claim <= 0 || p.state == refused || claim.Attempt < p.answered || claim.Attempt > p.attempt || p.group.terms.asksFirst():
+		return 0, false
+	case p.exchange != nil && !t.Features.Tombstones:
+		return 0, false // the request that is on its way could follow the release
+	case claim.Beat > 0:
+		sent = timeOfBeat(claim.Beat)
+	case claim.Attempt == p.attempt:
+		sent = p.sent
 	default:
-		return g, false
+		return 0, false
 	}
-	g.Key, g.Token, g.InDoubt = p.key, p.token, p.inDoubt || p.pending
-	return g, true
+	age := t.Keeper.Now() - sent
+	return sent, 0 <= age && age < claim.Claim/2
 }
 
-// canUseClaim reports whether the claim in a wake-up can be held without asking
-// the store. No later answer may contradict it, its request's time of sending
-// must be known, and it must leave time for the renewal that makes the lease
-// whole. Calls that cannot count on that renewal ask first, and so does Once,
-// whose record must be checked with the grant.
-func (t *Table) canUseClaim(p *place) bool {
-	claim, terms := &p.claim, &p.owner.terms
-	return claim.Claim > 0 && claim.Attempt <= p.requests && claim.Attempt >= max(p.answered, p.requests-1, 1) &&
-		t.Keeper.Now()-p.sent[claim.Attempt%2] < claim.Claim/2 &&
-		(!p.pending || t.Features.Tombstones) && // or that request could follow the release
-		!terms.NoRenewal && terms.MinHold == 0 && !terms.Once && terms.TTL <= maxClaimedTTL
-}
-
-// withdrawLocked ends the pursuit, and appends the release that the store is
-// owed, if any.
-func (t *Table) withdrawLocked(p *place, owed []lease.Release) []lease.Release {
-	if inDoubt := p.inDoubt || p.pending; inDoubt || p.joined || p.granted {
-		terms := &p.owner.terms
-		owed = append(owed, lease.Release{Key: p.key, Token: p.token, Tombstone: inDoubt, Lasts: max(terms.TTL, terms.MinHold)})
+// withdraw is reset, and appends the release that the store is owed, if any.
+func (p *place) withdraw(owed []lease.Release) []lease.Release {
+	if p.unheard > 0 || p.joined || p.state == granted || p.state == woken {
+		owed = append(owed, lease.Release{Key: p.key, Token: p.token, Tombstone: p.unheard > 0, Lasts: p.group.terms.lasts()})
 	}
-	t.forgetLocked(p)
+	p.reset()
 	return owed
 }
 
-func (t *Table) forgetLocked(p *place) {
-	if p.interrupt != nil {
-		p.interrupt()
+// reset forgets the token.
+func (p *place) reset() {
+	t := p.group.table
+	if p.exchange != nil {
+		p.exchange.drop(p)
 	}
-	p.endRevival()
-	t.unfileLocked(p)
-	delete(t.places, p.token)
-	p.owner = nil
+	if t.places[p.token] == p {
+		delete(t.places, p.token)
+		t.heartbeats.remove(p)
+		t.heartbeats.retire(p.token)
+	}
+	*p = place{group: p.group, key: p.key}
 }

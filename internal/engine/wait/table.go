@@ -1,12 +1,17 @@
 // Package wait turns calls into leases. It owns a client's tokens, their places
-// in the store's queues, the wake-ups and keep-alives of those places, and the
+// in the store's queues, the wake-ups and heartbeats for those places, and the
 // turns of a local hand-off.
+//
+// A [Call] is one request for a lock. For each key that it wants next, it is a waiter
+// in a group. A group has a place for each of its keys, and exchanges carry the places'
+// requests to the store. One mutex, the table's, guards all of those.
 package wait
 
 import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"hash/maphash"
 	"sync"
 	"time"
 
@@ -56,17 +61,19 @@ type Table struct {
 	sender     *rpc.Sender
 	acquireAll func(context.Context, []backend.AcquireRequest, func(int, backend.AcquireResult, error))
 	address    string
+	seed       maphash.Seed
 
 	// Calls and waiters are half of what a lock would allocate, and the collector
 	// is what a client with many callers spends most on.
 	spareCalls, spareWaiters sync.Pool
 
-	// mu guards what follows, and every waiter, place, queue, group and turn.
-	mu        sync.Mutex
-	listening bool
-	places    map[string]*place // by token, if a wake-up may come for it
-	queues    map[string]*queue // by key
-	groups    map[groupID]*group
+	// mu guards what follows, and every waiter, group, place, exchange and turn.
+	mu         sync.Mutex
+	listening  bool
+	places     map[string]*place // by token, if a wake-up may come for it
+	groups     map[groupID]*group
+	heartbeats heartbeats
+	trip       time.Duration // how long the last request took
 }
 
 // NewTable returns a table that has no waiters.
@@ -75,43 +82,49 @@ func NewTable(c Config) *Table {
 		c.Turn = 0 // there would be no fences to pass on
 	}
 	batch, _ := rpc.BatchOf(c.Store, c.Features, c.Life.Go)
-	return &Table{
-		Config: c, sender: rpc.NewSender(c.Life.Accepting, c.Timeout), acquireAll: batch.Acquire, address: rand.Text(),
+	t := &Table{
+		Config: c, sender: rpc.NewSender(c.Life.Accepting, c.Timeout), acquireAll: batch.Acquire,
+		address: rand.Text(), seed: maphash.MakeSeed(),
 		spareCalls:   sync.Pool{New: func() any { return new(Call) }},
 		spareWaiters: sync.Pool{New: func() any { return new(waiter) }},
-		places:       make(map[string]*place), queues: make(map[string]*queue), groups: make(map[groupID]*group),
+		places:       make(map[string]*place), groups: make(map[groupID]*group),
+	}
+	t.heartbeats = heartbeats{table: t, partitions: make(map[int]*partition), earlier: make(chan struct{}, 1), poll: true}
+	return t
+}
+
+// listen starts the client's listener and its heartbeats, if they have not started yet.
+// The caller holds the mutex.
+func (t *Table) listen() {
+	if t.listening {
+		return
+	}
+	t.listening = true
+	t.Life.Go(func() { t.Features.Listen(t.Life.Accepting, t.address, t.deliver) })
+	if t.Features.QueueHeartbeat != nil {
+		t.Life.Go(t.heartbeats.run)
 	}
 }
 
-// listenLocked starts the client's one listener, if it has not started yet.
-func (t *Table) listenLocked() {
-	if !t.listening {
-		t.listening = true
-		t.Life.Go(func() { t.Features.Listen(t.Life.Accepting, t.address, t.deliver) })
-	}
-}
-
+// deliver takes in a wake-up from the listener.
 func (t *Table) deliver(wake backend.Wake) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if wake.Token == "" {
+	switch p := t.places[wake.Token]; {
+	case p != nil:
+		p.wake(wake)
+	case wake.Token == "":
+		// Wake-ups may have been missed. Heartbeats fetch them, where there are any.
+		t.heartbeats.poll = true
+		t.heartbeats.hurry()
 		for _, p := range t.places {
-			if !p.parked.Queued() {
-				p.woken = true
-				p.owner.ring()
+			if t.Features.QueueHeartbeat == nil && (p.inQueue() || p.exchange != nil) {
+				p.wake(wake)
 			}
 		}
-		return
+	case !t.heartbeats.retired.has(wake.Token):
+		// The token may need a release. Only a heartbeat's word is good enough for that,
+		// since others may be able to send on the listener's channel.
+		t.heartbeats.hurry()
 	}
-	p := t.places[wake.Token]
-	if p == nil {
-		return
-	}
-	if p.woken = true; wake.Claim > 0 {
-		p.claim = wake
-	}
-	if p.interrupt != nil {
-		p.interrupt() // a keep-alive that hangs must not cost the waiter its turn
-	}
-	p.owner.ring()
 }

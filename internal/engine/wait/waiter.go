@@ -1,40 +1,46 @@
 package wait
 
 import (
-	"container/list"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/locker/locker/internal/engine/lease"
 	"github.com/locker/locker/internal/engine/rpc"
 )
 
-// waiter pursues one key, or any one of several, with a place for each. One
-// goroutine at a time calls its methods.
+// waiter is a call's membership of a group. One goroutine at a time calls its methods.
 type waiter struct {
 	table *Table
-	terms Terms
-	keys  []string
-	alone bool // what it wins is all that its call wants
+	terms *Terms
+	alone bool        // what it wins is all that its call wants
+	timer *time.Timer // for sleep
 
 	// The table's mutex guards the rest.
-	places []*place      // nil until the waiter first asks
-	bell   chan struct{} // made when it first has to wait
+	group      *group
+	prev, next *waiter
+	bell       chan struct{} // made when it first has to wait
+	prompted   bool          // to make an attempt now, as the group's leader
+	passed     *Turn         // whose lease it has been given
 
-	group    *group // nil unless it asks in turn with others
-	member   *list.Element
-	prompted bool  // to ask now, as the group's leader
-	passed   *Turn // whose lease it has been given
-
-	// Most waiters have one place, which then needs no allocation.
-	firstPlace place
-	first      [1]*place
-	exchange   exchange // the one on the waiter's own goroutine
+	own      group    // unless it shares one
+	exchange exchange // the one on the waiter's own goroutine
 }
 
-func (t *Table) newWaiter(keys []string, terms *Terms) *waiter {
+// newWaiter returns a waiter for all of keys or for any one of them, as terms say.
+func (t *Table) newWaiter(keys []string, terms *Terms, alone bool) *waiter {
 	w := t.spareWaiters.Get().(*waiter)
-	w.table, w.terms, w.keys = t, *terms, keys
+	w.table, w.terms, w.alone = t, terms, alone
+	if id := t.groupIDOf(keys, terms, alone); id.sharing != private {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		if g := t.sharedGroup(id, keys); g != nil {
+			g.add(w)
+			return w
+		}
+	}
+	w.own.table, w.own.keys = t, keys
+	w.own.add(w)
 	return w
 }
 
@@ -46,6 +52,7 @@ func (w *waiter) ring() {
 	}
 }
 
+// bellLocked returns the channel that ring sends on.
 func (w *waiter) bellLocked() <-chan struct{} {
 	if w.bell == nil {
 		w.bell = make(chan struct{}, 1)
@@ -53,133 +60,215 @@ func (w *waiter) bellLocked() <-chan struct{} {
 	return w.bell
 }
 
-// try makes one attempt. It asks the store only for keys where the waiter has no
-// place in a queue; for the others it repeats the store's last answer.
+// sleep waits for the bell, for d at most. It also returns when ctx ends or closing is closed.
+func sleep(ctx context.Context, closing, bell <-chan struct{}, timer **time.Timer, d time.Duration) {
+	if *timer == nil {
+		*timer = time.NewTimer(d)
+	} else {
+		(*timer).Reset(d)
+	}
+	defer (*timer).Stop()
+	select {
+	case <-ctx.Done():
+	case <-closing:
+	case <-bell:
+	case <-(*timer).C:
+	}
+}
+
+// attempt is the progress of one call of try.
+type attempt struct {
+	asked   bool  // the places that are outside the queues have been asked about
+	failure error // of that exchange, if it ran on the waiter's goroutine
+}
+
+// try makes one attempt. It asks the store only about keys where the group has no
+// place in a queue. For the others it repeats the store's last answer.
 func (w *waiter) try(ctx context.Context) (Grant, error) {
-	if w.group != nil {
-		if g, err := w.follow(ctx); g.Lease != nil || err != nil {
-			return g, err
-		}
-	}
-	for {
-		// Neither comes back if a claim has just become too old to use.
-		if g, revival, err := w.collect(ctx, w.ask(ctx)); g.Lease != nil || err != nil {
-			lease.AwaitBriefly(revival)
-			return g, err
-		}
-	}
-}
-
-// collect returns a grant if the waiter has one, with the revival of the next
-// place. Or else it returns what stands in the way, given that asking ended with err.
-func (w *waiter) collect(ctx context.Context, err error) (Grant, <-chan struct{}, error) {
-	w.table.mu.Lock()
-	defer w.table.mu.Unlock()
-	for _, p := range w.places {
-		q := p.queue
-		if g, ok := w.collectLocked(p); ok {
-			return g, q.revival(w.table.Keeper), nil
-		}
-	}
-	if answer := w.answerLocked(); err == nil || answer != nil && !Retryable(answer) {
-		err = answer
-	}
-	if Retryable(err) {
-		w.keepUpLocked(ctx)
-	}
-	return Grant{}, nil, err
-}
-
-// ask sends a request for each key where the waiter has no place in a queue.
-func (w *waiter) ask(ctx context.Context) error {
 	t := w.table
+	var a attempt
 	t.mu.Lock()
-	if w.places == nil {
-		w.openLocked()
-	}
-	e := &w.exchange
-	*e = exchange{table: t, ticket: w.terms.Ticket, isNew: true, oneWillDo: w.terms.Any}
-	queued := false
-	if w.prompted = false; !w.settledLocked() {
-		for i, p := range w.places {
-			if queued = queued || p.queued; p.queued || p.asking {
-				continue
-			}
-			if p.asking = true; e.places == nil {
-				e.places = w.places[i : i+1 : i+1] // most often the only one
-			} else {
-				e.places = append(e.places, p)
-			}
+	defer t.mu.Unlock()
+	for {
+		var g Grant
+		var err error
+		pause := never
+		switch {
+		case w.passed != nil:
+			g, err = w.takeOver(ctx)
+			pause = 0
+		case w.group.leader() == w:
+			g, pause, err = w.lead(ctx, &a)
+		default:
+			err = w.answerLocked() // only the store can say that a key is busy
+		}
+		if g.Lease != nil || err != nil {
+			return g, err
+		}
+		if pause == 0 {
+			continue
+		}
+
+		bell := w.bellLocked()
+		w.unlocked(func() { sleep(ctx, t.Life.Accepting.Done(), bell, &w.timer, pause) })
+		switch {
+		case ctx.Err() != nil:
+			return Grant{}, w.waitEnded(ctx)
+		case t.Life.Accepting.Err() != nil:
+			return Grant{}, rpc.ErrClosed
 		}
 	}
-	t.mu.Unlock()
-	if e.places == nil {
-		return nil
-	}
-	if queued {
-		// The waiter must stay free to keep up its other places, and to use them.
-		background := *e
-		t.Life.Go(func() { _ = background.run(context.WithoutCancel(ctx), true) }) // the places have the outcome
-		return nil
-	}
-	return e.run(ctx, true)
 }
 
-func (w *waiter) openLocked() {
-	w.firstPlace = place{owner: w, key: w.keys[0]}
-	w.places = append(w.first[:0], &w.firstPlace)
-	others := make([]place, len(w.keys)-1)
-	for i, key := range w.keys[1:] {
-		others[i] = place{owner: w, key: key}
-		w.places = append(w.places, &others[i])
-	}
+// unlocked runs fn without the mutex, which the caller holds.
+func (w *waiter) unlocked(fn func()) {
+	w.table.mu.Unlock()
+	defer w.table.mu.Lock()
+	fn()
 }
 
-// collectLocked makes a lease of a place's grant, if it has one.
-func (w *waiter) collectLocked(p *place) (Grant, bool) {
-	t := w.table
-	won, ok := t.grantLocked(p)
+// waitEnded is the error for an attempt whose context ends before it has an answer.
+func (w *waiter) waitEnded(ctx context.Context) error {
+	g := w.group
+	if answer := g.latestAnswer(); Retryable(answer) {
+		return rpc.WaitEnded(ctx, answer)
+	}
+	if g.leader() == w && g.exchanges > 0 {
+		return w.table.sender.Failed(ctx, ctx, ctx.Err())
+	}
+	return rpc.WaitEnded(ctx, nil)
+}
+
+// lead takes the next step of the leader's attempt. It returns the outcome, or else how
+// long to wait for the bell before the next step. The caller holds the mutex.
+func (w *waiter) lead(ctx context.Context, a *attempt) (_ Grant, pause time.Duration, _ error) {
+	g := w.group
+	w.prompted = false
+	sweeps := g.terms.Any && len(g.places) > 1
+	if sweeps {
+		// An earlier key of the round may yet be granted.
+		if pause := g.sweep.waitFor(w.table.Keeper.Now()); pause > 0 {
+			return Grant{}, pause, nil
+		}
+	}
+	for _, p := range g.places {
+		if won, ok := w.collect(p); ok {
+			return won, 0, nil
+		}
+	}
+	if sweeps && ctx.Err() != nil {
+		return Grant{}, 0, w.waitEnded(ctx)
+	}
+	if sweeps && g.sweepOn(ctx) {
+		return Grant{}, 0, nil
+	}
+
+	answer := g.latestAnswer()
+	switch {
+	case answer != nil && !Retryable(answer):
+		return Grant{}, 0, answer
+	case a.failure != nil:
+		answer = a.failure
+	case !a.asked && sweeps:
+		a.asked = true
+		if places := g.outside(nil); len(places) > 0 && g.joinsQueues() {
+			g.askInBackground(ctx, plan{join: true, newWork: true}, places)
+		}
+	case !a.asked:
+		a.asked, a.failure = true, w.ask(ctx)
+		return Grant{}, 0, nil
+	}
+	if !Retryable(answer) && answer != nil {
+		return Grant{}, 0, answer
+	}
+
+	pause = g.followUp(ctx)
+	if a.failure == nil && (answer == nil || g.awaitsAnswers()) {
+		return Grant{}, pause, nil
+	}
+	if sweeps && !g.joinsQueues() {
+		g.sweepAgain()
+	}
+	if ctx.Err() == nil {
+		g.setAnswer(answer)
+	}
+	return Grant{}, 0, answer
+}
+
+// outside appends the places that an attempt has to ask about.
+func (g *group) outside(places []*place) []*place {
+	for _, p := range g.places {
+		if p.state <= outside && p.exchange == nil {
+			places = append(places, p)
+		}
+	}
+	return places
+}
+
+// awaitsAnswers reports whether an attempt has to wait for requests that are on their
+// way. It need not once every place has had an answer, and one of them is in a queue.
+func (g *group) awaitsAnswers() bool {
+	inQueue := g.inQueue()
+	return slices.ContainsFunc(g.places, func(p *place) bool { return p.exchange != nil && (p.answer == nil || !inQueue) })
+}
+
+// ask runs an exchange on this goroutine for the places that are outside the queues.
+// The caller holds the mutex, which ask gives up meanwhile.
+func (w *waiter) ask(ctx context.Context) (err error) {
+	g := w.group
+	var one [1]*place
+	if places := g.outside(one[:0]); len(places) > 0 {
+		w.exchange.start(g, plan{join: g.joinsQueues(), newWork: g.terms.Ticket == ""}, places)
+		w.unlocked(func() { err = w.exchange.run(ctx) })
+	}
+	return err
+}
+
+// collect makes a lease of a place's grant, if it has one. The caller holds the mutex.
+func (w *waiter) collect(p *place) (Grant, bool) {
+	won, ok := p.grant()
 	if !ok {
 		return Grant{}, false
 	}
-	t.forgetLocked(p)
+	p.reset()
+	w.group.sweep.misses = 0
 	// Even a fixed lease is renewed while its call waits for other keys.
-	g := Grant{Lease: t.Keeper.Add(won, w.terms.TTL, !w.terms.NoRenewal || !w.alone), Fence: won.Fence}
-	if w.group != nil {
-		g.Turn = w.group.startTurnLocked(g, &w.terms)
+	g := Grant{Lease: w.table.Keeper.Add(won, w.terms.TTL, !w.terms.NoRenewal || !w.alone), Fence: won.Fence}
+	if w.group.id.sharing != private {
+		g.Turn = w.group.startTurn(p, g)
 	}
 	return g, true
 }
 
-func (w *waiter) queuedLocked() bool { return len(w.places) > 0 && w.places[0].queued }
-
-// settledLocked reports whether the waiter has a grant or a final error.
-func (w *waiter) settledLocked() bool {
-	for _, p := range w.places {
-		if p.granted || p.answer != nil && !Retryable(p.answer) || w.table.canUseClaim(p) {
-			return true
-		}
+// takeOver makes a grant of the lease that was passed to the waiter. It returns neither
+// a grant nor an error if the lease is of no more use. The caller holds the mutex,
+// which takeOver gives up meanwhile.
+func (w *waiter) takeOver(ctx context.Context) (Grant, error) {
+	turn := w.passed
+	var fence int64
+	var ok bool
+	w.unlocked(func() { fence, ok = turn.nextFence(ctx) })
+	if !ok && ctx.Err() != nil {
+		return Grant{}, rpc.WaitEnded(ctx, w.group.answer) // leave passes the lease on
 	}
-	return false
+	w.passed = nil
+	if !ok {
+		w.unlocked(func() { lease.AwaitBriefly(w.table.Keeper.ReleaseLater(turn.abort())) })
+		return Grant{}, nil
+	}
+	return Grant{Lease: turn.lease, Fence: fence, Turn: turn}, nil
 }
 
-// answerLocked returns what stands in the waiter's way: a final error before a
-// failure of the store or a lock delay, and those before a busy key.
-func (w *waiter) answerLocked() (answer error) {
-	if w.places == nil && w.group != nil {
-		return w.group.answer
+// answerLocked returns what stands in the waiter's way, or nil if that is not known.
+func (w *waiter) answerLocked() error {
+	g := w.group
+	if g.leader() != w && g.answer == nil {
+		return nil
 	}
-	for _, p := range w.places {
-		err := p.answer
-		if err != nil && !Retryable(err) {
-			return err
-		}
-		if p.parked.Queued() {
-			err = p.queue.answer
-		}
-		answer = weightier(answer, err)
+	if answer := g.latestAnswer(); Retryable(answer) {
+		return answer
 	}
-	return answer
+	return g.answer
 }
 
 // answer is answerLocked for a waiter that may be nil.
@@ -192,51 +281,37 @@ func (w *waiter) answer() error {
 	return w.answerLocked()
 }
 
-// tend keeps up the waiter's places. It reports whether an attempt would now get
-// further than the last. If not, it returns how long it can be left alone, unless
-// the bell rings.
+// tend follows up the group's wake-ups, if the waiter leads it. It reports whether an
+// attempt would now get further than the last. If not, it returns how long the waiter
+// can be left alone, unless the bell rings.
 func (w *waiter) tend(ctx context.Context, limit time.Duration) (news bool, idle time.Duration, bell <-chan struct{}) {
 	if w == nil {
 		return false, limit, nil
 	}
 	w.table.mu.Lock()
 	defer w.table.mu.Unlock()
-	if w.passed != nil || w.prompted || w.settledLocked() {
+	g := w.group
+	leads := g.leader() == w
+	if w.passed != nil || leads && (w.prompted || g.settled()) {
 		return true, 0, nil
 	}
-	return false, min(limit, w.keepUpLocked(ctx)), w.bellLocked()
-}
-
-// await waits for the bell.
-func (w *waiter) await(ctx context.Context, bell <-chan struct{}) error {
-	select {
-	case <-bell:
-		return nil
-	case <-ctx.Done():
-		return rpc.WaitEnded(ctx, nil)
-	case <-w.table.Life.Accepting.Done():
-		return rpc.ErrClosed
+	if leads {
+		limit = min(limit, g.followUp(ctx))
 	}
+	return false, limit, w.bellLocked()
 }
 
-// leave ends the waiter, which must not be used again, and returns the releases that the store is owed.
-func (w *waiter) leave() (owed []lease.Release) {
+// leave ends the waiter, which must not be used again, and returns the releases that
+// the store is owed.
+func (w *waiter) leave() []lease.Release {
 	t := w.table
 	t.mu.Lock()
-	if w.group != nil {
-		w.group.removeLocked(w)
-	}
-	for _, p := range w.places {
-		if p.owner == w {
-			owed = t.withdrawLocked(p, owed)
-		}
-	}
-	// The first place may live on with an heir, or in an exchange.
-	passed, spare := w.passed, len(w.keys) == 1 && w.firstPlace.owner == nil && !w.firstPlace.asking
+	owed := w.group.remove(w)
+	passed, reusable := w.passed, w.own.exchanges == 0 && len(w.own.keys) <= 1
 	t.mu.Unlock()
 
-	if spare {
-		*w = waiter{bell: w.bell}
+	if reusable {
+		*w = waiter{bell: w.bell, timer: w.timer}
 		t.spareWaiters.Put(w)
 	}
 	if passed != nil && !passed.Pass() {

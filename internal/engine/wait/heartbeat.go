@@ -1,0 +1,264 @@
+package wait
+
+import (
+	"context"
+	"time"
+
+	"github.com/locker/locker/backend"
+	"github.com/locker/locker/internal/engine/lease"
+	"github.com/locker/locker/internal/engine/rpc"
+	"github.com/locker/locker/internal/heap"
+)
+
+const (
+	// phases is how many moments of each interval the partitions' heartbeats are spread
+	// over. Thousands at once would hold up other requests.
+	phases = 50
+
+	// While wake-ups do not arrive, the pause between a partition's heartbeats starts
+	// at pollStep when a place is taken or woken, and grows by that much to maxPoll.
+	pollStep = 2 * time.Millisecond
+	maxPoll  = 80 * time.Millisecond
+	// pollSpacing for each partition is the least pause, which bounds a client's rate.
+	pollSpacing = 500 * time.Microsecond
+)
+
+// beatAt numbers a heartbeat by when it is sent. A claim names that number, so the
+// client needs no table of past heartbeats to know when the claim ends.
+func beatAt(now time.Duration) int64 { return now.Microseconds() + 1 }
+
+func timeOfBeat(beat int64) time.Duration { return time.Duration(beat-1) * time.Microsecond }
+
+// partition is the client's places that one heartbeat keeps alive.
+type partition struct {
+	id     int
+	places map[*place]struct{}
+	// used means that it has had places since its last heartbeat, so the store may have
+	// wake-ups that it wants to hear were received.
+	used bool
+
+	epoch    int64          // of all its places, or 0 if they may differ
+	received []backend.Wake // by the last heartbeat
+	heard    int64          // the number of the latest heartbeat that has an outcome
+	failure  error          // of that heartbeat
+
+	pause time.Duration // before the next poll
+	due   heap.Node[*partition]
+}
+
+// heartbeats keeps a client's places alive. The table's mutex guards it.
+type heartbeats struct {
+	table      *Table
+	partitions map[int]*partition
+	schedule   heap.Heap[*partition] // all of them, by their next heartbeats
+	earlier    chan struct{}         // signals that the first of those has moved
+	poll       bool                  // wake-ups may not be arriving
+	retired    retired
+}
+
+// add has a place kept alive. The store has just said that it has one.
+func (h *heartbeats) add(p *place, id int, epoch int64) {
+	now := h.table.Keeper.Now()
+	if p.partition != nil && p.partition.id != id {
+		h.remove(p)
+	}
+	part := h.partitions[id]
+	if part == nil {
+		part = &partition{id: id, places: make(map[*place]struct{}), epoch: epoch}
+		part.due.Value, h.partitions[id] = part, part
+		h.sendBy(part, nextBeat(id, now))
+	}
+	if epoch != part.epoch {
+		part.epoch = 0
+	}
+	part.places[p], part.used, part.pause, part.failure = struct{}{}, true, 0, nil
+	p.partition, p.epoch = part, epoch
+	h.planPoll(part, now)
+}
+
+func (h *heartbeats) remove(p *place) {
+	if part := p.partition; part != nil {
+		delete(part.places, p)
+		p.partition, part.used = nil, true
+	}
+}
+
+// retire notes that a token has left the table.
+func (h *heartbeats) retire(token string) {
+	if len(h.partitions) > 0 {
+		h.retired.add(token)
+	} else if h.table.Features.QueueHeartbeat != nil {
+		h.retired.forgetAll(h.table.Keeper.Now())
+	}
+}
+
+// nextBeat returns the time of a partition's next regular heartbeat.
+func nextBeat(id int, now time.Duration) time.Duration {
+	const interval = backend.HeartbeatInterval
+	offset := time.Duration(uint(id)%phases) * (interval / phases)
+	return now + interval - (now+offset)%interval
+}
+
+// sendBy brings a partition's next heartbeat forward to the given time.
+func (h *heartbeats) sendBy(part *partition, at time.Duration) {
+	if part.due.Queued() && part.due.Rank() <= int64(at) {
+		return
+	}
+	h.schedule.Set(&part.due, int64(at))
+	if h.schedule[0] == &part.due {
+		select {
+		case h.earlier <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func (h *heartbeats) planPoll(part *partition, now time.Duration) {
+	if h.poll && len(part.places) > 0 {
+		part.pause = min(part.pause+pollStep, maxPoll)
+		h.sendBy(part, now+max(part.pause, h.spacing()))
+	}
+}
+
+func (h *heartbeats) spacing() time.Duration {
+	return time.Duration(len(h.partitions)-1) * pollSpacing
+}
+
+// hurry has every partition fetch its wake-ups soon.
+func (h *heartbeats) hurry() {
+	at := h.table.Keeper.Now() + h.spacing()
+	for _, part := range h.partitions {
+		h.sendBy(part, at)
+	}
+}
+
+// run sends heartbeats until the client stops accepting calls. One that hangs does not
+// hold up the next.
+func (h *heartbeats) run() {
+	t := h.table
+	var timer *time.Timer
+	for t.Life.Accepting.Err() == nil {
+		t.mu.Lock()
+		parts, reqs, pause := h.takeDue(t.Keeper.Now())
+		t.mu.Unlock()
+		if len(reqs) > 0 {
+			t.Life.Go(func() { h.send(parts, reqs) })
+		}
+		sleep(t.Life.Accepting, nil, h.earlier, &timer, pause)
+	}
+}
+
+// takeDue returns the heartbeats to send now, and the time until the next. It forgets
+// the partitions that have no more need of any.
+func (h *heartbeats) takeDue(now time.Duration) (parts []*partition, reqs []backend.HeartbeatRequest, pause time.Duration) {
+	for len(h.schedule) > 0 && h.schedule[0].Rank() <= int64(now) {
+		part := h.schedule[0].Value
+		if len(part.places) == 0 && !part.used && (len(part.received) == 0 || part.failure != nil) {
+			h.schedule.Remove(&part.due)
+			delete(h.partitions, part.id)
+			continue
+		}
+		part.used = false
+		h.schedule.Set(&part.due, int64(nextBeat(part.id, now)))
+		parts = append(parts, part)
+		reqs = append(reqs, backend.HeartbeatRequest{Address: h.table.address, Partition: part.id, Beat: beatAt(now), Received: part.received})
+	}
+	if len(h.schedule) == 0 {
+		h.retired.forgetAll(now)
+		return parts, reqs, never
+	}
+	h.retired.forgetOld(now)
+	return parts, reqs, time.Duration(h.schedule[0].Rank()) - now
+}
+
+// send sends heartbeats together. Those that are not answered within the operation
+// timeout count as failed, and their answers are still used if they come.
+func (h *heartbeats) send(parts []*partition, reqs []backend.HeartbeatRequest) {
+	t := h.table
+	ctx, cancel := context.WithTimeout(t.Life.Accepting, t.Timeout)
+	defer cancel()
+	pending, done := len(reqs), make(chan struct{})
+	t.Features.QueueHeartbeat(ctx, reqs, func(i int, res backend.HeartbeatResult, err error) {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		if err == nil {
+			h.noteResult(parts[i], reqs[i].Beat, &res)
+		} else {
+			h.noteFailure(parts[i], reqs[i].Beat, rpc.TimedOut(ctx, t.Timeout, err))
+		}
+		if pending--; pending == 0 {
+			close(done)
+		}
+	})
+	if !rpc.Await(ctx, done) {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		for i, part := range parts {
+			if part.heard < reqs[i].Beat {
+				h.noteFailure(part, reqs[i].Beat, rpc.TimedOut(ctx, t.Timeout, ctx.Err()))
+			}
+		}
+	}
+}
+
+// current reports whether the outcome of a heartbeat is still of any use.
+func (h *heartbeats) current(part *partition) bool {
+	return h.partitions[part.id] == part && h.table.Life.Accepting.Err() == nil
+}
+
+func (h *heartbeats) noteResult(part *partition, beat int64, res *backend.HeartbeatResult) {
+	if !h.current(part) {
+		return
+	}
+	t, now := h.table, h.table.Keeper.Now()
+	for _, wake := range res.Wakes {
+		switch p := t.places[wake.Token]; {
+		case p != nil:
+			p.wake(wake)
+			part.pause = 0
+		case wake.Key != "" && h.retired.neverWon(wake):
+			// The store has a place that we know nothing of, as after a lost clean-up or
+			// a failover. Its claim would hold up the queue until it lapsed.
+			t.Keeper.ReleaseLater(lease.Release{Key: wake.Key, Token: wake.Token})
+		}
+	}
+	if beat < part.heard {
+		return
+	}
+	part.heard, part.failure, part.received, h.poll = beat, nil, res.Wakes, res.Poll
+	if res.Epoch != part.epoch {
+		part.epoch = res.Epoch
+		part.wake(func(p *place) bool { return p.epoch != res.Epoch })
+	}
+	if res.More {
+		h.sendBy(part, now)
+	}
+	h.planPoll(part, now)
+}
+
+func (h *heartbeats) noteFailure(part *partition, beat int64, err error) {
+	if !h.current(part) || beat < part.heard {
+		return
+	}
+	part.heard = beat
+	if rpc.Final(err) {
+		// The places' own requests will meet the same refusal, or else keep them alive.
+		part.received = nil
+		part.wake(func(*place) bool { return true })
+		return
+	}
+	if part.failure == nil {
+		h.sendBy(part, h.table.Keeper.Now()) // the connection may merely have been cut
+	}
+	part.failure = rpc.Unavailable(err)
+}
+
+// wake has those of the partition's places ask again for which doubt is true, unless
+// they are asking already.
+func (part *partition) wake(doubt func(*place) bool) {
+	for p := range part.places {
+		if p.exchange == nil && doubt(p) {
+			p.wake(backend.Wake{})
+		}
+	}
+}
