@@ -1,25 +1,17 @@
 package parity
 
 import (
-	"context"
-	"errors"
 	"flag"
-	"net"
 	"slices"
 	"testing"
 	"time"
 
-	"github.com/alicebob/miniredis/v2"
-	"github.com/redis/go-redis/v9"
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 	"pgregory.net/rapid"
 
 	"github.com/locker/locker/backend"
 	"github.com/locker/locker/backend/memory"
-	"github.com/locker/locker/internal/testkit/redistest"
-	"github.com/locker/locker/redisv9"
 )
 
 func TestMain(m *testing.M) {
@@ -32,112 +24,80 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
 
-func TestMemoryMatchesRedisAsTimePasses(t *testing.T) {
-	if testing.Short() {
-		t.Skip("miniredis is slow at running the script")
-	}
-	t.Parallel()
+// A subject is a kind of store that is held to the machine.
+type subject struct {
+	// open returns an empty store, for one program. All its keys are in partition 0.
+	open func(*rapid.T) store
+	// timing is fakeTime if the test controls the store's clock, and otherwise realTime.
+	timing timing
+	// inBubble runs the store in the fake time of [testing/synctest].
+	inBubble bool
+	// asksFirst says that the store treats every place as if it had AskFirst.
+	asksFirst bool
+	// unwatched leaves Watch out of the comparison.
+	unwatched bool
+}
+
+// A store is a backend and the means to control it. Any function may be nil.
+type store struct {
+	backend.Backend
+	// pass moves the store's clock on. The default is to sleep.
+	pass func(time.Duration)
+	// settle returns when the store has done what it does in the background, such as
+	// advancing the keys that a heartbeat found due.
+	settle func()
+	// flush sends a wake-up for flushToken to an address, behind every notice that is
+	// on its way. Without it, all notices must have been delivered when settle returns.
+	flush func(address string)
+	// slack returns how far the store's times may now be from the machine's. It may
+	// skip the program.
+	slack func() time.Duration
+	close func()
+}
+
+// check holds the subject to the machine, and requires that the programs met every
+// situation that matters.
+func (sub subject) check(t *testing.T) {
 	seen := coverage{}
 	rapid.Check(t, func(t *rapid.T) {
-		program := programs(fakeTime).Draw(t, "program")
-		rapid.SyncTest(t, func(t *rapid.T) {
-			m := miniredis.NewMiniRedis()
-			defer m.Close()
-			m.ClockTTL(true)
-			rdb := redis.NewClient(&redis.Options{
-				Addr:   "127.0.0.1:0", // never dialled; the default is a name, which go-redis would look up
-				Dialer: func(context.Context, string, string) (net.Conn, error) { return m.Dial() },
-			})
-			defer rdb.Close()
-			compare(t, rdb, program, seen, func() time.Duration { return 0 })
-		})
+		p := programs(sub.timing).Draw(t, "program")
+		p.watched = p.watched && !sub.unwatched
+		var want []observation
+		rapid.SyncTest(t, func(t *rapid.T) { want = expect(t, p, sub.asksFirst) })
+		if sub.inBubble {
+			rapid.SyncTest(t, func(t *rapid.T) { compare(t, sub.open(t), p, want) })
+		} else {
+			compare(t, sub.open(t), p, want)
+		}
+		seen.note(sub, p, want)
 	})
 	seen.require(t)
 }
 
-func TestMemoryMatchesRealRedis(t *testing.T) {
-	t.Parallel()
-	server := redistest.Start(t)
-	rdb := redis.NewClient(&redis.Options{Addr: server.Addr, ReadTimeout: time.Minute})
-	t.Cleanup(func() { _ = rdb.Close() })
-	seen := coverage{}
-	rapid.Check(t, func(t *rapid.T) {
-		program := programs(realTime).Draw(t, "program")
-		require.NoError(t, rdb.FlushAll(context.Background()).Err())
-		start := time.Now()
-		compare(t, rdb, program, seen, func() time.Duration {
-			if time.Since(start) > realTimeLimit {
-				t.Skip("the machine was so slow that something may have lapsed")
-			}
-			// Each step may round the time to the millisecond.
-			return time.Since(start) + time.Duration(len(program)+1)*ms
-		})
-	})
-	seen.require(t)
-}
-
-// compare runs a program on both sides. Their times may differ by slack.
-func compare(t *rapid.T, rdb *redis.Client, program []step, seen coverage, slack func() time.Duration) {
-	inRedis, closeRedis := open(redisv9.New(rdb), func(address string) {
-		channel := backend.ReservedPrefix + "wake:" + address
-		require.NoError(t, rdb.Publish(context.Background(), channel, markToken+" 1 0").Err())
-	})
-	defer closeRedis()
-	inMemory, closeMemory := open(memory.New(), nil)
-	defer closeMemory()
-
-	for i, st := range program {
-		time.Sleep(st.pause)
-		a, leftA := inRedis.observe(t, st, slack)
-		b, leftB := inMemory.observe(t, st, slack)
-		require.Equal(t, a, b, "step %d; Redis is expected and memory actual", i)
-		require.InDeltaSlice(t, leftA, leftB, float64(slack()), "time left at step %d: %v in Redis, %v in memory", i, leftA, leftB)
-		seen.note(st, a)
+// expect runs a program on the machine. The caller is in a bubble.
+func expect(t require.TestingT, p program, asksFirst bool) []observation {
+	s := begin(t, store{Backend: memory.New()}, p)
+	defer s.end()
+	s.asksFirst = asksFirst
+	want := make([]observation, len(p.steps))
+	for i, st := range p.steps {
+		want[i] = s.observe(st)
 	}
+	return want
 }
 
-// coverage counts the situations without which a run would show little.
-type coverage map[string]int
-
-func (c coverage) note(st step, o observation) {
-	var claims, hints int
-	for _, wakes := range o.Wakes {
-		for _, w := range wakes {
-			if w.Claim > 0 {
-				claims++
-			} else {
-				hints++
-			}
+// compare runs a program on a store, and requires what the machine showed.
+func compare(t require.TestingT, st store, p program, want []observation) {
+	s := begin(t, st, p)
+	defer s.end()
+	for i, st := range p.steps {
+		got := s.observe(st)
+		require.Equal(t, want[i].facts, got.facts, "step %d, where the machine is expected: %s", i, st.text)
+		require.InDeltaMapValues(t, want[i].times, got.times, float64(s.slack()),
+			"step %d: %s\nthe machine has %v\nthe store has   %v", i, st.text, want[i].times, got.times)
+		for _, key := range want[i].noticed {
+			// A needless notice is allowed.
+			require.True(t, slices.Contains(got.noticed, key), "step %d: Watch missed a change of %q: %s", i, key, st.text)
 		}
-	}
-	for name, met := range map[string]bool{
-		"a grant":               o.Outcome == backend.Granted,
-		"a transfer":            st.kind == "a transfer" && o.Err == nil,
-		"a downgrade":           st.kind == "a downgrade" && o.Err == nil,
-		"a reservation":         st.kind == "a reservation" && o.Err == nil,
-		"a value":               o.Value != "",
-		"a heavy holder":        slices.ContainsFunc(o.State.Holders, func(h backend.Holder) bool { return h.Weight > 1 }),
-		"work that is done":     o.Outcome == backend.Done,
-		"a loss":                errors.Is(o.Err, backend.ErrLost),
-		"the wrong permits":     errors.Is(o.Err, backend.ErrInvalid),
-		"several readers":       o.State.Kind == backend.KindShared && len(o.State.Holders) > 1,
-		"several permits":       o.State.Kind == backend.KindPermits && len(o.State.Holders) > 1,
-		"a long queue":          o.State.Waiters > 2,
-		"a claim":               claims > 0,
-		"a hint":                hints > 0,
-		"several woken at once": claims+hints > 1,
-	} {
-		n := c[name]
-		if met {
-			n++
-		}
-		c[name] = n
-	}
-}
-
-func (c coverage) require(t *testing.T) {
-	t.Log(c)
-	for name, n := range c {
-		assert.Positive(t, n, "no program met %s", name)
 	}
 }

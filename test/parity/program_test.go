@@ -3,6 +3,8 @@ package parity
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"pgregory.net/rapid"
@@ -10,70 +12,145 @@ import (
 	"github.com/locker/locker/backend"
 )
 
-const ms = time.Millisecond
+const (
+	ms       = time.Millisecond
+	maxSteps = 64
+	// maxTime keeps a program clear of AddressMemory, which is only an upper bound.
+	maxTime = backend.AddressMemory - 10*time.Second
+)
 
 var (
 	keys      = []string{"a", "{b} \n%"}
-	addresses = []string{"north", "south"}
+	addresses = []string{"north", "south", "west"}
 	modes     = []backend.Mode{{}, {Shared: true}, {Permits: 2}, {Permits: 1}, {Permits: 3}, {Permits: 4}}
 	metadata  = []string{"", "host:1", "a b\n%20:\x00\xff"}
 )
 
-// A timing is the durations that a program may use.
-type timing struct{ leases, pauses []time.Duration }
+// A timing says how a program may use time.
+type timing struct {
+	leases []time.Duration
+	passes bool
+}
 
+// All durations are even, since Redis makes a lease of 1 ms last 2, as the contract allows.
 var (
-	// These fall on, and next to, the ends of leases, places and tombstones.
-	// They are even, since Redis makes a claim of 1 ms last 2, as the contract allows.
-	fakeTime = timing{
-		leases: []time.Duration{10_000 * ms, 3000 * ms, 2998 * ms, 1000 * ms, 10 * ms, time.Minute},
-		pauses: []time.Duration{1000 * ms, 500 * ms, 10 * ms, 2 * ms, 998 * ms, 2000 * ms, 2998 * ms, 3000 * ms, 30_000 * ms},
-	}
-	// Nothing lapses within realTimeLimit, though one lease is shorter than a claim.
+	fakeTime = timing{passes: true, leases: []time.Duration{10_000 * ms, 3000 * ms, 2998 * ms, 1000 * ms, 10 * ms, time.Minute, 4000 * ms}}
+	// Time changes no answer within realTimeLimit, though one lease is shorter than a claim.
 	realTime = timing{leases: []time.Duration{time.Minute, 2900 * ms, time.Hour}}
+
+	// thresholds are the times after a step at which the machine's answers may change:
+	// a heartbeat's interval, a silence, the life of an address, the looks at a queue, a
+	// heartbeat before a lapse, and the ends of leases, records and tombstones.
+	thresholds = []time.Duration{1000 * ms, 1500 * ms, 3000 * ms, 2000 * ms, 250 * ms, 4000 * ms, 10 * ms, 9000 * ms, 10_000 * ms, 30_000 * ms}
 )
 
-const realTimeLimit = 2 * time.Second
+const realTimeLimit = 1400 * ms
 
-// A step is one operation on a key. Each side runs it for itself, since fences
-// and versions are a backend's own.
-type step struct {
-	text  string
-	key   string
-	kind  string        // if coverage is to count its successes
-	pause time.Duration // the time that passes first
-	run   func(context.Context, *side) (backend.AcquireResult, error)
+// A program is what both sides run.
+type program struct {
+	steps   []step
+	keyOf   map[string]string // by token
+	watched bool
 }
 
 // GoString is what rapid prints of a failing program.
-func (s step) GoString() string { return fmt.Sprintf("\n\tafter %v: %s", s.pause, s.text) }
+func (p program) GoString() string {
+	var b strings.Builder
+	fmt.Fprint(&b, "watched: ", p.watched)
+	for i, st := range p.steps {
+		fmt.Fprintf(&b, "\n\t%d, at %v: %s", i, st.at, st.text)
+	}
+	return b.String()
+}
+
+// A step is one operation. Each side runs it for itself, since fences, versions and
+// wake-ups are a backend's own.
+type step struct {
+	text    string
+	kind    kind
+	key     string        // unless it is a heartbeat
+	address string        // of its place or heartbeat
+	pause   time.Duration // the time that passes first
+	at      time.Duration // since the program began
+	run     func(context.Context, *side) (answer, error)
+}
+
+// kind tells apart the steps that coverage counts.
+type kind int
+
+const (
+	other kind = iota
+	acquisition
+	lateCopy
+	heartbeat
+	transfer
+	downgrade
+	reservation
+)
+
+// An answer is the result of any kind of step.
+type answer struct {
+	backend.AcquireResult
+	received int
+	brought  []backend.Wake
+	more     bool
+}
 
 // An author draws the steps of one program.
 type author struct {
 	*rapid.T
 	timing
 	steps   []step
+	now     time.Duration
 	tokens  []backend.AcquireRequest // the latest request of each
 	bidders []int                    // the tokens that may acquire: those not made by a transfer
+	earlier []step                   // requests for a place that have been repeated since
+	latest  map[int]step             // the request of each token
+	beats   map[string]int64         // by address; 0 if it sends no heartbeats
 }
 
-func programs(tm timing) *rapid.Generator[[]step] {
-	return rapid.Custom(func(t *rapid.T) []step {
-		a := &author{T: t, timing: tm}
-		a.steps = append(a.steps, a.arrive())
-		kinds := []func() step{
-			a.arrive, a.release, a.askAgain, a.arrive, a.release, a.askAgain, a.arrive, a.release, a.askAgain,
-			a.resend, a.extend, a.transfer, a.evict, a.breakFence, a.downgrade, a.reserve, a.forget,
-		}
-		for range rapid.IntRange(0, 7).Draw(t, "") + 8*rapid.IntRange(0, 7).Draw(t, "") {
-			s := pick(a, kinds)()
-			if s.pause = 0; len(a.pauses) > 0 && a.oneIn(4) {
-				s.pause = pick(a, a.pauses)
+func programs(tm timing) *rapid.Generator[program] {
+	return rapid.Custom(func(t *rapid.T) program {
+		a := &author{T: t, timing: tm, latest: map[int]step{}, beats: map[string]int64{addresses[0]: 1}}
+		for i, address := range addresses[1:] {
+			if !a.oneIn(4 - 2*i) {
+				a.beats[address] = pick(a, []int64{1, 1 << 52})
 			}
-			a.steps = append(a.steps, s)
 		}
-		return a.steps
+		a.add(a.arrive(), 0)
+		kinds := []func() step{
+			a.arrive, a.release, a.askAgain, a.heartbeat, a.arrive, a.release, a.askAgain, a.heartbeat, a.arrive, a.release,
+			a.keepUp, a.resend, a.lateCopy, a.extend, a.transfer, a.evict, a.breakFence, a.downgrade, a.reserve, a.forget,
+			a.askAgain, a.keepUp,
+		}
+		for n := rapid.IntRange(1, 8).Draw(t, "") + 8*rapid.IntRange(0, 6).Draw(t, ""); len(a.steps) < n; {
+			st := pick(a, kinds)()
+			a.add(st, a.pause())
+		}
+		p := program{steps: a.steps, keyOf: map[string]string{}, watched: a.oneIn(2)}
+		for _, req := range a.tokens {
+			p.keyOf[req.Token] = req.Key
+		}
+		return p
 	})
+}
+
+func (a *author) add(st step, pause time.Duration) {
+	if !a.passes || a.now+pause > maxTime {
+		pause = 0
+	}
+	a.now += pause
+	st.pause, st.at = pause, a.now
+	a.steps = append(a.steps, st)
+}
+
+// pause is mostly 0. Otherwise it ends on or beside a threshold, counted from a recent step.
+func (a *author) pause() time.Duration {
+	if !a.passes || !a.oneIn(3) {
+		return 0
+	}
+	end := recent(a, a.steps).at + pick(a, thresholds) + pick(a, []time.Duration{0, 2 * ms, -2 * ms})
+	return max(0, end-a.now)
 }
 
 func pick[T any](a *author, items []T) T { return items[rapid.IntRange(0, len(items)-1).Draw(a.T, "")] }
@@ -114,7 +191,7 @@ func (a *author) arrive() step {
 		}
 	}
 	if !a.oneIn(4) {
-		req.Place.Address = pick(a, addresses)
+		req.Place.Address, req.Place.AskFirst = pick(a, addresses), a.oneIn(5)
 	}
 	a.bidders, a.tokens = append(a.bidders, len(a.tokens)), append(a.tokens, req)
 	return a.acquire(len(a.tokens) - 1)
@@ -123,29 +200,99 @@ func (a *author) arrive() step {
 func (a *author) askAgain() step { return a.acquire(recent(a, a.bidders)) }
 
 func (a *author) acquire(token int) step {
-	if a.tokens[token].Place.Address != "" {
-		a.tokens[token].Place.Attempt++
-		a.tokens[token].Place.Purpose = pick(a, []backend.Purpose{backend.Arrive, backend.KeepAlive, backend.Collect})
+	if place := &a.tokens[token].Place; place.Address != "" {
+		if place.Attempt > 0 {
+			a.earlier = append(a.earlier, a.latest[token])
+		}
+		place.Attempt++
+		place.Beat = a.beats[place.Address]
+		place.Purpose = pick(a, []backend.Purpose{backend.Arrive, backend.KeepAlive, backend.Collect})
 	}
 	req := a.tokens[token]
 	req.TTL = pick(a, a.leases)
 	floor := a.oneIn(8)
 	text := fmt.Sprintf("%#v, with a floor: %v", req, floor)
-	return step{text: text, key: req.Key, run: func(ctx context.Context, s *side) (backend.AcquireResult, error) {
+	run := func(ctx context.Context, s *side) (answer, error) {
 		req := req
 		if floor {
 			req.MinFence = s.floor(text)
 		}
-		return s.Acquire(ctx, req)
-	}}
+		if s.asksFirst && req.Place.Address != "" {
+			req.Place.AskFirst = true
+		}
+		res, err := s.Acquire(ctx, req)
+		return answer{AcquireResult: res}, err
+	}
+	a.latest[token] = step{text: text, kind: acquisition, key: req.Key, address: req.Place.Address, run: run}
+	return a.latest[token]
 }
 
 // resend repeats any recent request, late and out of order.
 func (a *author) resend() step { return recent(a, a.steps) }
 
+// lateCopy repeats a request for a place that one with a higher Attempt has overtaken.
+func (a *author) lateCopy() step {
+	if len(a.earlier) == 0 {
+		return a.askAgain()
+	}
+	st := recent(a, a.earlier)
+	st.kind = lateCopy
+	return st
+}
+
+func (a *author) heartbeat() step { return a.heartbeatOf(a.beating()) }
+
+// beating picks an address that sends heartbeats.
+func (a *author) beating() string {
+	return pick(a, slices.DeleteFunc(slices.Clone(addresses), func(address string) bool { return a.beats[address] == 0 }))
+}
+
+// keepUp has one address send a heartbeat every second for a while, so that the others
+// lapse with no silence to excuse them.
+func (a *author) keepUp() step {
+	address := a.beating()
+	for range rapid.IntRange(1, 4).Draw(a.T, "") {
+		a.add(a.heartbeatOf(address), backend.HeartbeatInterval)
+	}
+	return a.heartbeatOf(address)
+}
+
+// heartbeatOf may report as received what one of the address's heartbeats brought.
+func (a *author) heartbeatOf(address string) step {
+	if !a.oneIn(6) {
+		a.beats[address]++
+	}
+	req := backend.HeartbeatRequest{Address: address, Beat: a.beats[address]}
+	text := fmt.Sprintf("Heartbeat %d of %s", req.Beat, address)
+	var own []int // latest first
+	for i, st := range slices.Backward(a.steps) {
+		if st.kind == heartbeat && st.address == address {
+			own = append(own, i)
+		}
+	}
+	receives := -1
+	if len(own) > 0 && !a.oneIn(3) {
+		receives = pick(a, own[:min(len(own), 3)])
+		text += fmt.Sprintf(", which has received what step %d brought", receives)
+	}
+	return step{text: text, kind: heartbeat, address: address, run: func(ctx context.Context, s *side) (answer, error) {
+		req := req
+		if receives >= 0 {
+			req.Received = slices.Clone(s.brought[receives])
+		}
+		ans, failure := answer{received: len(req.Received)}, make(chan error, 1)
+		s.Features().QueueHeartbeat(ctx, []backend.HeartbeatRequest{req}, func(_ int, res backend.HeartbeatResult, err error) {
+			ans.Epoch, ans.brought, ans.more = res.Epoch, res.Wakes, res.More
+			failure <- err
+		})
+		err := await(s.t, failure, "the heartbeat's result")
+		return ans, err
+	}}
+}
+
 func status(text, key string, run func(context.Context, *side) error) step {
-	return step{text: text, key: key, run: func(ctx context.Context, s *side) (backend.AcquireResult, error) {
-		return backend.AcquireResult{}, run(ctx, s)
+	return step{text: text, key: key, run: func(ctx context.Context, s *side) (answer, error) {
+		return answer{}, run(ctx, s)
 	}}
 }
 
@@ -181,15 +328,18 @@ func (a *author) transfer() step {
 	}
 	from.Token = req.To
 	a.tokens = append(a.tokens, from)
-	return step{text: fmt.Sprintf("%#v", req), key: req.Key, kind: "a transfer", run: func(ctx context.Context, s *side) (backend.AcquireResult, error) {
+	return step{text: fmt.Sprintf("%#v", req), key: req.Key, kind: transfer, run: func(ctx context.Context, s *side) (answer, error) {
 		fence, err := s.Features().Transfer(ctx, req)
-		return backend.AcquireResult{Fence: fence}, err
+		return answer{AcquireResult: backend.AcquireResult{Fence: fence}}, err
 	}}
 }
 
-// seen picks a recent step, for what Inspect saw after it.
+// seen picks a recent step on a key, for what Inspect saw after it.
 func (a *author) seen() (index int, key string) {
 	index = max(0, len(a.steps)-rapid.IntRange(1, 4).Draw(a.T, ""))
+	for a.steps[index].kind == heartbeat {
+		index-- // the first step is never one
+	}
 	return index, a.steps[index].key
 }
 
@@ -217,9 +367,9 @@ func (a *author) breakFence() step {
 func (a *author) downgrade() step {
 	token, rank := recent(a, a.tokens), rapid.IntRange(0, 2).Draw(a.T, "")
 	text := fmt.Sprintf("Downgrade %s, with fence %d from the last", token.Token, rank)
-	return step{text: text, key: token.Key, kind: "a downgrade", run: func(ctx context.Context, s *side) (backend.AcquireResult, error) {
+	return step{text: text, key: token.Key, kind: downgrade, run: func(ctx context.Context, s *side) (answer, error) {
 		req := backend.DowngradeRequest{Key: token.Key, Token: token.Token, Fence: s.fence(token.Key, rank)}
-		return backend.AcquireResult{}, s.Features().Downgrade(ctx, req)
+		return answer{}, s.Features().Downgrade(ctx, req)
 	}}
 }
 
@@ -228,9 +378,9 @@ func (a *author) downgrade() step {
 func (a *author) reserve() step {
 	token, rank, adopts := recent(a, a.tokens), rapid.IntRange(0, 2).Draw(a.T, ""), a.oneIn(2)
 	text := fmt.Sprintf("Reserve for %s, with fence %d from the last; adopt: %v", token.Token, rank, adopts)
-	return step{text: text, key: token.Key, kind: "a reservation", run: func(ctx context.Context, s *side) (backend.AcquireResult, error) {
+	return step{text: text, key: token.Key, kind: reservation, run: func(ctx context.Context, s *side) (answer, error) {
 		if _, err := s.Acquire(ctx, backend.AcquireRequest{Key: fmt.Sprint("spare", len(s.states)), Token: "t", TTL: time.Minute}); err != nil {
-			return backend.AcquireResult{}, err
+			return answer{}, err
 		}
 		req := backend.ReserveRequest{Key: token.Key, Token: token.Token, Fence: s.fence(token.Key, rank)}
 		last, err := s.Features().Reserve(ctx, req)
@@ -238,6 +388,6 @@ func (a *author) reserve() step {
 			req.Adopt = last
 			_, err = s.Features().Reserve(ctx, req)
 		}
-		return backend.AcquireResult{}, err
+		return answer{}, err
 	}}
 }

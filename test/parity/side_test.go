@@ -3,58 +3,134 @@ package parity
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"pgregory.net/rapid"
 
 	"github.com/locker/locker/backend"
 )
 
-// A side is one of the two backends, with what it has said so far.
-type side struct {
-	backend.Backend
-	// mark, unless it is nil, sends a wake-up for markToken behind those that
-	// are on their way to an address.
-	mark func(address string)
+const (
+	flushToken = "mark"
+	patience   = time.Minute // for a notice that is known to be on its way
+	// floorGap puts a floor so far above the last fence that no clock reaches it.
+	floorGap = 30 * 24 * time.Hour
+)
 
-	wakes   map[string]chan backend.Wake // by address
-	fences  map[string][]int64           // by key, rising
-	floors  map[string]int64             // by the text of their step
-	highest int64                        // of fences, floors and the clock
-	states  []backend.State              // after each step
+// A side is a store that is running a program, with what it has said so far.
+type side struct {
+	store
+	t         require.TestingT
+	keyOf     map[string]string // by token
+	asksFirst bool              // sets AskFirst on every place
+	stop      func()
+
+	inbox   map[string]chan backend.Wake // by address
+	changes map[string]chan struct{}     // by watched key
+	heard   map[string][]backend.Wake    // all that Listen has delivered, by address
+
+	fences  map[string][]int64 // by key, rising
+	epochs  map[string][]int64 // by address, in order
+	floors  map[string]int64   // by the text of their step
+	highest int64              // of fences, floors and the clock
+
+	// By the index of the step:
+	states  []backend.State
+	brought [][]backend.Wake
 }
 
-const markToken = "mark"
-
-// open listens at every address until the function that it returns is called.
-func open(b backend.Backend, mark func(string)) (*side, func()) {
-	s := &side{
-		Backend: b, mark: mark, highest: time.Now().UnixMicro(),
-		wakes: map[string]chan backend.Wake{}, fences: map[string][]int64{}, floors: map[string]int64{},
+// begin listens at every address, and watches the keys if the program says so.
+func begin(t require.TestingT, st store, p program) *side {
+	if st.pass == nil {
+		st.pass = time.Sleep
+	}
+	if st.settle == nil {
+		st.settle = func() {}
+	}
+	if st.slack == nil {
+		st.slack = func() time.Duration { return 0 }
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	var wg sync.WaitGroup
+	s := &side{
+		store: st, t: t, keyOf: p.keyOf, highest: time.Now().UnixMicro(),
+		stop: func() {
+			cancel()
+			wg.Wait()
+		},
+		inbox: map[string]chan backend.Wake{}, changes: map[string]chan struct{}{}, heard: map[string][]backend.Wake{},
+		fences: map[string][]int64{}, epochs: map[string][]int64{}, floors: map[string]int64{},
+	}
 	for _, address := range addresses {
-		wakes := make(chan backend.Wake, 1000)
-		s.wakes[address] = wakes
-		wg.Go(func() { b.Features().Listen(ctx, address, func(w backend.Wake) { wakes <- w }) })
-		<-wakes // the zero Wake says that it has started
+		inbox := make(chan backend.Wake, 1000)
+		s.inbox[address] = inbox
+		wg.Go(func() { st.Features().Listen(ctx, address, func(w backend.Wake) { inbox <- w }) })
+		await(t, inbox, "the zero Wake with which Listen starts")
 	}
-	return s, func() {
-		cancel()
-		wg.Wait()
+	if p.watched {
+		for _, key := range keys {
+			changes := make(chan struct{}, 1000)
+			s.changes[key] = changes
+			wg.Go(func() { st.Features().Watch(ctx, key, func() { changes <- struct{}{} }) })
+			await(t, changes, "the call with which Watch starts")
+		}
 	}
+	return s
+}
+
+func (s *side) end() {
+	s.stop()
+	if s.close != nil {
+		s.close()
+	}
+}
+
+func await[T any](t require.TestingT, c <-chan T, what string) (item T) {
+	select {
+	case item = <-c:
+	case <-time.After(patience):
+		require.FailNow(t, "timed out waiting for "+what)
+	}
+	return item
+}
+
+// drain returns the wake-ups that Listen has delivered to an address since the last time.
+func (s *side) drain(address string) (wakes []backend.Wake) {
+	if s.flush != nil {
+		s.flush(address)
+	} else {
+		s.inbox[address] <- backend.Wake{Token: flushToken}
+	}
+	for {
+		switch w := await(s.t, s.inbox[address], "the flush of "+address); w.Token {
+		case flushToken:
+			return wakes
+		case "": // a store may always say that something was missed
+		default:
+			require.Contains(s.t, []string{"", s.keyOf[w.Token]}, w.Key, "the key of %+v", w)
+			w.Key = s.keyOf[w.Token]
+			wakes, s.heard[address] = append(wakes, w), append(s.heard[address], w)
+		}
+	}
+}
+
+// noticed returns the keys for which Watch has called since the last time.
+func (s *side) noticed() (noticed []string) {
+	for key, changes := range s.changes {
+		for len(changes) > 0 {
+			<-changes
+			noticed = append(noticed, key)
+		}
+	}
+	return noticed
 }
 
 // floor is far above every fence so far, and the same for a step's resends.
 func (s *side) floor(step string) int64 {
 	if s.floors[step] == 0 {
-		s.highest += time.Hour.Microseconds()
+		s.highest += floorGap.Microseconds()
 		s.floors[step] = s.highest
 	}
 	return s.floors[step]
@@ -68,115 +144,25 @@ func (s *side) fence(key string, rank int) int64 {
 	return 0
 }
 
-// An observation is all that can be seen of a step, in terms that do not
-// depend on the backend. Fences are given by their rank.
-type observation struct {
-	Outcome backend.Outcome
-	Fence   int64
-	Value   string
-	Queued  bool
-	Abandon bool
-	Err     error
-	State   backend.State // without its Version, its Record and its times
-	Listed  bool
-	Waiters []backend.Waiter
-	Wakes   map[string][]backend.Wake
-}
-
-// observe runs a step. It also returns the time left of the key, its record and
-// its holders.
-func (s *side) observe(t *rapid.T, st step, slack func() time.Duration) (observation, []time.Duration) {
-	ctx := context.Background()
-	res, err := st.run(ctx, s)
-	o := observation{
-		Outcome: res.Outcome, Fence: res.Fence, Value: res.Value, Queued: res.Recheck > 0, Abandon: res.Abandon,
-		Wakes: map[string][]backend.Wake{},
-	}
-	for _, kind := range []error{backend.ErrLost, backend.ErrInvalid} {
-		if errors.Is(err, kind) {
-			o.Err, err = kind, nil
-		}
-	}
-	require.NoError(t, err, st.text)
-
-	o.State, err = s.Features().Inspect(ctx, backend.InspectRequest{Key: st.key})
-	require.NoError(t, err)
-	waiters, err := s.Features().Waiters(ctx, backend.WaitersRequest{Key: st.key, Limit: 1000})
-	require.NoError(t, err)
-	o.Waiters, o.Listed = append(o.Waiters, waiters...), s.listed(t, st.key)
-	slack() // abandons a program that has taken too long
-	require.Equal(t, o.Queued, res.Position > 0, st.text)
-	s.states, o.State.Version, o.State.Record = append(s.states, o.State), "", ""
-
-	left := []time.Duration{o.State.TTL, o.State.Remembered}
-	o.State.TTL, o.State.Remembered, res.Holder.TTL = 0, 0, 0
-	for i := range o.State.Holders {
-		left = append(left, o.State.Holders[i].TTL)
-		o.State.Holders[i].TTL = 0
-	}
-	// Which holder a refusal names is up to the backend.
-	if res.Holder != (backend.Holder{}) {
-		require.True(t, slices.ContainsFunc(o.State.Holders, func(h backend.Holder) bool {
-			h.Released = res.Holder.Released // which a refusal need not tell
-			return h == res.Holder
-		}), "%s: %+v is not among %+v", st.text, res.Holder, o.State.Holders)
-	}
-	o.State.Holders = append([]backend.Holder{}, o.State.Holders...)
-	for _, address := range addresses {
-		o.Wakes[address] = s.drain(address)
-	}
-	s.rank(t, st, &o)
-	return o, left
-}
-
-func (s *side) listed(t *rapid.T, key string) bool {
-	for req := (backend.ListRequest{Prefix: key}); ; {
-		page, err := s.Features().List(context.Background(), req)
-		require.NoError(t, err)
-		if req.Cursor = page.Cursor; len(page.States) > 0 || req.Cursor == "" {
-			return len(page.States) > 0
-		}
-	}
-}
-
-func (s *side) drain(address string) (wakes []backend.Wake) {
-	if s.mark != nil {
-		s.mark(address)
-	} else {
-		s.wakes[address] <- backend.Wake{Token: markToken}
-	}
-	for {
-		select {
-		case w := <-s.wakes[address]:
-			if w.Token == markToken {
-				return wakes
-			}
-			wakes = append(wakes, w)
-		case <-time.After(time.Minute):
-			panic(fmt.Sprintf("the subscription of %s is dead", address))
-		}
-	}
-}
-
-// rank replaces the fences in o, and requires new ones to be the key's largest.
-func (s *side) rank(t *rapid.T, st step, o *observation) {
-	fences := []*int64{&o.Fence}
-	for i := range o.State.Holders {
-		fences = append(fences, &o.State.Holders[i].Fence)
-	}
-	for _, wakes := range o.Wakes {
-		for i := range wakes {
-			fences = append(fences, &wakes[i].Fence)
-		}
-	}
+// rankFences replaces a key's fences by their ranks from the first. It requires new
+// ones to be the largest.
+func (s *side) rankFences(key string, fences []*int64) {
 	fences = slices.DeleteFunc(fences, func(f *int64) bool { return *f == 0 })
 	slices.SortFunc(fences, func(a, b *int64) int { return cmp.Compare(*a, *b) })
 	for _, f := range fences {
-		i, known := slices.BinarySearch(s.fences[st.key], *f)
+		i, known := slices.BinarySearch(s.fences[key], *f)
 		if !known {
-			require.Len(t, s.fences[st.key], i, "%s: the new fence %d is not the largest", st.text, *f)
-			s.fences[st.key], s.highest = append(s.fences[st.key], *f), max(s.highest, *f)
+			require.Len(s.t, s.fences[key], i, "step %d: the new fence %d is not the largest", len(s.states), *f)
+			s.fences[key], s.highest = append(s.fences[key], *f), max(s.highest, *f)
 		}
 		*f = int64(i + 1)
 	}
+}
+
+// rankEpoch numbers an address's epochs from 1, and leaves 0 as it is.
+func (s *side) rankEpoch(address string, epoch int64) int {
+	if epoch != 0 && !slices.Contains(s.epochs[address], epoch) {
+		s.epochs[address] = append(s.epochs[address], epoch)
+	}
+	return slices.Index(s.epochs[address], epoch) + 1
 }
