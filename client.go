@@ -103,7 +103,9 @@ func (c *Client) LockAll(ctx context.Context, keys []string, opts ...LockOption)
 
 // LockAny is like [Client.Lock] for whichever of up to 1,024 keys it can get
 // first, and returns holding exactly one; see [Lock.Keys]. Of keys that are free,
-// it prefers the earliest given. It waits in every key's queue.
+// it prefers the earliest given. If none is, it waits in every key's queue. A client's
+// calls for an exclusive lock that have the same keys and options share those places,
+// and are served in order.
 //
 // It never re-enters a lock: it leaves out the keys that ctx holds, and returns
 // [ErrInvalid] if that is all of them. With WithWait(0) it asks for one key

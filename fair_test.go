@@ -192,3 +192,94 @@ func TestFairWaiterWithoutAPlaceFallsBackOnItsPolicy(t *testing.T) {
 		assert.Less(t, len(w.link.sent()), 50)
 	})
 }
+
+func TestFairReadersThatHearNoWakeUpsAreNotOvertakenByAWriter(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		w.link.delayWakes(time.Hour)
+		holder := w.occupy("k")
+		var readers []*pending[*locker.Lock]
+		for range 100 {
+			readers = append(readers, queue(w.ctx, w.locks, "k", locker.Shared()))
+		}
+		writer := queue(w.ctx, w.rival, "k")
+		pass(time.Minute)
+		w.unlock(holder)
+		pass(time.Second)
+		assert.NotContains(t, served(readers...), false)
+		assert.False(t, writer.returned())
+	})
+}
+
+func TestFairOrderIsKeptWhenAClientsFirstWaitersGiveUpAtTheRelease(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		holder := w.occupy("k")
+		ctx, giveUp := context.WithCancel(w.ctx)
+		for range 100 {
+			start(func() (bool, error) { return true, w.locks.Do(ctx, "k", nothing) })
+		}
+		others := w.crowd(20, []*locker.Client{w.locks})
+		latecomer := queue(w.ctx, w.rival, "k")
+		pass(time.Minute)
+		w.link.always(delayReply(time.Millisecond))
+		giveUp()
+		w.unlock(holder)
+		assert.True(t, slices.IsSorted(others()), "they are served before the latecomer, who keeps the key")
+		w.must(latecomer.wait())
+	})
+}
+
+func TestFairOrderOutlastsAPauseOfTheStoreThatEndsWithARelease(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		holder := w.occupy("k", locker.WithTTL(time.Minute))
+		slow := newLink(w.store)
+		first, second := queue(w.ctx, w.client(slow), "k"), queue(w.ctx, w.locks, "k")
+		slow.always(failWith(errNoRoute))
+		w.link.always(failWith(errNoRoute))
+		pass(4500 * time.Millisecond)
+		w.unlock(holder)
+		w.link.mend()
+		pass(time.Second)
+		slow.mend()
+		pass(time.Second)
+		assert.Equal(t, []bool{true, false}, served(first, second))
+	})
+}
+
+func TestFairWaitersThatGaveUpInAnOutageDelayNobody(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		holder := w.occupy("k", locker.WithTTL(time.Hour))
+		for i := range 12 {
+			queue(w.within(time.Second), w.locks, "k", options(locker.Shared(), locker.Exclusive())[i%2])
+		}
+		w.link.always(failWith(errNoRoute))
+		pass(time.Minute) // for longer than their clean-up is tried
+		w.link.mend()
+		require.Equal(t, 12, w.info("k").Waiters)
+
+		next := queue(w.ctx, w.locks, "k")
+		w.unlock(holder)
+		assert.LessOrEqual(t, timed(func() { w.must(next.wait()) }), time.Second)
+	})
+}
+
+func TestFairTryLockTakesAKeyWhoseWaitersDiedLongAgo(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		holder := w.occupy("k")
+		queue(w.ctx, w.locks, "k")
+		w.link.always(failWith(errNoRoute))
+		pass(time.Minute)
+		w.unlock(holder)
+		assert.Zero(t, timed(func() { w.occupy("k") }))
+	})
+}
+
+func TestFairWaitThatEndsInAnOutageSaysSo(t *testing.T) {
+	simulateEach(t, map[string]fault{"errors": failWith(errCut), "silence": swallow}, func(t *testing.T, w *world, f fault) {
+		w.occupy("k")
+		during, after := queue(w.within(5*time.Second), w.locks, "k"), queue(w.within(10*time.Second), w.locks, "k")
+		w.link.always(f)
+		assertMatches(t, errOf(during.wait()), locker.ErrUnavailable, context.DeadlineExceeded)
+		w.link.mend()
+		assertMatches(t, errOf(after.wait()), locker.ErrBusy, context.DeadlineExceeded)
+	})
+}

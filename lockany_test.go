@@ -185,3 +185,113 @@ func TestLockAnyKeepsItsPlacesWhenTheContextsLockIsUnlocked(t *testing.T) {
 		assert.Equal(t, []bool{true, false}, served(standby, behind))
 	})
 }
+
+// seat makes calls of LockAny on each client, all at once, and returns the keys that they got.
+func (w *world) seat(clients []*locker.Client, calls int, keys []string) []string {
+	seated := make([]string, len(clients)*calls)
+	var wg sync.WaitGroup
+	for i := range seated {
+		wg.Go(func() { seated[i] = w.must(clients[i%len(clients)].LockAny(w.ctx, keys)).Keys()[0] })
+	}
+	wg.Wait()
+	return seated
+}
+
+func (w *world) clients(n int, store backend.Backend) (clients []*locker.Client) {
+	for range n {
+		clients = append(clients, w.client(store))
+	}
+	return clients
+}
+
+func TestLockAnySeatsAFleetOnFreeKeysWithinASecond(t *testing.T) {
+	simulateEach(t, storeKinds, func(t *testing.T, w *world, kind func(backend.Backend) backend.Backend) {
+		const clients, calls = 20, 8
+		w.link.always(delayReply(time.Millisecond))
+		keys := numberedKeys(clients * calls)
+		assert.Less(t, timed(func() { assert.ElementsMatch(t, keys, w.seat(w.clients(clients, kind(w.link)), calls, keys)) }), time.Second)
+		assert.Less(t, len(w.link.sent()), 4*clients*len(keys))
+	})
+}
+
+func TestLockAnyCallsOfOneClientAskOnceForEachKey(t *testing.T) {
+	keys := numberedKeys(1024)
+	simulateEach(t, map[string]func(*world) []string{
+		"together": func(w *world) []string { return w.seat([]*locker.Client{w.locks}, len(keys), keys) },
+		"one after another": func(w *world) (seated []string) {
+			for range keys {
+				seated = append(seated, w.seat([]*locker.Client{w.locks}, 1, keys)...)
+			}
+			return seated
+		},
+	}, func(t *testing.T, w *world, seat func(*world) []string) {
+		w.link.always(delayReply(time.Millisecond))
+		assert.Equal(t, slices.Sorted(slices.Values(keys)), slices.Sorted(slices.Values(seat(w))))
+		assert.Len(t, w.link.sent(), len(keys))
+	})
+}
+
+func TestLockAnyPrefersAKeyThatItsClientHasJustUnlocked(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		keys := []string{"a", "b", "c"}
+		first := w.must(w.locks.LockAny(w.ctx, keys))
+		w.must(w.locks.LockAny(w.ctx, keys))
+		w.unlock(first)
+		assert.Equal(t, []string{"a"}, w.must(w.locks.LockAny(w.ctx, keys)).Keys())
+	})
+}
+
+func TestLockAnyStandbysShareTheirPlacesAndAHandOffSeatsOne(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		keys := numberedKeys(32)
+		var holders []*locker.Lock
+		for _, key := range keys {
+			holders = append(holders, w.occupy(key))
+		}
+		ctx, giveUp := context.WithCancel(w.ctx)
+		standbys := []*pending[*locker.Lock]{queueAny(ctx, w.locks, keys)}
+		for range 3 {
+			standbys = append(standbys, queueAny(w.ctx, w.locks, keys))
+		}
+		giveUp()
+		assertMatches(t, errOf(standbys[0].wait()), locker.ErrBusy, context.Canceled)
+		assert.Equal(t, 1, w.info(keys[0]).Waiters)
+
+		before := len(w.link.sent(opAcquire))
+		w.unlock(holders[7])
+		assert.Equal(t, []bool{true, false, false}, served(standbys[1:]...))
+		assert.Len(t, w.link.sent(opAcquire), before+1, "the others queue for that key too")
+		assert.Empty(t, w.link.sent(opRelease))
+
+		w.unlock(w.must(standbys[1].wait()))
+		assert.Equal(t, keys[7:8], w.must(standbys[2].wait()).Keys())
+	})
+}
+
+func TestLockAnyOnAnEndedContextSendsNothing(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		assertMatches(t, errOf(w.locks.LockAny(w.within(0), []string{"a", "b"})), context.DeadlineExceeded)
+		pass(time.Second)
+		assert.Empty(t, w.link.sent())
+	})
+}
+
+func TestLockAnyReportsAStoreThatDoesNotAnswer(t *testing.T) {
+	simulateEach(t, storeKinds, func(t *testing.T, w *world, kind func(backend.Backend) backend.Backend) {
+		w.link.always(swallow)
+		locks := w.client(kind(w.link))
+		for _, wait := range []time.Duration{time.Second, time.Minute} {
+			assertMatches(t, errOf(locks.LockAny(w.within(wait), numberedKeys(8))), locker.ErrUnavailable, context.DeadlineExceeded)
+		}
+	})
+}
+
+func TestLockAnyWithPermitsSeatsSeveralCallsOnOneKey(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		var seated []string
+		for range 4 {
+			seated = append(seated, w.must(w.locks.LockAny(w.ctx, []string{"a", "b"}, locker.WithPermits(2))).Keys()...)
+		}
+		assert.Equal(t, []string{"a", "a", "b", "b"}, seated)
+	})
+}

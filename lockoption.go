@@ -57,7 +57,8 @@ func WithMaxHold(d time.Duration) LockOption {
 }
 
 // WithMetadata describes the holder, in up to 4 KiB, to those who find the key
-// busy or inspect it, and in events. It is not secret.
+// busy or inspect it, and in events. It is not secret. A waiter that has metadata
+// confirms a hand-off with one request, so that a dead one is not shown as the holder.
 func WithMetadata(s string) LockOption {
 	return func(r *Request) { r.Metadata = s }
 }
@@ -77,7 +78,7 @@ func WithPermits(n int) LockOption {
 }
 
 // WithWeight takes n of the permits of [WithPermits], and not one. Lighter
-// callers do not overtake a heavy one that is waiting. On Redis, n is at most 4,096.
+// callers do not overtake a heavy one that is waiting. n is at most 4,096.
 func WithWeight(n int) LockOption {
 	return func(r *Request) {
 		if r.Weight = n; n < 1 {

@@ -139,6 +139,7 @@ func TestPermitsOptionsAreChecked(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		lock := func(opts ...locker.LockOption) error { return errOf(w.locks.Lock(w.ctx, "k", opts...)) }
 		assertInvalid(t, lock(locker.WithPermits(2), locker.WithWeight(3)), "the limit is the 2 permits")
+		assertInvalid(t, lock(locker.WithPermits(10000), locker.WithWeight(5000)), "at most 4096")
 		assertInvalid(t, lock(locker.WithPermits(2), locker.WithWeight(0)), "weight of 0")
 		assertInvalid(t, lock(locker.WithWeight(2)), "need WithPermits")
 		assertInvalid(t, lock(locker.Shared(), locker.Resizable()), "need WithPermits")

@@ -52,7 +52,8 @@ func WithOperationTimeout(d time.Duration) Option {
 // waiters, with no round trip, for up to turn. It then queues behind other
 // clients. That makes a hot key far faster, and changes the order: clients take
 // turns, and each serves its own waiters in order. A turn of 5 to 50 ms suits
-// most uses, and 0, the default, is none.
+// most uses, and 0, the default, is none. A quorum has no queue, so there a client
+// that has used up its turn leaves the key free for half as long, up to a second.
 //
 // Each holder gets a larger fence, and its own context and events. Calls share a
 // turn if they wait for one exclusive key with the same TTL and metadata. Those

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -261,5 +262,46 @@ func TestLeadingNeedsNoFences(t *testing.T) {
 			assert.True(f, e.Leading())
 			return nil
 		}))
+	})
+}
+
+// mortal is a store whose client can die: nothing reaches the store after that.
+type mortal struct {
+	*memory.Backend
+	dead atomic.Bool
+}
+
+func (m *mortal) Acquire(ctx context.Context, req backend.AcquireRequest) (backend.AcquireResult, error) {
+	if m.dead.Load() {
+		return backend.AcquireResult{}, backend.ErrNotApplied
+	}
+	return m.Backend.Acquire(ctx, req)
+}
+
+func (m *mortal) Features() backend.Features {
+	f := m.Backend.Features()
+	f.QueueHeartbeat = nil // so that Acquire sees all that keeps a place alive
+	return f
+}
+
+func TestObserveNeverNamesAStandbyThatHasDied(t *testing.T) {
+	simulate(t, func(f *fleet) {
+		store := &mortal{Backend: f.store}
+		doomed := locker.New(store)
+		defer doomed.Close()
+		leader := f.stand(f.client(), "leader")
+		f.stand(doomed, "dead")
+		f.stand(f.client(), "living")
+		store.dead.Store(true)
+
+		var names []string
+		for name, err := range election.New(f.client(), key, "").Observe(f.Context()) {
+			require.NoError(f, err)
+			leader.stop()
+			if names = append(names, name); name == "living" {
+				break
+			}
+		}
+		assert.Equal(f, []string{"leader", "", "living"}, names)
 	})
 }

@@ -67,3 +67,29 @@ func TestContendersMakeSteadyProgressOnDistantNodes(t *testing.T) {
 		})
 	}
 }
+
+func TestABusyClientWithLocalHandOffLetsOthersIn(t *testing.T) {
+	inBubble(t, 3, func(t *testing.T, f *fleet) {
+		ctx, cancel := context.WithCancel(t.Context())
+		var wg sync.WaitGroup
+		defer wg.Wait()
+		defer cancel()
+		busy := f.client(locker.WithLocalHandOff(100 * time.Millisecond))
+		for range 8 {
+			wg.Go(func() {
+				for ctx.Err() == nil {
+					_ = busy.Do(ctx, key, func(context.Context) error { // it fails only at the end
+						time.Sleep(time.Millisecond)
+						return nil
+					})
+				}
+			})
+		}
+
+		other := f.client(locker.WithRetry(locker.ConstantBackoff(37 * time.Millisecond)))
+		for range 10 {
+			time.Sleep(time.Second)
+			assert.NoError(t, other.Do(ctx, key, func(context.Context) error { return nil }, locker.WithWait(200*time.Millisecond)))
+		}
+	})
+}

@@ -243,7 +243,7 @@ func (h *heartbeats) noteFailure(part *partition, beat int64, err error) {
 	part.heard = beat
 	if rpc.Final(err) {
 		// The places' own requests will meet the same refusal, or else keep them alive.
-		part.received = nil
+		part.received, h.poll = nil, false
 		part.wake(func(*place) bool { return true })
 		return
 	}
