@@ -6,8 +6,9 @@
 // their own and the fence counter, or else start redis-server. With neither they
 // use miniredis, whose figures mean little.
 //
-// The others hold or await very many locks, take minutes and start servers of
-// their own. With -short they are a hundredth of their size.
+// The others hold or await very many locks, some on PostgreSQL too. They take
+// minutes and start servers of their own. With -short they are a hundredth of
+// their size.
 //
 // The nested module in peers compares this library with others.
 package bench

@@ -19,54 +19,49 @@ import (
 	"github.com/locker/locker/internal/testkit/redistest"
 )
 
-// BenchmarkPause holds 100,000 default locks while Redis stops for 4.5 s, and
-// for as long after it as a lease could still lapse.
+// BenchmarkPause holds 100,000 default locks while the server stops for 4.5 s, and
+// for as long after it as a lease could still lapse. On PostgreSQL it holds 20,000.
 func BenchmarkPause(b *testing.B) {
-	atScale(b, adapters.All, func(b *testing.B, a adapters.Adapter, server *redistest.Server) {
-		h := hold(b, workload.Client(b, a, adapters.Config{Addr: server.Addr}), scaled(100_000), 256)
-		h.wait(2 * time.Second)
-		server.Freeze()
-		h.wait(4500 * time.Millisecond)
-		server.Thaw()
-		h.wait(6 * time.Second)
-		h.end()
-	})
+	pause := func(locks int) func(*testing.B, *site) {
+		return func(b *testing.B, s *site) {
+			h := hold(b, s.client(), scaled(locks), 256)
+			h.wait(2 * time.Second)
+			s.freeze()
+			h.wait(4500 * time.Millisecond)
+			s.thaw()
+			h.wait(6 * time.Second)
+			h.end()
+		}
+	}
+	onSites(b, pause(100_000), everyClient()...)
+	onSites(b, pause(20_000), onPostgres)
 }
 
 // BenchmarkFar holds 60,000 default locks, 100 ms from Redis, for longer than
 // their TTL.
 func BenchmarkFar(b *testing.B) {
-	atScale(b, adapters.All, func(b *testing.B, a adapters.Adapter, server *redistest.Server) {
-		proxy := faultproxy.Start(b, server.Addr)
-		proxy.SetLatency(100 * time.Millisecond)
-		h := hold(b, workload.Client(b, a, adapters.Config{Addr: proxy.Addr}), scaled(60_000), 4096)
-		h.wait(12 * time.Second)
-		h.end()
-	})
+	for _, a := range adapters.All {
+		b.Run("client="+a.Name, func(b *testing.B) {
+			proxy := faultproxy.Start(b, redistest.Start(b).Addr)
+			proxy.SetLatency(100 * time.Millisecond)
+			for b.Loop() {
+				h := hold(b, workload.Client(b, a, adapters.Config{Addr: proxy.Addr}), scaled(60_000), 4096)
+				h.wait(12 * time.Second)
+				h.end()
+			}
+			b.ReportMetric(0, "ns/op")
+		})
+	}
 }
 
 // BenchmarkMillion holds a million locks for their TTL of a minute. It is slow,
 // and the client makes little difference, so it uses one.
 func BenchmarkMillion(b *testing.B) {
-	atScale(b, adapters.All[:1], func(b *testing.B, a adapters.Adapter, server *redistest.Server) {
-		locks := workload.Client(b, a, adapters.Config{Addr: server.Addr}, locker.WithDefaults(locker.WithTTL(time.Minute)))
-		h := hold(b, locks, scaled(1_000_000), 256)
+	onSites(b, func(b *testing.B, s *site) {
+		h := hold(b, s.client(locker.WithDefaults(locker.WithTTL(time.Minute))), scaled(1_000_000), 256)
 		h.wait(time.Minute)
 		h.end()
-	})
-}
-
-// atScale runs work on a server of its own, which it may stop.
-func atScale(b *testing.B, clients []adapters.Adapter, work func(*testing.B, adapters.Adapter, *redistest.Server)) {
-	for _, a := range clients {
-		b.Run("client="+a.Name, func(b *testing.B) {
-			server := redistest.Start(b)
-			for b.Loop() {
-				work(b, a, server)
-			}
-			b.ReportMetric(0, "ns/op")
-		})
-	}
+	}, oneRedis)
 }
 
 // scaled shrinks a size or a time under -short, which only shows that a

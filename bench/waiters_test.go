@@ -2,7 +2,6 @@ package bench
 
 import (
 	"context"
-	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -12,8 +11,6 @@ import (
 
 	"github.com/locker/locker"
 	"github.com/locker/locker/bench/internal/workload"
-	"github.com/locker/locker/internal/testkit/adapters"
-	"github.com/locker/locker/internal/testkit/redistest"
 )
 
 // Waiters arrive in waves, each once the last is in the queue. Their order is
@@ -21,33 +18,24 @@ import (
 const wave = 30
 
 // BenchmarkWaiters has two clients put 30,000 waiters on one key. It reports what
-// they cost Redis while they wait, and compares the time in which all have a turn
+// they cost the store while they wait, and compares the time in which all have a turn
 // with that for 3,000.
 func BenchmarkWaiters(b *testing.B) {
-	atScale(b, adapters.All, func(b *testing.B, a adapters.Adapter, server *redistest.Server) {
-		cfg := adapters.Config{Addr: server.Addr}
-		clients := []*locker.Client{workload.Client(b, a, cfg), workload.Client(b, a, cfg)}
-		// Long enough for places that are not kept up to lapse.
-		settle := func() { time.Sleep(scaled(3500 * time.Millisecond)) }
-
-		few, disorderOfFew := drain(b, clients, scaled(3_000), settle)
-		many, disorder := drain(b, clients, scaled(30_000), func() {
-			settle()
-			start, before := time.Now(), cpuSeconds(b, server)
-			time.Sleep(scaled(3 * time.Second))
-			b.ReportMetric(100*(cpuSeconds(b, server)-before)/time.Since(start).Seconds(), "redis-busy-%")
-		})
+	onSites(b, func(b *testing.B, s *site) {
+		clients := []*locker.Client{s.client(), s.client()}
+		few, disorderOfFew := drain(b, clients, scaled(3_000), func() {})
+		many, disorder := drain(b, clients, scaled(30_000), func() { s.reportBusy(scaled(5 * time.Second)) })
 		b.ReportMetric(few.Seconds()*1000, "few-ms")
 		b.ReportMetric(many.Seconds()*1000, "many-ms")
 		b.ReportMetric(many.Seconds()/few.Seconds(), "growth")
 		b.ReportMetric(float64(disorderOfFew+disorder), "out-of-order")
-	})
+	}, append(everyClient(), onPostgres)...)
 }
 
 // drain queues the waiters, calls meanwhile and lets them through. It returns
 // how long that took, and how many were served after one of a later wave.
 func drain(b *testing.B, clients []*locker.Client, waiters int, meanwhile func()) (time.Duration, int) {
-	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	defer cancel()
@@ -84,16 +72,4 @@ func drain(b *testing.B, clients []*locker.Client, waiters int, meanwhile func()
 	require.NoError(b, first.Unlock())
 	wg.Wait()
 	return time.Since(start), disorder
-}
-
-// cpuSeconds returns the time for which the server has run.
-func cpuSeconds(b *testing.B, server *redistest.Server) (total float64) {
-	info, err := server.Admin.InfoMap(b.Context(), "cpu").Result()
-	require.NoError(b, err)
-	for _, name := range []string{"used_cpu_sys", "used_cpu_user"} {
-		seconds, err := strconv.ParseFloat(info["CPU"][name], 64)
-		require.NoError(b, err)
-		total += seconds
-	}
-	return total
 }

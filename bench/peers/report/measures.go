@@ -55,7 +55,7 @@ var (
 		worst("Goroutines at the peak", "Million", "peak-goroutines"),
 		median("Heap for each lock, in bytes", "Million", "", "B/lock", 0),
 		median("The same with its context", "Million", "", "context-B/lock", 0),
-		median("30,000 waiters on one key: Redis busy, in %", "Waiters", "", "redis-busy-%", 1),
+		median("30,000 waiters on one key: Redis busy, in %", "Waiters", "", "busy-%", 1),
 		median("They have a turn each, in ms", "Waiters", "", "many-ms", 0),
 		median("3,000 waiters, in ms", "Waiters", "", "few-ms", 0),
 		median("Growth from the one to the other", "Waiters", "", "growth", 1),

@@ -262,8 +262,8 @@ func (w *waiter) takeOver(ctx context.Context) (Grant, error) {
 // answerLocked returns what stands in the waiter's way, or nil if that is not known.
 func (w *waiter) answerLocked() error {
 	g := w.group
-	if g.leader() != w && g.answer == nil {
-		return nil
+	if g.leader() != w && (g.answer == nil || len(g.places) > 1) {
+		return g.answer // going through many places for each of many members would cost too much
 	}
 	if answer := g.latestAnswer(); Retryable(answer) {
 		return answer
