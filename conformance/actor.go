@@ -28,6 +28,7 @@ func floor(fence int64) trait              { return func(r *backend.AcquireReque
 func weighing(n int) trait                 { return func(r *backend.AcquireRequest) { r.Weight = n } }
 func resizable(r *backend.AcquireRequest)  { r.Resizable = true }
 func wantsValue(r *backend.AcquireRequest) { r.Once, r.WantValue = true, true }
+func asksFirst(r *backend.AcquireRequest)  { r.Place.AskFirst = true }
 func once(r *backend.AcquireRequest)       { r.Once = true }
 
 // actor returns a caller that wants the trial's key, exclusively and for long,

@@ -2,7 +2,11 @@ package conformance
 
 import (
 	"context"
+	"fmt"
+	"hash/crc32"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/locker/locker/backend"
@@ -14,6 +18,8 @@ type (
 	acquireResult  = backend.AcquireResult
 	extendRequest  = backend.ExtendRequest
 	releaseRequest = backend.ReleaseRequest
+	beatRequest    = backend.HeartbeatRequest
+	beatResult     = backend.HeartbeatResult
 )
 
 // broken is the memory backend with operations that a flaw can replace.
@@ -23,6 +29,7 @@ type broken struct {
 	acquire  func(context.Context, acquireRequest) (acquireResult, error)
 	extend   func(context.Context, extendRequest) error
 	release  func(context.Context, releaseRequest) error
+	beat     func(context.Context, beatRequest) (beatResult, error)
 
 	peer   backend.Backend // another backend on the same store
 	config config
@@ -34,6 +41,7 @@ func newBroken(flaw func(*broken)) *broken {
 	m := memory.New()
 	b := &broken{sound: m, features: m.Features(), acquire: m.Acquire, extend: m.Extend, release: m.Release}
 	b.features.Batch = &backend.Batch{Of: b, Acquire: b.acquireAll, Extend: b.extendAll}
+	b.beat, b.features.QueueHeartbeat = b.soundBeat, b.beatAll
 	b.peer, b.config = b, config{sharedStore: true, bounded: true}
 	flaw(b)
 	return b
@@ -50,6 +58,19 @@ func (b *broken) extendAll(ctx context.Context, reqs []extendRequest, done func(
 	for i, r := range reqs {
 		done(i, b.Extend(ctx, r))
 	}
+}
+
+func (b *broken) beatAll(ctx context.Context, reqs []beatRequest, done func(int, beatResult, error)) {
+	for i, r := range reqs {
+		res, err := b.beat(ctx, r)
+		done(i, res, err)
+	}
+}
+
+// soundBeat relies on the memory backend's answering before it returns.
+func (b *broken) soundBeat(ctx context.Context, r beatRequest) (res beatResult, err error) {
+	b.sound.Features().QueueHeartbeat(ctx, []beatRequest{r}, func(_ int, got beatResult, failure error) { res, err = got, failure })
+	return res, err
 }
 
 func (b *broken) Features() backend.Features                          { return b.features }
@@ -157,4 +178,90 @@ func forgetting(b *broken) {
 			_ = b.sound.Release(context.Background(), releaseRequest{Key: r.Key, Token: r.Token})
 		}
 	})
+}
+
+// bringing changes each wake-up that a heartbeat brings, or drops it.
+func bringing(change func(beatRequest, *backend.Wake) (keep bool)) func(*broken) {
+	return func(b *broken) {
+		after(&b.beat, func(r beatRequest, res *beatResult) {
+			var kept []backend.Wake
+			for _, w := range res.Wakes {
+				if change(r, &w) {
+					kept = append(kept, w)
+				}
+			}
+			res.Wakes = kept
+		})
+	}
+}
+
+// places calls each with the latest request of every token that has asked for a place.
+func (b *broken) places() (each func(func(acquireRequest))) {
+	var latest sync.Map // by token
+	after(&b.acquire, func(r acquireRequest, res *acquireResult) {
+		if res.Outcome == backend.Busy && r.Place.Attempt > 0 {
+			latest.Store(r.Token, r)
+		}
+	})
+	return func(visit func(acquireRequest)) {
+		for _, r := range latest.Range {
+			visit(r.(acquireRequest))
+		}
+	}
+}
+
+// sharding spreads the keys over partitions, which are stores of their own. It leaves
+// out the features that it would have to route as well.
+func sharding(b *broken) {
+	shards := []*memory.Backend{memory.New(), memory.New(), memory.New()}
+	index := func(key string) int { return int(crc32.ChecksumIEEE([]byte(key))) % len(shards) }
+	b.acquire = func(ctx context.Context, r acquireRequest) (acquireResult, error) {
+		res, err := shards[index(r.Key)].Acquire(ctx, r)
+		res.Partition = index(r.Key)
+		return res, err
+	}
+	b.extend = func(ctx context.Context, r extendRequest) error { return shards[index(r.Key)].Extend(ctx, r) }
+	b.release = func(ctx context.Context, r releaseRequest) error { return shards[index(r.Key)].Release(ctx, r) }
+	b.features = backend.Features{
+		Fences: true, Shared: true, Permits: true, Once: true,
+		Listen: func(ctx context.Context, address string, deliver func(backend.Wake)) {
+			var wg sync.WaitGroup
+			var started atomic.Int32
+			relay := func(w backend.Wake) {
+				if w.Token != "" || int(started.Add(1)) == len(shards) {
+					deliver(w)
+				}
+			}
+			for _, shard := range shards {
+				wg.Go(func() { shard.Features().Listen(ctx, address, relay) })
+			}
+			wg.Wait()
+		},
+		QueueHeartbeat: func(ctx context.Context, reqs []beatRequest, done func(int, beatResult, error)) {
+			for i, r := range slices.Backward(reqs) {
+				shards[r.Partition].Features().QueueHeartbeat(ctx, reqs[i:i+1], func(_ int, res beatResult, err error) { done(i, res, err) })
+			}
+		},
+	}
+}
+
+// withoutHeartbeats is a backend that has only Listen and Recheck, and knows none of
+// the fields that came with heartbeats. Each place needs requests of its own.
+func withoutHeartbeats(b *broken) {
+	b.features.QueueHeartbeat = nil
+	forgetting(b)
+	sound := b.acquire
+	b.acquire = func(ctx context.Context, r acquireRequest) (acquireResult, error) {
+		if r.Place.Beat != 0 {
+			return acquireResult{}, fmt.Errorf("%w: Place.Beat needs QueueHeartbeat", backend.ErrInvalid)
+		}
+		r.Place.AskFirst = false
+		return sound(ctx, r)
+	}
+	waking(func(w *backend.Wake) bool { w.Key, w.Beat = "", 0; return true })(b)
+	inspecting(func(s *backend.State) {
+		for i := range s.Holders {
+			s.Holders[i].Claimed = false
+		}
+	})(b)
 }

@@ -13,6 +13,22 @@ import (
 
 // clientRules check the backend end to end. Each client stands for a process.
 var clientRules = []rule{
+	{"ClientKeepsPlace", "With a queue, a Client keeps its place for as long as it waits.", func(t *trial) {
+		t.needs(t.Listen != nil, "Listen")
+		holder := t.actor("holder").takes()
+		won := make(chan *locker.Lock, 1)
+		t.presume(placeLife)
+		t.enqueue(func(c *locker.Client) { won <- t.lock(c) })
+		rival := t.lineUp(1)[0]
+		for start := time.Now(); time.Since(start) < lapseTime; {
+			t.presume(placeLife)
+			t.sleep(min(rival.waits(), quickBeat))
+		}
+		t.disturb() // the case cannot see whether the client's own requests stalled
+		holder.releases()
+		rival.waits()
+		t.unlock(receive(t, "the Client to get the lock", won))
+	}},
 	{"ClientExcludes", "Through a Client, one caller at a time holds a key, every caller gets its turn, and fences rise.", func(t *trial) {
 		t.crowd(1, t.fencesRise())
 	}},

@@ -120,7 +120,7 @@ type rule struct {
 
 // rules lists the slowest first, so that the rest run meanwhile.
 func rules() []rule {
-	return slices.Concat(queueRules, leaseRules, inputRules, fenceRules, releaseRules, modeRules, weightRules,
+	return slices.Concat(queueRules, addressRules, lapseRules, clientRules, leaseRules, inputRules, fenceRules, releaseRules, modeRules, weightRules,
 		onceRules, valueRules, transferRules, downgradeRules, reserveRules, inspectRules, listRules, watchRules, batchRules,
-		callRules, clientRules)
+		heartbeatRules, callRules)
 }

@@ -30,7 +30,7 @@ func (quiet) Log(...any) {}
 // judged checks one rule, in fake time, on the memory backend as change leaves it.
 func judged(t *testing.T, name string, change func(*broken)) (v verdict) {
 	t.Helper()
-	all := rules()
+	all := allRules()
 	i := slices.IndexFunc(all, func(r rule) bool { return r.name == name })
 	require.GreaterOrEqual(t, i, 0, "there is no rule %s", name)
 	synctest.Test(t, func(t *testing.T) {
@@ -58,15 +58,22 @@ func TestEveryRuleCatchesSomething(t *testing.T) {
 	for _, flaw := range flaws {
 		proven = append(proven, strings.Fields(flaw.caughtBy)...)
 	}
-	for _, r := range rules() {
+	for _, r := range allRules() {
 		assert.True(t, slices.Contains(proven, r.name), "no broken backend shows that %s can fail", r.name)
 	}
 }
 
 func TestSoundBackendsPass(t *testing.T) {
 	variants := map[string]func(*broken){
-		"with every feature": func(*broken) {},
-		"on a slow network":  around(func() error { time.Sleep(20 * time.Millisecond); return nil }),
+		"on a slow network":               around(func() error { time.Sleep(20 * time.Millisecond); return nil }),
+		"with several partitions":         sharding,
+		"with only Listen and Recheck":    withoutHeartbeats,
+		"with waiters that all ask first": acquiring(func(r *acquireRequest) { r.Place.AskFirst = r.Place.Attempt > 0 }),
+		"with heartbeats and no wake-ups": func(b *broken) {
+			b.features.Listen = func(ctx context.Context, _ string, _ func(backend.Wake)) { <-ctx.Done() }
+			after(&b.beat, func(_ beatRequest, res *beatResult) { res.Poll = true })
+			WithoutWakeUps()(&b.config)
+		},
 		"with leases in whole seconds": func(b *broken) {
 			before(&b.acquire, func(r *acquireRequest) { r.TTL = (r.TTL + time.Second - 1).Truncate(time.Second) })
 			WithLapseBound(time.Second)(&b.config)
@@ -76,9 +83,16 @@ func TestSoundBackendsPass(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			for _, r := range rules() {
-				assert.Zero(t, judged(t, r.name, variant), r.name)
+				assert.Empty(t, judged(t, r.name, variant).failure, r.name)
 			}
 		})
+	}
+}
+
+func TestMemoryPassesEveryRule(t *testing.T) {
+	t.Parallel()
+	for _, r := range allRules() {
+		assert.Zero(t, judged(t, r.name, func(*broken) {}), r.name)
 	}
 }
 
@@ -86,12 +100,13 @@ func TestSoundBackendsPass(t *testing.T) {
 // of the backend inside it.
 func TestWrappersThatClearAFeaturePass(t *testing.T) {
 	for name, strip := range map[string]func(*backend.Features){
-		"nothing": func(*backend.Features) {},
-		"Listen":  func(f *backend.Features) { f.Listen = nil },
-		"Inspect": func(f *backend.Features) { f.Inspect, f.Break = nil, nil },
-		"modes":   func(f *backend.Features) { f.Shared, f.Permits = false, false },
-		"Once":    func(f *backend.Features) { f.Once = false },
-		"all":     func(f *backend.Features) { *f = backend.Features{Fences: true} },
+		"nothing":        func(*backend.Features) {},
+		"Listen":         func(f *backend.Features) { f.Listen = nil },
+		"QueueHeartbeat": func(f *backend.Features) { f.QueueHeartbeat = nil },
+		"Inspect":        func(f *backend.Features) { f.Inspect, f.Break = nil, nil },
+		"modes":          func(f *backend.Features) { f.Shared, f.Permits = false, false },
+		"Once":           func(f *backend.Features) { f.Once = false },
+		"all":            func(f *backend.Features) { *f = backend.Features{Fences: true} },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -160,6 +175,13 @@ func around(step func() error) func(*broken) {
 		}
 		b.release = func(ctx context.Context, r releaseRequest) error {
 			return send(func() error { return b.sound.Release(ctx, r) })
+		}
+		b.beat = func(ctx context.Context, r beatRequest) (res beatResult, err error) {
+			err = send(func() (err error) {
+				res, err = b.soundBeat(ctx, r)
+				return err
+			})
+			return res, err
 		}
 	}
 }

@@ -1,9 +1,11 @@
 package conformance
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -274,12 +276,48 @@ var flaws = []struct {
 		after(&b.features.Waiters, func(_ backend.WaitersRequest, w *[]backend.Waiter) { slices.Reverse(*w) })
 	}},
 
-	{"gives all waiters one position", "Position", func(b *broken) {
-		after(&b.acquire, func(_ acquireRequest, res *acquireResult) { res.Position = min(res.Position, 1) })
+	{"ignores heartbeats", "HeartbeatKeepsPlaces LapseIsHandedOn ClientKeepsPlace", func(b *broken) {
+		var epochs sync.Map // by address
+		after(&b.acquire, func(r acquireRequest, res *acquireResult) { epochs.Store(r.Place.Address, res.Epoch) })
+		b.beat = func(_ context.Context, r beatRequest) (beatResult, error) {
+			epoch, _ := epochs.LoadOrStore(r.Address, int64(1))
+			return beatResult{Epoch: epoch.(int64)}, nil
+		}
 	}},
-	{"forgets a place that has lapsed", "ParkedPlaceIsKept ParkedPlaceIsKeptBesideRoom", forgetting},
-	{"drops a place in silence", "DroppedPlaceIsWoken", waking(func(w *backend.Wake) bool { return w.Token == "" || w.Claim > 0 })},
-	{"drops lapsed places only at a release", "ParkedPlaceBlocksNobody", func(b *broken) {
+	{"keeps a place only by its own requests", "RequestCountsAsHeartbeat", acquiring(func(r *acquireRequest) { r.Place.Address += r.Token })},
+	{"keeps dead addresses alive", "DeadAddresses LapsedPlaceIsDropped LapsedPlaceBlocksNobody", func(b *broken) {
+		places := b.places()
+		before(&b.beat, func(*beatRequest) {
+			places(func(r acquireRequest) {
+				_, _ = b.soundBeat(context.Background(), beatRequest{Address: r.Place.Address, Beat: r.Place.Beat})
+			})
+		})
+	}},
+	{"forgets a place that has lapsed", "LapsedPlaceIsRevived", func(b *broken) {
+		places := b.places()
+		var heard sync.Map // address to the time of its last heartbeat
+		before(&b.acquire, func(r *acquireRequest) { heard.Store(r.Place.Address, time.Now()) })
+		before(&b.beat, func(beat *beatRequest) {
+			if last, ok := heard.Swap(beat.Address, time.Now()); ok && time.Since(last.(time.Time)) > backend.AddressLife {
+				places(func(r acquireRequest) {
+					if r.Place.Address == beat.Address {
+						_ = b.sound.Release(context.Background(), releaseRequest{Key: r.Key, Token: r.Token})
+					}
+				})
+			}
+		})
+	}},
+	{"drops a place in silence", "LapsedPlaceIsDropped NoPlaceOutlastsDead", func(b *broken) {
+		after(&b.acquire, func(_ acquireRequest, res *acquireResult) { res.Epoch = min(res.Epoch, 1) })
+		after(&b.beat, func(_ beatRequest, res *beatResult) { res.Epoch = 1 })
+	}},
+	{"changes the epoch at every heartbeat", "PlaceWithBeat HeartbeatKeepsPlaces", func(b *broken) {
+		after(&b.beat, func(r beatRequest, res *beatResult) { res.Epoch += r.Beat })
+	}},
+	{"has waiters with heartbeats repeat their requests", "PlaceWithBeat", func(b *broken) {
+		after(&b.acquire, func(_ acquireRequest, res *acquireResult) { res.Recheck = cmp.Or(res.Recheck, time.Second) })
+	}},
+	{"drops lapsed places only for those who queue", "NoPlaceOutlastsDead SilenceEndsForNoPlace", func(b *broken) {
 		b.acquire = func(ctx context.Context, r acquireRequest) (acquireResult, error) {
 			if b.state(ctx, r.Key).Waiters > 0 && r.Place.Attempt == 0 {
 				return acquireResult{}, nil
@@ -287,7 +325,96 @@ var flaws = []struct {
 			return b.sound.Acquire(ctx, r)
 		}
 	}},
+	{"takes a pause for the death of every client", "SilenceSpares SilenceGraceEnds", func(b *broken) {
+		b.release = func(ctx context.Context, r releaseRequest) error {
+			err := b.sound.Release(ctx, r)
+			_, _ = b.sound.Acquire(ctx, acquireRequest{Key: r.Key, Token: "visitor", TTL: time.Nanosecond})
+			time.Sleep(time.Nanosecond)
+			return err
+		}
+	}},
+	{"spares the dead after every silence", "SilenceSparesOnlyTheLiving", func(b *broken) {
+		places := b.places()
+		releasing(func(*releaseRequest) {
+			places(func(r acquireRequest) { _, _ = b.sound.Acquire(context.Background(), r) })
+		})(b)
+	}},
+	{"brings no wake-ups", "HeartbeatBringsWakes DeadAddresses", bringing(func(beatRequest, *backend.Wake) bool { return false })},
+	{"brings a wake-up once", "HeartbeatBringsWakes", func(b *broken) {
+		var brought sync.Map // by token
+		bringing(func(_ beatRequest, w *backend.Wake) bool { _, again := brought.Swap(w.Token, true); return !again })(b)
+	}},
+	{"brings a wake-up for ever", "HeartbeatBringsWakes", func(b *broken) {
+		before(&b.beat, func(r *beatRequest) { r.Received = nil })
+	}},
+	{"brings a key as it is stored", "HeartbeatBringsWakes", bringing(func(_ beatRequest, w *backend.Wake) bool {
+		w.Key = "locks:" + w.Key
+		return true
+	})},
+	{"forgets wake-ups by their token alone", "ReceivedSparesLaterWake", func(b *broken) {
+		before(&b.beat, func(r *beatRequest) {
+			for i := range r.Received {
+				r.Received[i].Attempt = math.MaxInt64
+			}
+		})
+	}},
+	{"leaves wake-ups out, and does not say so", "More", func(b *broken) {
+		after(&b.beat, func(_ beatRequest, res *beatResult) { res.More = false })
+	}},
+	{"names the attempt that came last", "WakeNamesHighest", func(b *broken) {
+		places := b.places()
+		bringing(func(_ beatRequest, w *backend.Wake) bool {
+			places(func(r acquireRequest) { w.Attempt = r.Place.Attempt })
+			return true
+		})(b)
+	}},
+	{"names the heartbeat that brings a claim", "ClaimLastsFromBeat", bringing(func(r beatRequest, w *backend.Wake) bool {
+		w.Beat = r.Beat
+		return true
+	})},
+	{"prolongs a claim at each heartbeat", "ClaimLastsFromBeat", func(b *broken) {
+		bringing(func(_ beatRequest, w *backend.Wake) bool {
+			_ = b.sound.Extend(context.Background(), extendRequest{Key: w.Key, Token: w.Token, TTL: backend.AddressLife})
+			return true
+		})(b)
+	}},
+	{"keeps 32 bits of a beat", "HeartbeatWithoutPlace", bringing(func(_ beatRequest, w *backend.Wake) bool {
+		w.Beat &= math.MaxUint32
+		return true
+	})},
+	{"has no epoch for an address that it does not know", "HeartbeatWithoutPlace", func(b *broken) {
+		var known sync.Map // by address
+		before(&b.acquire, func(r *acquireRequest) { known.Store(r.Place.Address, true) })
+		after(&b.beat, func(r beatRequest, res *beatResult) {
+			if _, ok := known.Load(r.Address); !ok {
+				res.Epoch = 0
+			}
+		})
+	}},
+	{"wakes only those who have a claim", "FirstWaiterTimesLapse RecordWakesAll", bringing(func(_ beatRequest, w *backend.Wake) bool {
+		return w.Claim > 0
+	})},
+	{"leaves a lapse to the next heartbeat", "FirstWaiterTimesLapse", func(b *broken) {
+		after(&b.acquire, func(_ acquireRequest, res *acquireResult) { res.Recheck = 0 })
+	}},
+	{"has its clients poll for no reason", "Poll", func(b *broken) {
+		after(&b.beat, func(_ beatRequest, res *beatResult) { res.Poll = true })
+	}},
+	{"sends no wake-ups, and does not have its clients poll", "Poll", func(b *broken) { WithoutWakeUps()(&b.config) }},
+	{"leaves a cancelled heartbeat unanswered", "HeartbeatEndedContext", func(b *broken) {
+		b.features.QueueHeartbeat = func(ctx context.Context, reqs []beatRequest, done func(int, beatResult, error)) {
+			if ctx.Err() == nil {
+				b.beatAll(ctx, reqs, done)
+			}
+		}
+	}},
+	{"shows a lease as claimed for ever", "InspectClaimed", inspecting(func(s *backend.State) {
+		for i := range s.Holders {
+			s.Holders[i].Claimed = true
+		}
+	})},
 
+	{"takes a weight of MaxWeight for too much", "MaxWeight", acquiring(func(r *acquireRequest) { r.Weight %= backend.MaxWeight })},
 	{"ignores weights", "Weights WeightsAreAtomic HeavyWaiter ClientWeights", acquiring(func(r *acquireRequest) { r.Weight = 0 })},
 	{"keeps a lapsed holder's weight", "WeightLapses ResizableLimitLapses", acquiring(func(r *acquireRequest) {
 		if r.Weight > 1 || r.Resizable {
@@ -380,7 +507,7 @@ var flaws = []struct {
 			}
 		})
 	}},
-	{"tells a watcher of nothing", "Watch", func(b *broken) {
+	{"tells a watcher of nothing", "Watch InspectClaimed", func(b *broken) {
 		b.features.Watch = func(ctx context.Context, _ string, changed func()) {
 			changed()
 			<-ctx.Done()

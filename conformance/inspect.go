@@ -1,6 +1,8 @@
 package conformance
 
 import (
+	"crypto/rand"
+	"slices"
 	"strings"
 	"time"
 
@@ -125,6 +127,23 @@ var inspectRules = []rule{
 		shows(false)
 		holder.release(backend.ReleaseRequest{Linger: long}, nil)
 		shows(true)
+	}},
+	{"InspectClaimed", "A backend may show a claim as Claimed until its waiter asks for it, and then tells the key's watchers. It shows no other holder so.", func(t *trial) {
+		t.needs(t.Inspect != nil && t.Listen != nil, "Inspect and Listen")
+		claimed := func() bool {
+			return slices.ContainsFunc(t.inspect().Holders, func(h backend.Holder) bool { return h.Claimed })
+		}
+		holder := t.actor("holder", queued(rand.Text()), asksFirst).takes()
+		waiter := t.lineUp(1, asksFirst)[0]
+		t.require(!claimed(), "a holder that never waited is shown as Claimed")
+		holder.releases()
+		if claimed() && t.Watch != nil && !t.silent {
+			calls := t.watches()
+			waiter.takes()
+			receive(t, "a watcher to hear that the claim became a lease", calls)
+		}
+		waiter.takes()
+		t.require(!claimed(), "a waiter has asked for its claim, and is still shown as Claimed")
 	}},
 }
 

@@ -39,8 +39,10 @@ var queueRules = []rule{
 		t.lineUp(20)
 		living := t.lineUp(1)[0]
 		holder.releases()
-		t.relax()
-		t.eventually(deadDelay, "the living waiter is still refused", func() bool { return living.acquire().Outcome == backend.Granted })
+		t.eventually(deadDelay, "the living waiter is still refused", func() bool {
+			t.presume(placeLife) // a store may take a stall for a pause, and give the dead more time
+			return living.acquire().Outcome == backend.Granted
+		})
 	}},
 	{"ClaimBecomesLease", "A waiter that repeats its request finds its claim, which becomes a lease of the TTL that it asked for.", func(t *trial) {
 		t.needs(t.Listen != nil, "Listen")

@@ -12,11 +12,7 @@ var watchRules = []rule{
 	{"Watch", "Watch calls changed when it has begun to hear of a key, and soon after each grant, release or break.", func(t *trial) {
 		t.needs(t.Watch != nil && !t.silent, "Watch with wake-ups")
 		t.key += "\x00\xff {*} " + strings.Repeat("k", 2*backend.BreakNoticeBytes)
-		key, watchers := t.key, []chan struct{}{make(chan struct{}, 1), make(chan struct{}, 1)}
-		for _, calls := range watchers {
-			t.background.Go(func() { t.Watch(t.ctx, key, func() { offer(calls, struct{}{}) }) })
-			receive(t, "Watch to begin", calls)
-		}
+		watchers := []<-chan struct{}{t.watches(), t.watches()}
 		announces := func(what string, change func()) {
 			for _, calls := range watchers {
 				select {
@@ -58,6 +54,14 @@ var watchRules = []rule{
 		t.needs(t.ListenBreaks != nil, "ListenBreaks")
 		t.lastsAsLongAsContext("ListenBreaks", func(ctx context.Context) { t.ListenBreaks(ctx, func(string) {}) })
 	}},
+}
+
+// watches starts Watch on the trial's key, and returns where its later calls arrive.
+func (t *trial) watches() <-chan struct{} {
+	key, calls := t.key, make(chan struct{}, 1)
+	t.background.Go(func() { t.Watch(t.ctx, key, func() { offer(calls, struct{}{}) }) })
+	receive(t, "Watch to begin", calls)
+	return calls
 }
 
 // announcesBreak breaks leases until two listeners have heard of it, since

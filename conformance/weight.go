@@ -31,6 +31,15 @@ var weightRules = []rule{
 		t.actor("successor with 3", permits(5), weighing(3)).takes()
 		t.actor("caller for 1", permits(5)).isRefused()
 	}},
+	{"MaxWeight", "A holder may take as many as MaxWeight permits.", func(t *trial) {
+		t.needs(t.Weights, "Weights")
+		limit, most := permits(backend.MaxWeight+1), weighing(backend.MaxWeight)
+		heavy := t.actor("holder of all but one", limit, most).takes()
+		t.actor("caller for 2", limit, weighing(2)).isRefused()
+		t.actor("holder of the last", limit).takes()
+		heavy.releases()
+		t.actor("successor", limit, most).takes()
+	}},
 	{"WeightsAreAtomic", "Of tokens that ask at once, as many are granted as their weights allow.", func(t *trial) {
 		t.needs(t.Weights, "Weights")
 		t.race(2, permits(5), weighing(2))
