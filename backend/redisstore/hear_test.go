@@ -17,11 +17,12 @@ import (
 	"github.com/locker/locker/backend"
 )
 
-// broker is a server that has only channels. It refuses those named "secret".
+// broker is a server that has only channels. It refuses those that end in "secret".
 type broker struct {
 	mu       sync.Mutex
 	links    map[*link]struct{}
 	dials    int
+	mostOpen int
 	noScript bool // scripts cannot publish
 }
 
@@ -72,7 +73,10 @@ func (b *broker) Send(_ context.Context, cmds []Command) {
 
 func (b *broker) SubscribeMany(ctx context.Context, channels <-chan []string, answer func(string, error), message func(string, string)) error {
 	l := &link{channels: make(map[string]bool), message: message, cut: make(chan struct{})}
-	b.with(func() { b.links[l], b.dials = struct{}{}, b.dials+1 })
+	b.with(func() {
+		b.links[l] = struct{}{}
+		b.dials, b.mostOpen = b.dials+1, max(b.mostOpen, len(b.links))
+	})
 	defer b.with(func() { delete(b.links, l) })
 	for {
 		select {
@@ -81,7 +85,7 @@ func (b *broker) SubscribeMany(ctx context.Context, channels <-chan []string, an
 				for _, channel := range next {
 					switch {
 					case l.frozen:
-					case channel == "secret":
+					case strings.HasSuffix(channel, "secret"):
 						answer("", errors.New("NOPERM no permissions to access a channel"))
 					default:
 						l.channels[channel] = true
@@ -112,136 +116,111 @@ func (b *broker) Subscribe(ctx context.Context, channel string, ready func(), me
 	return errors.Join(err, context.Cause(ctx))
 }
 
-type ear struct {
-	readies, messages atomic.Int32
-	stop              context.CancelFunc
-}
-
-func newEar(t *testing.T, s *Store, channel string) *ear {
-	e := new(ear)
-	var ctx context.Context
-	ctx, e.stop = context.WithCancel(t.Context())
-	go s.hear(ctx, channel, func() { e.readies.Add(1) }, func(string) { e.messages.Add(1) })
-	synctest.Wait()
-	return e
-}
-
-func (e *ear) counts() [2]int32 { return [2]int32{e.readies.Load(), e.messages.Load()} }
-
-func TestChannelsShareAConnectionThatEndsWithTheLastListener(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		b := newBroker()
-		s := New(b)
-		var ears []*ear
-		for i := range 100 {
-			ears = append(ears, newEar(t, s, strconv.Itoa(i/2)))
-		}
-		refused := newEar(t, s, "secret")
-		time.Sleep(time.Hour)
-		for i := range 50 {
-			b.publish(strconv.Itoa(i), "")
-		}
-		assert.Equal(t, [2]int{1, 1}, b.counts())
-		assert.Zero(t, refused.counts())
-		refused.stop()
-		for _, e := range ears {
-			assert.Equal(t, [2]int32{1, 1}, e.counts())
-			e.stop()
-		}
-		assert.Equal(t, [2]int{0, 1}, b.counts())
-	})
-}
-
-func TestListenersOutlastTheirConnection(t *testing.T) {
-	faults := map[string]func(*link){
-		"cut":    func(l *link) { close(l.cut) },
-		"silent": func(l *link) { l.frozen = true },
-	}
-	conns := map[string]func(*broker) Conn{
+// onEachConn runs a test in fake time, through a Conn with and without SubscribeMany.
+func onEachConn(t *testing.T, test func(t *testing.T, b *broker, conn Conn)) {
+	for name, conn := range map[string]func(*broker) Conn{
 		"many channels": func(b *broker) Conn { return b },
 		"one channel":   func(b *broker) Conn { return struct{ Conn }{b} },
-	}
-	for faultName, fault := range faults {
-		for connName, conn := range conns {
-			if faultName == "silent" && connName == "one channel" {
-				continue // such a Conn cannot ask an open connection anything
-			}
-			t.Run(faultName+"/"+connName, func(t *testing.T) {
-				synctest.Test(t, func(t *testing.T) {
-					b := newBroker()
-					s := New(conn(b))
-					ears := map[string]*ear{"a": newEar(t, s, "a"), "b": newEar(t, s, "b")}
-					newEar(t, s, "secret")
-					b.each(fault)
-					time.Sleep(2 * time.Minute)
-					for channel, e := range ears {
-						b.publish(channel, "")
-						assert.Equal(t, [2]int32{2, 1}, e.counts())
-					}
-				})
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				b := newBroker()
+				test(t, b, conn(b))
 			})
-		}
+		})
 	}
 }
 
-func TestChannelsWithoutListenersDoNotPileUp(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		b := newBroker()
-		s := New(b)
-		newEar(t, s, "stays")
-		for i := range 100 {
-			newEar(t, s, strconv.Itoa(i)).stop()
-		}
-		time.Sleep(2 * reviewTime)
-		assert.Equal(t, [2]int{1, 2}, b.counts())
-		b.each(func(l *link) { assert.Equal(t, map[string]bool{"stays": true}, l.channels) })
+// listenAt listens for an address until the test ends, and counts its zero Wakes.
+func listenAt(t *testing.T, s *Store, address string) *atomic.Int32 {
+	zeros := new(atomic.Int32)
+	go s.listen(t.Context(), address, func(w backend.Wake) {
+		assert.Zero(t, w, "a probe is no wake-up")
+		zeros.Add(1)
 	})
-}
-
-// waiter starts to listen, and returns a function that reports whether a waiter
-// who asks now is told to poll.
-func waiter(t *testing.T, s *Store) (polls func() bool) {
-	go s.listen(t.Context(), "HOME", func(backend.Wake) {})
 	synctest.Wait()
-	return func() bool { return s.recheck(backend.Place{Address: "HOME", Attempt: 2}, 0, -1) < recheckLimit }
+	return zeros
 }
 
-// timeUntil asks ten times a second, for a minute at most.
-func timeUntil(condition func() bool) time.Duration {
+// timeUntilPolls asks ten times a second whether HOME polls, until the answer is want
+// or a minute has passed.
+func timeUntilPolls(s *Store, want bool) time.Duration {
 	start := time.Now()
-	for !condition() && time.Since(start) < time.Minute {
+	for s.polls("HOME") != want && time.Since(start) < time.Minute {
 		time.Sleep(100 * time.Millisecond)
+		synctest.Wait()
 	}
 	return time.Since(start)
 }
 
+func TestWaitersPollUntilTheirSubscriptionIsReplaced(t *testing.T) {
+	for name, fault := range map[string]func(*link){
+		"cut":    func(l *link) { close(l.cut) },
+		"silent": func(l *link) { l.frozen = true },
+	} {
+		t.Run(name, func(t *testing.T) {
+			onEachConn(t, func(t *testing.T, b *broker, conn Conn) {
+				s := New(conn)
+				zeros, refused := listenAt(t, s, "HOME"), listenAt(t, s, "secret")
+				require.Equal(t, time.Minute, timeUntilPolls(s, true), "all is well")
+				require.EqualValues(t, 1, zeros.Load())
+
+				b.each(fault)
+				for range 8 {
+					s.polls("HOME")
+					time.Sleep(time.Second)
+				}
+				assert.EqualValues(t, 3, zeros.Load(), "it ceased to hear, and began again")
+				assert.Equal(t, time.Minute, timeUntilPolls(s, true))
+				assert.Zero(t, refused.Load())
+				assert.True(t, s.polls("secret"))
+			})
+		})
+	}
+}
+
 func TestWaitersPollWhereScriptsCannotPublish(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		b := newBroker()
+	onEachConn(t, func(t *testing.T, b *broker, conn Conn) {
 		b.noScript = true
-		polls := waiter(t, New(b))
-		assert.Less(t, timeUntil(polls), time.Second)
-		assert.Equal(t, time.Minute, timeUntil(func() bool { return !polls() }))
+		s := New(conn)
+		listenAt(t, s, "HOME")
+		assert.LessOrEqual(t, timeUntilPolls(s, true), time.Second)
+		assert.Equal(t, time.Minute, timeUntilPolls(s, false))
 		assert.Equal(t, [2]int{1, 1}, b.counts(), "another connection would not help")
 	})
 }
 
-func TestWaitersPollUntilASilentSubscriptionIsReplaced(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		b := newBroker()
-		polls := waiter(t, New(b))
-		require.Equal(t, time.Minute, timeUntil(polls), "all is well")
+func TestWithPollingNeverSubscribes(t *testing.T) {
+	onEachConn(t, func(t *testing.T, b *broker, conn Conn) {
+		s := New(conn, WithPolling())
+		zeros := listenAt(t, s, "HOME")
+		go s.watch(t.Context(), "job", func() { zeros.Add(1) })
+		assert.Equal(t, time.Minute, timeUntilPolls(s, false))
+		assert.Zero(t, zeros.Load())
+		assert.Zero(t, b.counts())
+	})
+}
 
-		// The queue moves, and then the node freezes.
-		b.each(func(l *link) {
-			for channel := range l.channels {
-				require.True(t, strings.HasSuffix(channel, "wake:HOME"))
-				l.message(channel, "T 1 0")
-			}
-			l.frozen = true
-		})
-		assert.Less(t, timeUntil(polls), 1500*time.Millisecond)
-		assert.Less(t, timeUntil(func() bool { return !polls() }), 4*time.Second)
-		assert.Equal(t, [2]int{1, 2}, b.counts())
+func TestThousandsOfWatchedKeysTakeFewConnectionsAndLeaveNoSubscription(t *testing.T) {
+	onEachConn(t, func(t *testing.T, b *broker, conn Conn) {
+		s := New(conn)
+		watching, leave := context.WithCancel(t.Context())
+		defer leave()
+		for i := range 2000 {
+			go s.hub.Listen(watching, s.watchChannel(strconv.Itoa(i)), func(bool) {}, func(string) {})
+		}
+		time.Sleep(time.Minute)
+		listenAt(t, s, "HOME")
+		assert.False(t, s.polls("HOME"), "watchers leave room for wake-ups")
+
+		leave()
+		time.Sleep(2 * time.Second)
+		require.Equal(t, 1, b.counts()[0])
+		b.each(func(l *link) { assert.Equal(t, map[string]bool{s.wakeChannel("HOME"): true}, l.channels) })
+		assert.LessOrEqual(t, b.mostOpen, maxWatchConns+1)
+
+		go s.hub.Listen(t.Context(), s.watchChannel("later"), func(bool) {}, func(string) {})
+		synctest.Wait()
+		assert.True(t, s.hub.Hears(s.watchChannel("later")))
 	})
 }

@@ -3,309 +3,112 @@ package redisstore
 import (
 	"context"
 	"errors"
+	"fmt"
+	"math/rand/v2"
+	"strings"
 	"sync"
 	"time"
 
-	"github.com/locker/locker/internal/engine/rpc"
+	"github.com/locker/locker/backend"
+	"github.com/locker/locker/internal/store/notices"
 )
 
 const (
-	minReconnect = 50 * time.Millisecond
-	maxReconnect = 2 * time.Second
-	// resubscribeTime is how often a refused channel is asked for again, and a
-	// silent connection is made to answer.
-	resubscribeTime = 30 * time.Second
-	// answerTime is how long the server has to answer a subscription.
-	answerTime = 4 * time.Second
-	reviewTime = 2 * time.Second
-
-	// A client may be slow to give up on a silent node, and the next connection
-	// does not wait for it unless there are maxConnections.
-	maxConnections = 4
-	// closeTime is how long the last listener waits for them to close.
-	closeTime = 50 * time.Millisecond
+	pingTime = 30 * time.Second
+	// maxWatchConns is how many watched keys get a connection each, through a Conn that
+	// is not a [MultiSubscriber]. The watchers of other keys rely on their timers.
+	maxWatchConns = 16
 )
 
-// listener hears one channel. Its functions are called with the mutex of pubsub
-// held, and do not block.
-type listener struct {
-	ready   func() // it has begun to hear
-	lost    func() // it has ceased to; may be nil
-	message func(payload string)
-}
+// probeScript publishes as a release would. A PING would be answered by a master
+// that has been replaced, and some servers allow PUBLISH only outside scripts.
+const probeScript = `return type(redis.pcall('PUBLISH', ARGV[1], 'probe')) == 'number' and 'sent' or 'refused'`
 
-// pubsub keeps one connection for all of a store's channels, for as long as any
-// has a listener.
-//
-// It never unsubscribes, which the least ACL does not allow. It replaces the
-// connection once half of the channels have lost their listeners.
-type pubsub struct {
-	mu        sync.Mutex
-	listeners map[string]map[*listener]struct{} // by channel
-	current   *subscription                     // nil between connections
-	stop      context.CancelFunc                // ends maintain
-	stopped   chan struct{}
+var (
+	errNoPublish      = fmt.Errorf("%w: scripts cannot publish", backend.ErrRefused)
+	errTooManyWatches = fmt.Errorf("%w: too many watched keys for a connection each", backend.ErrRefused)
+	errUnsubscribed   = errors.New("the subscription ended")
+)
 
-	addresses sync.Map // address to *wakeups
-}
-
-// subscription is one connection. Its fields belong to the mutex of pubsub.
-type subscription struct {
-	close      context.CancelFunc
-	confirmed  map[string]bool // has every channel that was asked for
-	unsent     []string
-	more       chan struct{} // signals that unsent has grown
-	unanswered int
-	progress   time.Time // the last answer, or the question that ended a calm
-	renewed    time.Time // when refused channels were last asked for
-}
-
-// hear passes on the messages of a channel until ctx ends, and recovers from
-// failures by itself. It calls ready whenever it has begun to hear them, since
-// some may have been missed. Neither function may block.
-func (s *Store) hear(ctx context.Context, channel string, ready func(), message func(payload string)) {
-	if !s.polling && s.invalid == nil {
-		defer s.pubsub.join(s.conn, channel, &listener{ready: ready, message: message})()
+// newHub returns the hub for the store's channels, or nil if it must not subscribe.
+func (s *Store) newHub() *notices.Hub {
+	if s.polling || s.invalid != nil {
+		return nil
 	}
-	<-ctx.Done()
-}
-
-// join adds a listener, which is not called once leave has returned.
-func (p *pubsub) join(conn Conn, channel string, l *listener) (leave func()) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if len(p.listeners) == 0 {
-		ctx, stop := context.WithCancel(context.Background())
-		p.listeners, p.stop, p.stopped = make(map[string]map[*listener]struct{}), stop, make(chan struct{})
-		go p.maintain(ctx, multiSubscriber(conn), p.stopped)
-	}
-	if p.listeners[channel] == nil {
-		p.listeners[channel] = make(map[*listener]struct{})
-	}
-	p.listeners[channel][l] = struct{}{}
-	if sub := p.current; sub != nil {
-		if confirmed, asked := sub.confirmed[channel]; confirmed {
-			l.ready()
-		} else if !asked {
-			sub.ask(channel)
+	refused := func(err error) bool { return errors.Is(err, backend.ErrRefused) || isRefusal(err) }
+	t := notices.Transport{Serve: s.subscribeEach, Unsubscribes: true, Probe: s.probe, Refused: refused, Ping: pingTime}
+	if many, ok := s.conn.(MultiSubscriber); ok {
+		t.Unsubscribes = false // the least ACL has no UNSUBSCRIBE
+		t.Serve = func(ctx context.Context, line notices.Line) error {
+			return many.SubscribeMany(ctx, line.Subscribe, line.Answer, line.Message)
 		}
 	}
-	return func() { p.leave(channel, l) }
+	return notices.New(t)
 }
 
-func (p *pubsub) leave(channel string, l *listener) {
-	p.mu.Lock()
-	if delete(p.listeners[channel], l); len(p.listeners[channel]) == 0 {
-		delete(p.listeners, channel)
+func (s *Store) probe(ctx context.Context, channel string) error {
+	// The slot is random, so that one silent master cannot swallow every probe.
+	key := s.counterOf(rand.N[uint16](slotCount))
+	cmds := []Command{{Args: []string{"EVAL", probeScript, "1", key, channel}, KeyIndex: 3}}
+	s.conn.Send(ctx, cmds)
+	if cmds[0].Reply == "refused" {
+		return errNoPublish
 	}
-	last, stopped := len(p.listeners) == 0, p.stopped
-	if last {
-		p.stop()
-		p.current = nil
-	}
-	p.mu.Unlock()
-	if last {
-		select {
-		case <-stopped:
-		case <-time.After(closeTime):
-		}
-	}
+	return cmds[0].Err
 }
 
-// reconnect replaces a connection that seems to be dead.
-func (p *pubsub) reconnect() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.current != nil {
-		p.current.close()
-	}
-}
-
-// maintain makes one connection after another, until ctx ends.
-func (p *pubsub) maintain(ctx context.Context, conn MultiSubscriber, stopped chan<- struct{}) {
-	defer close(stopped)
+// subscribeEach serves line through [Conn.Subscribe], with a connection for each channel.
+func (s *Store) subscribeEach(ctx context.Context, line notices.Line) error {
 	var wg sync.WaitGroup
 	defer wg.Wait()
-	room := make(chan struct{}, maxConnections)
-	spawn := func(f func()) {
-		wg.Go(func() {
-			f()
-			<-room
-		})
+	type link struct {
+		ctx   context.Context
+		close context.CancelFunc
 	}
-	for pause := time.Duration(0); rpc.Sleep(ctx, pause); {
-		select {
-		case room <- struct{}{}:
-		case <-ctx.Done():
+	links := make(map[string]link)
+	watches := make(chan struct{}, maxWatchConns) // has an item for each watched key's connection
+	subscribe := func(channel string) {
+		if l, ok := links[channel]; ok && l.ctx.Err() == nil {
+			line.Answer(channel, nil)
 			return
 		}
-		start := time.Now()
-		switch err := p.connect(ctx, conn, spawn); {
-		case err != nil && isRefusal(err):
-			pause = resubscribeTime
-		case time.Since(start) >= maxReconnect:
-			pause = 0
-		default:
-			pause = min(max(2*pause, minReconnect), maxReconnect)
+		watch := strings.HasPrefix(channel, s.watchChannel(""))
+		if watch && len(watches) == maxWatchConns {
+			line.Answer(channel, errTooManyWatches)
+			return
 		}
-	}
-}
-
-// connect runs one connection, until it fails, is given up or ctx ends.
-func (p *pubsub) connect(ctx context.Context, conn MultiSubscriber, spawn func(func())) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	sub := &subscription{close: cancel, confirmed: make(map[string]bool), more: make(chan struct{}, 1), renewed: time.Now()}
-	p.install(ctx, sub)
-	defer p.remove(sub)
-
-	channels, ended := make(chan []string), make(chan error, 1)
-	spawn(func() {
-		ended <- conn.SubscribeMany(ctx, channels,
-			func(channel string, err error) { p.answer(sub, channel, err) },
-			func(channel, payload string) { p.message(sub, channel, payload) })
-	})
-	review := time.NewTicker(reviewTime)
-	defer review.Stop()
-	for next := []string(nil); ; {
-		offer := channels
-		if len(next) == 0 {
-			offer = nil
+		if watch {
+			watches <- struct{}{}
 		}
-		select {
-		case offer <- next:
-			next = nil
-		case <-sub.more:
-			p.mu.Lock()
-			next, sub.unsent = append(next, sub.unsent...), nil
-			p.mu.Unlock()
-		case <-review.C:
-			p.review(sub)
-		case err := <-ended:
-			return err
-		case <-ctx.Done():
-			return nil
-		}
-	}
-}
-
-func (p *pubsub) install(ctx context.Context, sub *subscription) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if ctx.Err() != nil {
-		return // any listeners are those of a later maintain
-	}
-	p.current = sub
-	for channel := range p.listeners {
-		sub.ask(channel)
-	}
-}
-
-func (p *pubsub) remove(sub *subscription) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.current != sub {
-		return
-	}
-	p.current = nil
-	for channel, listeners := range p.listeners {
-		for l := range listeners {
-			if sub.confirmed[channel] && l.lost != nil {
-				l.lost()
+		ctx, cancel := context.WithCancel(ctx)
+		links[channel] = link{ctx, cancel}
+		wg.Go(func() {
+			err := s.conn.Subscribe(ctx, channel, func() { line.Answer(channel, nil) }, func(payload string) { line.Message(channel, payload) })
+			failed := ctx.Err() == nil
+			cancel()
+			if watch {
+				<-watches
 			}
-		}
-	}
-}
-
-func (sub *subscription) ask(channel string) {
-	if _, asked := sub.confirmed[channel]; !asked {
-		sub.confirmed[channel] = false
-	}
-	if sub.unanswered++; sub.unanswered == 1 {
-		sub.progress = time.Now()
-	}
-	sub.unsent = append(sub.unsent, channel)
-	select {
-	case sub.more <- struct{}{}:
-	default:
-	}
-}
-
-func (p *pubsub) answer(sub *subscription, channel string, err error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	sub.unanswered, sub.progress = max(sub.unanswered-1, 0), time.Now()
-	switch {
-	case err != nil && !isRefusal(err):
-		sub.close()
-	case err == nil && p.current == sub && !sub.confirmed[channel]:
-		sub.confirmed[channel] = true
-		for l := range p.listeners[channel] {
-			l.ready()
-		}
-	}
-}
-
-func (p *pubsub) message(sub *subscription, channel, payload string) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.current == sub {
-		for l := range p.listeners[channel] {
-			l.message(payload)
-		}
-	}
-}
-
-// review gives up a connection that does not answer or is mostly unused. The
-// clients notice a silent one late or never.
-func (p *pubsub) review(sub *subscription) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	switch {
-	case sub.unanswered > 0 && time.Since(sub.progress) >= answerTime, len(sub.confirmed) >= 2*len(p.listeners):
-		sub.close()
-	case time.Since(sub.renewed) >= resubscribeTime:
-		sub.renewed = time.Now()
-		for channel := range p.listeners {
-			if !sub.confirmed[channel] || sub.unanswered == 0 {
-				sub.ask(channel)
+			if failed {
+				line.Answer(channel, errors.Join(errUnsubscribed, err))
 			}
-		}
+		})
 	}
-}
-
-func multiSubscriber(conn Conn) MultiSubscriber {
-	if many, ok := conn.(MultiSubscriber); ok {
-		return many
-	}
-	return oneByOne{conn}
-}
-
-// oneByOne is a [MultiSubscriber] that takes a connection for each channel.
-type oneByOne struct{ conn Conn }
-
-func (o oneByOne) SubscribeMany(ctx context.Context, channels <-chan []string,
-	answer func(string, error), message func(channel, payload string),
-) error {
-	var wg sync.WaitGroup
-	defer wg.Wait()
-	var open sync.Map
 	for {
 		select {
+		case channels := <-line.Subscribe:
+			for _, channel := range channels {
+				subscribe(channel)
+			}
+		case channels := <-line.Unsubscribe:
+			for _, channel := range channels {
+				if l, ok := links[channel]; ok {
+					l.close()
+					delete(links, channel)
+				}
+			}
 		case <-ctx.Done():
 			return ctx.Err()
-		case next := <-channels:
-			for _, channel := range next {
-				if _, already := open.LoadOrStore(channel, true); already {
-					answer(channel, nil)
-					continue
-				}
-				wg.Go(func() {
-					err := o.conn.Subscribe(ctx, channel, func() { answer(channel, nil) }, func(payload string) { message(channel, payload) })
-					open.Delete(channel)
-					answer(channel, errors.Join(errors.New("the subscription ended"), err))
-				})
-			}
 		}
 	}
 }

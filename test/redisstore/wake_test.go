@@ -4,14 +4,18 @@ import (
 	"context"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/locker/locker"
 	"github.com/locker/locker/backend"
+	"github.com/locker/locker/backend/redisstore"
 	"github.com/locker/locker/internal/testkit/adapters"
 	"github.com/locker/locker/internal/testkit/redistest"
 )
@@ -99,5 +103,71 @@ func TestStrayMessagesGrantNothing(t *testing.T) {
 			assert.Greater(t, <-fences, held.Fence, "the waiter has the store's fence, not a message's")
 			<-fences
 		})
+	}
+}
+
+func TestAChangeIsSentOnlyToItsOwnWatchers(t *testing.T) {
+	t.Parallel()
+	const others, cycles = 300, 10
+	server := redistest.Start(t)
+	// Each store stands for a client, and counts the messages that Redis sends it.
+	rdb := redis.NewClient(&redis.Options{Addr: server.Addr})
+	defer rdb.Close()
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	var watching, marked sync.WaitGroup
+	defer watching.Wait()
+	defer cancel()
+	watch := func(key string, messages *atomic.Int32) {
+		store := redisstore.New(counter{&spy{rdb: rdb}, messages}, redisstore.WithLockDelay(0))
+		marked.Add(1)
+		watching.Go(func() {
+			done := sync.OnceFunc(marked.Done)
+			defer done()
+			store.Features().Watch(ctx, key, done)
+		})
+	}
+	var own, rest atomic.Int32
+	watch("job", &own)
+	for i := range others {
+		watch("other"+strconv.Itoa(i), &rest)
+	}
+	marked.Wait()
+
+	store := adapters.GoRedis.Open(t, adapters.Config{Addr: server.Addr})
+	for range cycles {
+		acquire(t, store, request("job", "ALICE"), backend.Granted)
+		require.NoError(t, store.Release(ctx, backend.ReleaseRequest{Key: "job", Token: "ALICE"}))
+	}
+	// A connection's messages keep their order, so any stray comes before its own.
+	for i := range others {
+		acquire(t, store, request("other"+strconv.Itoa(i), "ALICE"), backend.Granted)
+	}
+	require.Eventually(t, func() bool { return own.Load() >= 2*cycles && rest.Load() >= others }, patience, time.Millisecond)
+	assert.EqualValues(t, 2*cycles, own.Load())
+	assert.EqualValues(t, others, rest.Load(), "one each, for the grant of its own key")
+}
+
+// counter is a Conn that counts the messages on its subscriptions.
+type counter struct {
+	*spy
+	messages *atomic.Int32
+}
+
+func (c counter) Subscribe(ctx context.Context, channel string, ready func(), message func(string)) error {
+	sub := c.rdb.Subscribe(ctx, channel)
+	defer sub.Close()
+	defer context.AfterFunc(ctx, func() { _ = sub.Close() })()
+	for {
+		received, err := sub.Receive(ctx)
+		if err != nil {
+			return err
+		}
+		switch received := received.(type) {
+		case *redis.Subscription:
+			ready()
+		case *redis.Message:
+			c.messages.Add(1)
+			message(received.Payload)
+		}
 	}
 }
