@@ -69,7 +69,7 @@ func (s *Store) evictOp(name operation, key, seen, notice string) *op {
 func breakNotice(key string) string { return key[:min(len(key), backend.BreakNoticeBytes)] }
 
 func (s *Store) listenBreaks(ctx context.Context, broken func(key string)) {
-	s.hear(ctx, s.namespace+"broken", func() {}, broken)
+	s.hub.Listen(ctx, s.namespace+"broken", func(bool) {}, broken)
 }
 
 func (s *Store) forget(ctx context.Context, req backend.ForgetRequest) error {

@@ -15,6 +15,7 @@ import (
 	"sync"
 
 	"github.com/locker/locker/backend"
+	"github.com/locker/locker/internal/store/notices"
 )
 
 // Store is a [backend.Backend] with every feature. It has nothing to close,
@@ -30,7 +31,7 @@ type Store struct {
 
 	ops     sync.Pool
 	servers servers
-	pubsub  pubsub
+	hub     *notices.Hub
 	direct  direct
 	checks  checks
 }
@@ -50,6 +51,7 @@ func New(conn Conn, opts ...Option) *Store {
 	s.namespace = s.prefix + backend.ReservedPrefix
 	s.counter = s.namespace + "fence"
 	s.node = s.serverNode()
+	s.hub = s.newHub()
 	return s
 }
 

@@ -35,7 +35,7 @@ const (
 	v1Found     = "app:__locker:{239}:found:job"
 	v1Channel   = "app:__locker:wake:HOME"
 	v1Breaks    = "app:__locker:broken"
-	v1Changes   = "app:__locker:watch"
+	v1Changes   = "app:__locker:watch:45627c193a5b605c"
 )
 
 // base is a fence beyond the clock, so that the counter alone decides the next.

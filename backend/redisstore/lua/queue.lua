@@ -160,7 +160,7 @@ function queues.announce(queue)
   if not queue.watch then
     return
   elseif queue.watch.ends > queue.now then
-    publish('watch', queue.watch.name)
+    publish('watch:' .. queue.watch.name, queue.watch.name)
   elseif call('ZREMRANGEBYSCORE', queue.key, '0', '0') > 0 and call('ZCARD', queue.key) == 1 then
     delete(queue)
   end
