@@ -32,7 +32,7 @@ func TestWaitersPollOnlyWhileTheServerRefusesToPublish(t *testing.T) {
 		require.EventuallyWithT(t, func(c *assert.CollectT) {
 			res, err := store.Acquire(ctx, waiter)
 			require.NoError(c, err)
-			assert.Equal(c, polling, res.Recheck < 100*time.Millisecond)
+			assert.Equal(c, polling, res.Recheck <= 100*time.Millisecond)
 		}, patience, 20*time.Millisecond)
 	}
 	await(false)
