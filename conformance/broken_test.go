@@ -73,6 +73,7 @@ func (b *broken) soundBeat(ctx context.Context, r beatRequest) (res beatResult, 
 	return res, err
 }
 
+func (b *broken) Lose(key string)                                     { b.sound.Lose(key) }
 func (b *broken) Features() backend.Features                          { return b.features }
 func (b *broken) Extend(ctx context.Context, r extendRequest) error   { return b.extend(ctx, r) }
 func (b *broken) Release(ctx context.Context, r releaseRequest) error { return b.release(ctx, r) }

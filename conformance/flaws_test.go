@@ -276,7 +276,7 @@ var flaws = []struct {
 		after(&b.features.Waiters, func(_ backend.WaitersRequest, w *[]backend.Waiter) { slices.Reverse(*w) })
 	}},
 
-	{"ignores heartbeats", "HeartbeatKeepsPlaces LapseIsHandedOn ClientKeepsPlace", func(b *broken) {
+	{"ignores heartbeats", "HeartbeatKeepsPlaces LapseIsHandedOn FreedUnseen ClientKeepsPlace", func(b *broken) {
 		var epochs sync.Map // by address
 		after(&b.acquire, func(r acquireRequest, res *acquireResult) { epochs.Store(r.Place.Address, res.Epoch) })
 		b.beat = func(_ context.Context, r beatRequest) (beatResult, error) {
@@ -285,7 +285,7 @@ var flaws = []struct {
 		}
 	}},
 	{"keeps a place only by its own requests", "RequestCountsAsHeartbeat", acquiring(func(r *acquireRequest) { r.Place.Address += r.Token })},
-	{"keeps dead addresses alive", "DeadAddresses LapsedPlaceIsDropped LapsedPlaceBlocksNobody", func(b *broken) {
+	{"keeps dead addresses alive", "DeadAddresses LapsedPlaceIsDropped LapsedPlaceBlocksNobody AddressIsForgotten", func(b *broken) {
 		places := b.places()
 		before(&b.beat, func(*beatRequest) {
 			places(func(r acquireRequest) {
@@ -307,7 +307,7 @@ var flaws = []struct {
 			}
 		})
 	}},
-	{"drops a place in silence", "LapsedPlaceIsDropped NoPlaceOutlastsDead", func(b *broken) {
+	{"drops a place in silence", "LapsedPlaceIsDropped NoPlaceOutlastsDead AddressIsForgotten", func(b *broken) {
 		after(&b.acquire, func(_ acquireRequest, res *acquireResult) { res.Epoch = min(res.Epoch, 1) })
 		after(&b.beat, func(_ beatRequest, res *beatResult) { res.Epoch = 1 })
 	}},
@@ -333,7 +333,7 @@ var flaws = []struct {
 			return err
 		}
 	}},
-	{"spares the dead after every silence", "SilenceSparesOnlyTheLiving", func(b *broken) {
+	{"takes a release for a sign of life from every waiter", "SilenceSparesOnlyTheLiving ClaimEndsWithAddress", func(b *broken) {
 		places := b.places()
 		releasing(func(*releaseRequest) {
 			places(func(r acquireRequest) { _, _ = b.sound.Acquire(context.Background(), r) })
@@ -393,6 +393,10 @@ var flaws = []struct {
 	}},
 	{"wakes only those who have a claim", "FirstWaiterTimesLapse RecordWakesAll", bringing(func(_ beatRequest, w *backend.Wake) bool {
 		return w.Claim > 0
+	})},
+	{"tells every waiter of its claim", "OnceWaiterAsks", bringing(func(_ beatRequest, w *backend.Wake) bool {
+		w.Claim = backend.AddressLife
+		return true
 	})},
 	{"leaves a lapse to the next heartbeat", "FirstWaiterTimesLapse", func(b *broken) {
 		after(&b.acquire, func(_ acquireRequest, res *acquireResult) { res.Recheck = 0 })

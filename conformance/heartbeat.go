@@ -100,6 +100,16 @@ var heartbeatRules = []rule{
 		first.takes().releases()
 		second.takes()
 	}},
+	{"OnceWaiterAsks", "With QueueHeartbeat, a waiter with Once is never told of a Claim, since only a request can find a record.", func(t *trial) {
+		t.needs(t.Once, "Once")
+		p := t.process("a client")
+		worker := t.actor("worker that fails", once).takes()
+		w := p.queues(once)
+		worker.releases()
+		claim := w.isWoken(placeLife).Claim
+		t.require(claim == 0, "the waiter was told of a claim of %v", claim)
+		w.takes()
+	}},
 	{"Poll", "Poll says whether Listen is failing to deliver wake-ups.", func(t *trial) {
 		p := t.process("a client")
 		t.actor("holder").takes()
