@@ -1,6 +1,7 @@
 package parity
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -14,7 +15,7 @@ import (
 
 const (
 	ms       = time.Millisecond
-	maxSteps = 64
+	maxSteps = 80
 	// maxTime keeps a program clear of AddressMemory, which is only an upper bound.
 	maxTime = backend.AddressMemory - 10*time.Second
 )
@@ -106,6 +107,7 @@ type author struct {
 	bidders []int                    // the tokens that may acquire: those not made by a transfer
 	earlier []step                   // requests for a place that have been repeated since
 	latest  map[int]step             // the request of each token
+	oldest  int                      // the first token that releaseOldest has not released
 	beats   map[string]int64         // by address; 0 if it sends no heartbeats
 }
 
@@ -119,13 +121,16 @@ func programs(tm timing) *rapid.Generator[program] {
 		}
 		a.add(a.arrive(), 0)
 		kinds := []func() step{
-			a.arrive, a.release, a.askAgain, a.heartbeat, a.arrive, a.release, a.askAgain, a.heartbeat, a.arrive, a.release,
-			a.keepUp, a.resend, a.lateCopy, a.extend, a.transfer, a.evict, a.breakFence, a.downgrade, a.reserve, a.forget,
-			a.askAgain, a.keepUp,
+			a.resend, a.lateCopy, a.extend, a.transfer, a.evict, a.breakFence, a.downgrade, a.reserve, a.forget, a.keepUp,
+			a.release, a.release, a.releaseOldest, a.releaseOldest, a.heartbeat, a.heartbeat, a.heartbeat, a.lateCopy,
 		}
-		for n := rapid.IntRange(1, 8).Draw(t, "") + 8*rapid.IntRange(0, 6).Draw(t, ""); len(a.steps) < n; {
-			st := pick(a, kinds)()
-			a.add(st, a.pause())
+		kinds = append(kinds, slices.Repeat([]func() step{a.arrive, a.arrive, a.askAgain}, 4)...)
+		if a.oneIn(3) { // scenes clear the key, so most programs do without
+			kinds = append(kinds, slices.Repeat([]func() step{a.lineUp, a.silence, a.lineUp, a.silence, a.comeBack}, 3)...)
+		}
+		for n := evenly(a, []int{8, 24, 40, 56}); len(a.steps) < n; {
+			st := evenly(a, kinds)()
+			a.add(st, cmp.Or(st.pause, a.pause()))
 		}
 		p := program{steps: a.steps, keyOf: map[string]string{}, watched: a.oneIn(2)}
 		for _, req := range a.tokens {
@@ -149,11 +154,26 @@ func (a *author) pause() time.Duration {
 	if !a.passes || !a.oneIn(3) {
 		return 0
 	}
-	end := recent(a, a.steps).at + pick(a, thresholds) + pick(a, []time.Duration{0, 2 * ms, -2 * ms})
+	end := recent(a, a.steps).at + a.around(pick(a, thresholds))
 	return max(0, end-a.now)
 }
 
+func (a *author) around(d time.Duration) time.Duration {
+	return d + evenly(a, []time.Duration{0, 2 * ms, -2 * ms, 0})
+}
+
 func pick[T any](a *author, items []T) T { return items[rapid.IntRange(0, len(items)-1).Draw(a.T, "")] }
+
+// evenly is pick without rapid's liking for the first few items.
+func evenly[T any](a *author, items []T) T {
+	n := 0
+	for range 8 {
+		if n *= 2; rapid.Bool().Draw(a.T, "") {
+			n++
+		}
+	}
+	return items[n%len(items)]
+}
 
 // recent picks one of the last few items.
 func recent[T any](a *author, items []T) T { return pick(a, items[max(0, len(items)-6):]) }
@@ -193,6 +213,11 @@ func (a *author) arrive() step {
 	if !a.oneIn(4) {
 		req.Place.Address, req.Place.AskFirst = pick(a, addresses), a.oneIn(5)
 	}
+	return a.bid(req)
+}
+
+// bid sends the first request of a new token.
+func (a *author) bid(req backend.AcquireRequest) step {
 	a.bidders, a.tokens = append(a.bidders, len(a.tokens)), append(a.tokens, req)
 	return a.acquire(len(a.tokens) - 1)
 }
@@ -228,7 +253,11 @@ func (a *author) acquire(token int) step {
 }
 
 // resend repeats any recent request, late and out of order.
-func (a *author) resend() step { return recent(a, a.steps) }
+func (a *author) resend() step {
+	st := recent(a, a.steps)
+	st.pause = 0
+	return st
+}
 
 // lateCopy repeats a request for a place that one with a higher Attempt has overtaken.
 func (a *author) lateCopy() step {
@@ -245,16 +274,6 @@ func (a *author) heartbeat() step { return a.heartbeatOf(a.beating()) }
 // beating picks an address that sends heartbeats.
 func (a *author) beating() string {
 	return pick(a, slices.DeleteFunc(slices.Clone(addresses), func(address string) bool { return a.beats[address] == 0 }))
-}
-
-// keepUp has one address send a heartbeat every second for a while, so that the others
-// lapse with no silence to excuse them.
-func (a *author) keepUp() step {
-	address := a.beating()
-	for range rapid.IntRange(1, 4).Draw(a.T, "") {
-		a.add(a.heartbeatOf(address), backend.HeartbeatInterval)
-	}
-	return a.heartbeatOf(address)
 }
 
 // heartbeatOf may report as received what one of the address's heartbeats brought.
@@ -307,8 +326,18 @@ func (a *author) extend() step {
 	})
 }
 
-func (a *author) release() step {
-	token := recent(a, a.tokens)
+func (a *author) release() step { return a.releaseOf(recent(a, a.tokens)) }
+
+// releaseOldest releases tokens in order of arrival, so it often finds the holder.
+func (a *author) releaseOldest() step {
+	if a.oldest == len(a.tokens) {
+		return a.release()
+	}
+	a.oldest++
+	return a.releaseOf(a.tokens[a.oldest-1])
+}
+
+func (a *author) releaseOf(token backend.AcquireRequest) step {
 	req := backend.ReleaseRequest{Key: token.Key, Token: token.Token, Tombstone: a.oneIn(4), Linger: a.maybeLease(8)}
 	if token.Once {
 		if req.Remember = a.maybeLease(2); req.Remember > 0 {
@@ -318,8 +347,9 @@ func (a *author) release() step {
 	return status(fmt.Sprintf("%#v", req), req.Key, func(ctx context.Context, s *side) error { return s.Release(ctx, req) })
 }
 
-func (a *author) transfer() step {
-	from := recent(a, a.tokens)
+func (a *author) transfer() step { return a.transferOf(recent(a, a.tokens)) }
+
+func (a *author) transferOf(from backend.AcquireRequest) step {
 	if from.Weight > 1 || from.Resizable {
 		return a.extend() // a client does not detach these
 	}
@@ -350,6 +380,17 @@ func (a *author) evict() step {
 	})
 }
 
+// breakAll breaks whoever holds the key when the step runs.
+func (a *author) breakAll(key string) step {
+	return status(fmt.Sprintf("Break the holders of %q", key), key, func(ctx context.Context, s *side) error {
+		state, err := s.Features().Inspect(ctx, backend.InspectRequest{Key: key})
+		if err != nil || len(state.Holders) == 0 {
+			return err
+		}
+		return s.Features().Break(ctx, backend.BreakRequest{Key: key, Version: state.Version})
+	})
+}
+
 func (a *author) forget() step {
 	seen, key := a.seen()
 	return status(fmt.Sprintf("Forget what step %d left", seen), key, func(ctx context.Context, s *side) error {
@@ -365,7 +406,10 @@ func (a *author) breakFence() step {
 }
 
 func (a *author) downgrade() step {
-	token, rank := recent(a, a.tokens), rapid.IntRange(0, 2).Draw(a.T, "")
+	return a.downgradeOf(recent(a, a.tokens), rapid.IntRange(0, 2).Draw(a.T, ""))
+}
+
+func (a *author) downgradeOf(token backend.AcquireRequest, rank int) step {
 	text := fmt.Sprintf("Downgrade %s, with fence %d from the last", token.Token, rank)
 	return step{text: text, key: token.Key, kind: downgrade, run: func(ctx context.Context, s *side) (answer, error) {
 		req := backend.DowngradeRequest{Key: token.Key, Token: token.Token, Fence: s.fence(token.Key, rank)}
