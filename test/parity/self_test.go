@@ -61,6 +61,7 @@ func (f faulty) differs(t *testing.T, p program) bool {
 	synctest.Test(t, func(t *testing.T) {
 		want := expect(t, p, false)
 		f.Backend = memory.New()
+		//nolint:testifylint // the assertions go to failed, which needs a goroutine that it can end
 		go compare(&failed, store{Backend: f, pass: func(d time.Duration) { time.Sleep(d + f.drift) }}, p, want)
 		time.Sleep(time.Hour)
 	})
