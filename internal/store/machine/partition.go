@@ -20,7 +20,7 @@ const (
 type Partition struct {
 	fence     int64 // the last one issued or set aside, for any key
 	addresses map[string]*address
-	epochs    int64 // how many were given out
+	epoch     int64 // the last one given out
 
 	heard time.Time // from any address
 	// The latest silence that has ended.
@@ -71,8 +71,10 @@ func (p *Partition) hear(name string, beat int64, now time.Time) *address {
 		p.addresses[name] = a
 	}
 	if a.epoch == 0 {
-		p.epochs++
-		a.epoch = p.epochs
+		// Epochs follow the clock, so that a partition that has lost all its state does
+		// not give a client the epoch that it had before.
+		p.epoch = max(p.epoch+1, now.UnixMicro())
+		a.epoch = p.epoch
 	}
 	p.heard, a.heard, a.beat = now, now, max(a.beat, beat)
 	return a
