@@ -1,6 +1,7 @@
 package redisstore
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -12,38 +13,20 @@ import (
 	"github.com/locker/locker/internal/store/batch"
 )
 
-const (
-	// maxWeight bounds the work of a grant or a renewal, which writes one member
-	// for each permit.
-	maxWeight = 4096
-	// briefAbove is the size of metadata above which a keep-alive leaves it out,
-	// at the risk of a second round trip.
-	briefAbove = 128
-)
+// pollInterval is how often a waiter that sends no heartbeats repeats its request, while
+// wake-ups do not reach it.
+const pollInterval = 100 * time.Millisecond
 
-// Acquire implements [backend.Backend]. A weight above 4,096 is
-// [backend.ErrInvalid].
+// Acquire implements [backend.Backend].
 func (s *Store) Acquire(ctx context.Context, req backend.AcquireRequest) (backend.AcquireResult, error) {
-	out := s.do(ctx, s.acquireOp(&req, isBrief(&req)))
-	if out.unfinished() {
-		out = s.complete(ctx, func() *op { return s.acquireOp(&req, false) })
-	}
-	return s.acquired(&req, out)
+	return s.acquired(&req, s.complete(ctx, func() *op { return s.acquireOp(&req) }))
 }
 
-// isBrief reports whether a request first goes without its metadata.
-func isBrief(req *backend.AcquireRequest) bool {
-	return req.Place.Purpose == backend.KeepAlive && len(req.Metadata) > briefAbove
-}
-
-func (s *Store) acquireOp(req *backend.AcquireRequest, brief bool) *op {
+func (s *Store) acquireOp(req *backend.AcquireRequest) *op {
 	o := s.newOp(opLock, req.Key)
-	if req.Weight > maxWeight {
-		o.invalid = fmt.Errorf("%w: a weight of %d; on Redis it must be at most %d, so count in larger units", backend.ErrInvalid, req.Weight, maxWeight)
-	}
 	o.Priority = batch.PriorityOf(req.Place.Purpose)
 	o.fenced, o.confirm = true, s.replicas > 0
-	s.declare(o, queueKey, req.Key)
+	s.declareQueue(o, req.Key)
 	s.declare(o, tombstoneKey, req.Token)
 	if req.Once {
 		s.declareRecord(o, req.Key)
@@ -51,27 +34,32 @@ func (s *Store) acquireOp(req *backend.AcquireRequest, brief bool) *op {
 	if req.Once || req.Mode != (backend.Mode{}) || req.MinFence != 0 || req.Repair || req.Place.Purpose != backend.Arrive {
 		o.name = opAcquire
 	}
+	o.args = append(o.args, req.Token, s.terms(req, s.partitionOf(o.slot)))
+	if facts := s.checks.hooks.known.Load(); facts == nil || facts.renames {
+		o.args = append(o.args, req.Key) // the script could not tell it from the key that it sees
+	}
+	return o
+}
 
+// terms puts most of a request in one argument, which costs Redis less than many.
+func (s *Store) terms(req *backend.AcquireRequest, partition int) string {
 	mode := int64(req.Mode.Permits)
 	if req.Mode.Shared {
 		mode = modeShared
 	}
-	// One argument costs Redis less than ten.
 	terms := make([]byte, 0, 256)
-	for _, n := range [...]int64{
-		ceilMillis(req.TTL), mode, int64(max(req.Weight, 1)), bit(req.Resizable && mode > 0), req.MinFence,
-		bit(req.WantValue), req.Place.Attempt, req.Place.KnownHolder, bit(req.Repair),
-	} {
+	for _, n := range [...]int64{ceilMillis(req.TTL), mode, int64(max(req.Weight, 1)), req.MinFence, req.Place.Attempt, req.Place.KnownHolder} {
 		terms = append(strconv.AppendInt(terms, n, 10), ' ')
 	}
-	if !s.polling {
-		terms = append(terms, req.Place.Address...)
+	for _, flag := range [...]bool{req.Resizable && mode > 0, req.WantValue, req.Repair, req.Place.AskFirst, !s.polling} {
+		terms = strconv.AppendInt(terms, bit(flag), 10)
 	}
-	if !brief {
-		terms = append(append(terms, ':'), req.Metadata...)
+	if req.Place.Attempt > 0 {
+		terms = s.appendAddress(append(terms, ' '), req.Place.Address, partition, req.Place.Beat)
+	} else {
+		terms = append(terms, "  0 0 0"...)
 	}
-	o.args = append(o.args, req.Token, string(terms))
-	return o
+	return string(append(append(terms, ':'), req.Metadata...))
 }
 
 func bit(set bool) int64 {
@@ -91,9 +79,6 @@ func (s *Store) acquired(req *backend.AcquireRequest, out outcome) (backend.Acqu
 	if err == nil && heldBack {
 		reply.Delay, err = s.servers.whyClosed(out.server)
 	}
-	if reply.Delay != nil {
-		reply.soon = max(reply.Delay.Left, time.Millisecond)
-	}
 	switch {
 	case err != nil:
 		return backend.AcquireResult{}, err
@@ -102,22 +87,35 @@ func (s *Store) acquired(req *backend.AcquireRequest, out outcome) (backend.Acqu
 			backend.ErrInvalid, req.Key, reply.permits, req.Mode.Permits)
 	case reply.Outcome == backend.Granted && out.unconfirmed != nil:
 		return backend.AcquireResult{Abandon: !isRedirect(out.unconfirmed)}, out.unconfirmed
-	case reply.Outcome == backend.Busy && reply.ahead >= 0:
-		if reply.Recheck = recheckLimit; s.polls(req.Place.Address) {
-			reply.Recheck = 100 * time.Millisecond
-		}
-		if reply.soon > 0 {
-			reply.Recheck = min(reply.Recheck, reply.soon)
-		}
+	case reply.Epoch != 0:
+		s.placed(req, &reply)
 	}
 	return reply.AcquireResult, nil
 }
 
+// placed completes the answer to a request that has a place.
+func (s *Store) placed(req *backend.AcquireRequest, reply *acquireReply) {
+	if reply.Delay != nil {
+		reply.Recheck = max(reply.Delay.Left, time.Millisecond)
+	}
+	if req.Place.Beat > 0 {
+		reply.Partition = s.partitionOf(slotOf(s.prefix + req.Key))
+		s.stamps.note(req.Place.Address, stamp{reply.Partition, reply.stamp})
+		return
+	}
+	// With no heartbeats, the request itself must be repeated.
+	reply.Epoch, reply.Recheck = 0, cmp.Or(reply.Recheck, backend.HeartbeatInterval)
+	if s.polls(req.Place.Address) {
+		reply.Recheck = min(reply.Recheck, pollInterval)
+	} else if reply.Delay != nil {
+		reply.Recheck = min(reply.Recheck, backend.HeartbeatInterval)
+	}
+}
+
 type acquireReply struct {
 	backend.AcquireResult
-	permits int           // the holders', if the request had another number
-	ahead   int           // waiters ahead in the queue; negative without a place
-	soon    time.Duration // when the key may be ours without a wake-up; negative if never
+	permits int   // the holders', if the request had another number
+	stamp   int64 // see stamps
 }
 
 func parseAcquire(line string) (reply acquireReply, err error) {
@@ -128,11 +126,9 @@ func parseAcquire(line string) (reply acquireReply, err error) {
 	case replyMismatch:
 		reply.permits = int(f.number(1, math.MaxInt32))
 	case replyBusy:
-		f.number(0, math.MaxInt64)
-		reply.ahead = int(f.number(-1, math.MaxInt32))
-		reply.soon = f.duration()
+		reply.Epoch, reply.stamp, reply.Recheck = f.number(0, maxFence), f.number(0, maxFence), max(f.duration(), 0)
 		reply.Holder = f.holder()
-		reply.Holder.Released = false // the contract shows that only to Inspect and List
+		reply.Holder.Released, reply.Holder.Claimed = false, false // only Inspect and List show those
 	default:
 		reply.Outcome = backend.Granted
 		reply.Fence, err = parseFence(line)

@@ -61,7 +61,7 @@ func (s *Store) evictOne(ctx context.Context, req backend.BreakFenceRequest) err
 func (s *Store) evictOp(name operation, key, seen, notice string) *op {
 	o := s.newOp(name, key)
 	o.fenced = true
-	s.declare(o, queueKey, key)
+	s.declareQueue(o, key)
 	o.args = append(o.args, seen, notice)
 	return o
 }

@@ -77,7 +77,7 @@ func (s *Store) delayArgument(ops script, fenced bool) (arg string, keepsEnds bo
 
 	look := "1"
 	switch {
-	case !slices.ContainsFunc(ops, func(o *op) bool { return o.name != opUnlock }):
+	case !slices.ContainsFunc(ops, func(o *op) bool { return o.name != opUnlock && o.name != opCheck }):
 		look = "0"
 	case !now.Before(known.nextReview) || slices.ContainsFunc(ops, func(o *op) bool { return o.name == opHeartbeat }):
 		look, known.nextReview = "2", now.Add(reviewEvery)

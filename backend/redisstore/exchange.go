@@ -23,10 +23,26 @@ const (
 // script is the operations of one script call.
 type script []*op
 
+func (ops script) program() *program {
+	if ops[0].name == opBeat {
+		return heartbeatProgram
+	}
+	return mainProgram
+}
+
+// sources says which of an exchange's scripts carry their program's text.
+type sources int
+
+const (
+	noSources    sources = iota
+	firstSources         // the first of each program, which serves the rest of a pipeline
+	allSources           // for a proxy that divides a pipeline among servers
+)
+
 // exchange is one pipeline of scripts to one server.
 type exchange struct {
 	scripts  []script
-	sources  int           // how many of them, from the first, carry the script's text
+	sources  sources
 	wait     time.Duration // how long to wait for replicas, if at all
 	redirect error         // the redirection that took the place of that wait
 	meetings int           // how often its scripts were sent again after meeting a server
@@ -61,7 +77,7 @@ func (s *Store) pack(ops []*op) []script {
 	}
 	var scripts []script
 	for start, i := 0, 1; i <= len(ops); i++ {
-		if i == len(ops) || i-start == maxPerScript || s.sharded && ops[i].slot != ops[start].slot {
+		if i == len(ops) || i-start == maxPerScript || ops[i].alone || ops[start].alone || s.sharded && ops[i].slot != ops[start].slot {
 			scripts, start = append(scripts, ops[start:i]), i
 		}
 	}
@@ -82,8 +98,13 @@ func (s *Store) run(ctx context.Context, ex exchange) (failure error) {
 		return refusal
 	}
 	cmds := make([]Command, len(ex.scripts), len(ex.scripts)+1)
+	var loaded []*program
 	for i, ops := range ex.scripts {
-		cmds[i] = s.command(ops, i < ex.sources)
+		isFirst := ex.sources == firstSources && !slices.Contains(loaded, ops.program())
+		if isFirst {
+			loaded = append(loaded, ops.program())
+		}
+		cmds[i] = s.command(ops, isFirst || ex.sources == allSources)
 	}
 	if ex.wait > 0 {
 		cmds = append(cmds, Command{Args: []string{"WAIT", strconv.Itoa(s.replicas), millis(ex.wait)}})
@@ -114,7 +135,7 @@ func (s *Store) settle(ctx context.Context, ex exchange, cmds []Command) error {
 		case err == nil:
 			s.deliver(ops, cmds[i].Reply, unconfirmed)
 			continue
-		case hasCode(err, "NOSCRIPT ") && i >= ex.sources:
+		case hasCode(err, "NOSCRIPT ") && cmds[i].Args[0] == "EVALSHA":
 			unknown = append(unknown, ops)
 			continue
 		case isRedirect(err) && s.routes != nil && len(cmds) > 1:
@@ -148,12 +169,7 @@ func (s *Store) settle(ctx context.Context, ex exchange, cmds []Command) error {
 		again = append(again, exchange{scripts: singles, wait: ex.wait, redirect: ex.redirect})
 	}
 	if len(unknown) > 0 {
-		// One copy of the text serves a pipeline, unless a proxy divides it.
-		sources := 1
-		if ex.sources > 0 {
-			sources = len(unknown)
-		}
-		again = append(again, exchange{scripts: unknown, sources: sources, wait: ex.wait, redirect: ex.redirect})
+		again = append(again, exchange{scripts: unknown, sources: min(ex.sources+1, allSources), wait: ex.wait, redirect: ex.redirect})
 	}
 	if len(again) == 0 {
 		return failure

@@ -20,7 +20,7 @@ type statePage struct {
 
 func (s *Store) inspectOp(key, cursor string) *op {
 	o := s.newOp(opInspect, key)
-	s.declare(o, queueKey, key)
+	s.declare(o, s.queueKind(), key)
 	s.declare(o, recordKey, key)
 	o.args = append(o.args, cursor)
 	return o
@@ -98,7 +98,7 @@ func (s *Store) waiters(ctx context.Context, req backend.WaitersRequest) (all []
 	for after := "0"; after != "" && len(all) < req.Limit; {
 		out := s.complete(ctx, func() *op {
 			o := s.newSideOp(opWaiters, req.Key)
-			s.declare(o, queueKey, req.Key)
+			s.declare(o, s.queueKind(), req.Key)
 			o.args = append(o.args, after, strconv.Itoa(req.Limit-len(all)))
 			return o
 		})

@@ -81,8 +81,8 @@ func (s *Store) Release(ctx context.Context, req backend.ReleaseRequest) error {
 	if !isMigrating(out.err) || req.Remember > 0 {
 		return out.status()
 	}
-	// While a slot migrates, only a script with one key can run. The waiters'
-	// own timers then stand in for the hand-off.
+	// While a slot migrates, only a script with one key can run. The key is then
+	// made due, and a heartbeat hands it on once the slot has moved.
 	if req.Tombstone && s.do(ctx, s.buryOp(&req)).status() != nil {
 		return out.err
 	}
@@ -91,13 +91,14 @@ func (s *Store) Release(ctx context.Context, req backend.ReleaseRequest) error {
 		// If this fails, the key merely stays taken until its lease would have ended.
 		s.do(ctx, s.moveEndOp(req.Key, req.Token, req.Linger, true))
 	}
+	s.do(ctx, s.makeDueOp(req.Key, "")) // if this fails, the routine check comes a little later
 	return err
 }
 
 func (s *Store) releaseOp(req *backend.ReleaseRequest) *op {
 	o := s.newLeaseOp(opUnlock, req.Key)
 	o.fenced, o.confirm = true, o.confirm && req.Remember > 0
-	s.declare(o, queueKey, req.Key)
+	s.declareQueue(o, req.Key)
 	o.args = append(o.args, req.Token)
 	if !req.Tombstone && req.Linger == 0 && req.Remember == 0 {
 		return o
@@ -130,6 +131,7 @@ func (s *Store) buryOp(req *backend.ReleaseRequest) *op {
 
 func (s *Store) transfer(ctx context.Context, req backend.TransferRequest) (int64, error) {
 	o := s.newLeaseOp(opTransfer, req.Key)
+	s.declareQueue(o, req.Key)
 	s.declare(o, tombstoneKey, req.From)
 	s.declare(o, tombstoneKey, req.To)
 	o.args = append(o.args, req.From, req.To, millis(req.TTL), req.Metadata)
@@ -139,7 +141,7 @@ func (s *Store) transfer(ctx context.Context, req backend.TransferRequest) (int6
 func (s *Store) downgrade(ctx context.Context, req backend.DowngradeRequest) error {
 	o := s.newLeaseOp(opDowngrade, req.Key)
 	o.fenced = true
-	s.declare(o, queueKey, req.Key)
+	s.declareQueue(o, req.Key)
 	// The script deletes the lock key and writes it anew, which it could not
 	// finish while the slot migrates. Declaring a key that does not exist has
 	// Redis turn it away unrun.
@@ -149,8 +151,21 @@ func (s *Store) downgrade(ctx context.Context, req backend.DowngradeRequest) err
 }
 
 func (s *Store) reserve(ctx context.Context, req backend.ReserveRequest) (int64, error) {
+	// Adopting a fence is a change for the key's watchers, but works without them.
+	tellsWatchers := req.Adopt != 0
+	out := s.do(ctx, s.reserveOp(&req, tellsWatchers))
+	if tellsWatchers && isMigrating(out.err) {
+		out = s.do(ctx, s.reserveOp(&req, false))
+	}
+	return out.fence()
+}
+
+func (s *Store) reserveOp(req *backend.ReserveRequest, withQueue bool) *op {
 	o := s.newLeaseOp(opReserve, req.Key)
 	o.fenced = true
+	if withQueue {
+		s.declareQueue(o, req.Key)
+	}
 	o.args = append(o.args, req.Token, optionalFence(req.Fence), optionalFence(req.Adopt), decimal(backend.ReserveLead.Microseconds()))
-	return s.do(ctx, o).fence()
+	return o
 }

@@ -13,11 +13,11 @@ func (s *Store) many() *backend.Batch {
 
 func (s *Store) acquireMany(ctx context.Context, reqs []backend.AcquireRequest, done func(int, backend.AcquireResult, error)) {
 	s.doAll(ctx, len(reqs),
-		func(i int) *op { return s.acquireOp(&reqs[i], isBrief(&reqs[i])) },
+		func(i int) *op { return s.acquireOp(&reqs[i]) },
 		func(i int, out outcome) { s.finishAcquire(ctx, reqs, i, out, done) })
 }
 
-// finishAcquire reports the outcome of a request, or sends it again in full.
+// finishAcquire reports the outcome of a request, or sends it again.
 func (s *Store) finishAcquire(ctx context.Context, reqs []backend.AcquireRequest, i int, out outcome, done func(int, backend.AcquireResult, error)) {
 	if !out.unfinished() {
 		res, err := s.acquired(&reqs[i], out)
@@ -25,7 +25,7 @@ func (s *Store) finishAcquire(ctx context.Context, reqs []backend.AcquireRequest
 		return
 	}
 	s.doAll(ctx, 1,
-		func(int) *op { return s.acquireOp(&reqs[i], false) },
+		func(int) *op { return s.acquireOp(&reqs[i]) },
 		func(_ int, out outcome) { s.finishAcquire(ctx, reqs, i, out, done) })
 }
 

@@ -20,15 +20,18 @@ const (
 type op struct {
 	batch.Job[*op]
 
-	keys, args []string
-	keyRoom    [4]string
-	argRoom    [4]string
-	name       operation
-	slot       uint16
-	fenced     bool  // it may issue a fence
-	needsEnds  bool  // it needs the set of lua/eviction.lua, where that is kept
-	confirm    bool  // its writes count only once replicas have them
-	invalid    error // why it is not to be sent
+	keys, args     []string
+	key            string // as the user names it, if the operation may leave a hand-off unfinished
+	keyRoom        [4]string
+	argRoom        [4]string
+	name           operation
+	slot           uint16
+	fenced         bool  // it may issue a fence
+	needsEnds      bool  // it needs the set of lua/eviction.lua, where that is kept
+	needsPartition bool  // it needs the set of lua/partition.lua
+	alone          bool  // it shares its script with no other
+	confirm        bool  // its writes count only once replicas have them
+	invalid        error // why it is not to be sent
 
 	caller context.Context // only for its values
 
@@ -40,6 +43,7 @@ type outcome struct {
 	line        string // the script's answer, unless err is set
 	err         error
 	server      *server // that answered, if the script looked
+	handOffLeft bool    // the key's hand-off is unfinished
 	unconfirmed error   // why the answer does not count if it is a grant
 }
 

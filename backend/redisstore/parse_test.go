@@ -59,8 +59,8 @@ func FuzzParseAcquire(f *testing.F) {
 		assert.Equal(t, fence, reply.Fence)
 		assert.Equal(t, strings.HasPrefix(line, "D "), reply.Outcome == backend.Done)
 		assert.GreaterOrEqual(t, reply.permits, 0)
-		assert.GreaterOrEqual(t, reply.ahead, -1)
-		assert.GreaterOrEqual(t, reply.soon, -time.Millisecond)
+		assert.GreaterOrEqual(t, reply.stamp, int64(0))
+		assert.GreaterOrEqual(t, reply.Recheck, time.Duration(0))
 		assertHolderInRange(t, reply.Holder)
 	})
 }
@@ -97,11 +97,11 @@ func FuzzParseWaiters(f *testing.F) {
 
 func FuzzSplitLines(f *testing.F) {
 	addReplies(f)
-	f.Fuzz(func(t *testing.T, line string) {
-		_, _ = splitLines(nil, line) // it must not panic
-		lines, ok := splitLines(nil, fmt.Sprintf("K\n$%d %s\n7", len(line), line))
+	f.Fuzz(func(t *testing.T, text string) {
+		_, _ = splitLines(nil, text) // it must not panic
+		lines, ok := splitLines(nil, fmt.Sprintf("K\n+$%d %s\n7", len(text), text))
 		assert.True(t, ok)
-		assert.Equal(t, []string{"K", line, "7"}, lines)
+		assert.Equal(t, []line{{"K", false}, {text, true}, {"7", false}}, lines)
 	})
 }
 
@@ -123,9 +123,9 @@ func FuzzParseWake(f *testing.F) {
 		assert.Positive(t, w.Attempt)
 		assert.True(t, 0 <= w.Fence && w.Fence < 1<<53, "fence %d", w.Fence)
 		assert.Equal(t, w.Fence > 0, w.Claim > 0, "a claim comes with a fence")
-		assert.LessOrEqual(t, w.Claim, placeLife)
+		assert.LessOrEqual(t, w.Claim, backend.AddressLife)
 
-		again, _ := parseWake(fmt.Sprintf("%s %d %d", w.Token, w.Attempt, w.Fence))
+		again, _ := parseWake(fmt.Sprintf("%s %d %d %d", w.Token, w.Attempt, w.Fence, w.Beat))
 		assert.Equal(t, w, again)
 	})
 }

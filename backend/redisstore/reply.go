@@ -13,19 +13,20 @@ import (
 
 // The words that are, or begin, a line of the script's reply.
 const (
-	replyOK           = "K"
-	replyLost         = "L"
-	replyAgain        = "A"
-	replyNeedMetadata = "M"
-	replyDone         = "D"
-	replyMismatch     = "P"
-	replyBusy         = "B"
-	replyState        = "S"
-	replyWaiters      = "W"
-	replyNames        = "N"
-	replyHeldBack     = "Z " // before a busy answer, if the server may not grant
-	replyError        = "E "
-	replySized        = "$" // and a length, for a line with a newline in it
+	replyOK       = "K"
+	replyLost     = "L"
+	replyAgain    = "A"
+	replyDone     = "D"
+	replyMismatch = "P"
+	replyBusy     = "B"
+	replyState    = "S"
+	replyWaiters  = "W"
+	replyNames    = "N"
+	replyHeldBack = "Z " // before a busy answer, if the server may not grant
+	replyError    = "E "
+	replySized    = "$" // and a length, for a line with a newline in it
+
+	replyHandOffLeft = "+" // before any of those, if the operation left a hand-off unfinished
 
 	replyServer      = "@"  // begins a line before the others, which names the server
 	replyDescription = "? " // begins the one line of a script that did not run
@@ -40,6 +41,12 @@ const (
 	modeForeign   = -2
 )
 
+// The states of lua/holders.lua in which a holder is not at work.
+const (
+	stateClaimed   = "c"
+	stateLingering = "r"
+)
+
 const (
 	maxFence  = 1<<53 - 1
 	maxMillis = math.MaxInt64 / int64(time.Millisecond)
@@ -47,13 +54,17 @@ const (
 
 // deliver gives each operation its line of a script's reply.
 func (s *Store) deliver(ops script, reply string, unconfirmed error) {
+	if ops.program() == heartbeatProgram {
+		ops[0].finish(outcome{line: reply})
+		return
+	}
 	var srv *server
 	if rest, named := strings.CutPrefix(reply, replyServer); named {
 		var header string
 		header, reply, _ = strings.Cut(rest, "\n")
 		srv = s.servers.answered(header, ops[0].slot)
 	}
-	lines, ok := splitLines(make([]string, 0, maxPerScript), reply)
+	lines, ok := splitLines(make([]line, 0, maxPerScript), reply)
 	if !ok || len(lines) != len(ops) {
 		for _, o := range ops {
 			o.finish(outcome{err: malformed(reply)})
@@ -61,32 +72,42 @@ func (s *Store) deliver(ops script, reply string, unconfirmed error) {
 		return
 	}
 	for i, o := range ops {
-		out := outcome{line: lines[i], server: srv, unconfirmed: unconfirmed}
+		out := outcome{line: lines[i].text, handOffLeft: lines[i].handOffLeft, server: srv, unconfirmed: unconfirmed}
 		if text, failed := strings.CutPrefix(out.line, replyError); failed {
 			out.err = s.classify(errors.New(text))
+		}
+		if out.handOffLeft && o.name != opAdvance {
+			s.finishHandOff(o.key)
 		}
 		o.finish(out)
 	}
 }
 
+// line is one operation's part of a reply.
+type line struct {
+	text        string
+	handOffLeft bool
+}
+
 // splitLines appends the lines of a reply.
-func splitLines(lines []string, reply string) (_ []string, ok bool) {
+func splitLines(lines []line, reply string) (_ []line, ok bool) {
 	f := fields{rest: reply, separator: "\n"}
 	for f.more() {
-		if rest, sized := strings.CutPrefix(f.rest, replySized); sized {
-			f.rest = rest
-			lines = append(lines, f.text())
+		var l line
+		var sized bool
+		f.rest, l.handOffLeft = strings.CutPrefix(f.rest, replyHandOffLeft)
+		if f.rest, sized = strings.CutPrefix(f.rest, replySized); sized {
+			l.text = f.text()
 		} else {
-			lines = append(lines, f.next())
+			l.text = f.next()
 		}
+		lines = append(lines, l)
 	}
 	return lines, !f.bad
 }
 
 // unfinished reports whether the script wants the operation sent again.
-func (out outcome) unfinished() bool {
-	return out.err == nil && (out.line == replyAgain || out.line == replyNeedMetadata)
-}
+func (out outcome) unfinished() bool { return out.err == nil && out.line == replyAgain }
 
 // status is the result of an operation that only succeeds or fails.
 func (out outcome) status() error {
@@ -190,22 +211,32 @@ func (f *fields) weight() int {
 }
 
 func (f *fields) holder() backend.Holder {
-	return backend.Holder{
-		Fence: f.number(0, maxFence), TTL: f.duration(), Weight: f.weight(), Released: f.number(0, 1) == 1,
-		Metadata: strings.Clone(f.text()), // or it would keep the whole reply alive
-	}
+	h := backend.Holder{Fence: f.number(0, maxFence), TTL: f.duration(), Weight: f.weight()}
+	state := f.next()
+	h.Released, h.Claimed = state == stateLingering, state == stateClaimed
+	h.Metadata = strings.Clone(f.text()) // or it would keep the whole reply alive
+	return h
 }
 
-// parseWake reads the message "TOKEN ATTEMPT FENCE", whose fence is 0 if it is
-// only a hint. Later releases may add fields.
-func parseWake(payload string) (backend.Wake, bool) {
-	f := fieldsOf(payload)
+// wake reads "TOKEN ATTEMPT FENCE BEAT", whose fence is 0 if it is only a hint. A beat
+// that is missing is 0.
+func (f *fields) wake() backend.Wake {
 	w := backend.Wake{Token: f.next(), Attempt: f.number(1, math.MaxInt64), Fence: f.number(0, maxFence)}
-	if f.bad || w.Token == "" {
-		return backend.Wake{}, false
+	if f.more() {
+		w.Beat = f.number(0, maxFence)
 	}
 	if w.Fence > 0 {
-		w.Claim = placeLife
+		w.Claim = backend.AddressLife
 	}
-	return w, true
+	f.bad = f.bad || w.Token == ""
+	return w
+}
+
+// parseWake reads a published wake-up. Later releases may add fields.
+func parseWake(payload string) (backend.Wake, bool) {
+	f := fieldsOf(payload)
+	if w := f.wake(); !f.bad {
+		return w, true
+	}
+	return backend.Wake{}, false
 }

@@ -2,6 +2,7 @@ package redisstore
 
 import (
 	"context"
+	"math/rand/v2"
 	"slices"
 	"strconv"
 	"time"
@@ -29,8 +30,16 @@ const (
 	opEvictOne  operation = "evictOne"
 	opForget    operation = "forget"
 	opMoveEnd   operation = "moveEnd"
-	opHeartbeat operation = "heartbeat"
+	opHeartbeat operation = "heartbeat" // a holder's, for the lock delay
+	opCheck     operation = "check"     // advance, which looks at the server only before a claim
+	opAdvance   operation = "advance"
+	opMakeDue   operation = "makeDue"
+
+	opBeat operation = "beat" // a waiter's heartbeat, which has a script of its own
 )
+
+// maxEpoch bounds the random number that a script gets for a new epoch.
+const maxEpoch = 1 << 40
 
 // shortCuts are the operations of lua/shortcuts.lua. Releases lead, since they
 // free keys for the rest.
@@ -38,13 +47,16 @@ var shortCuts = []operation{opUnlock, opLock, opExtend}
 
 // The kinds of key that accompany a lock key.
 const (
-	queueKey     = "}:queue:"
-	tombstoneKey = "}:gone:"
-	recordKey    = "}:done:"
-	valueKey     = "}:value:"
-	foundKey     = "}:found:"
-	counterKey   = "}:fence"
-	endsKey      = "}:ends"
+	// Each layout has its own queues, since they go with its partitions.
+	queueKey        = "}:waiters:"
+	shardedQueueKey = "}:slot-waiters:"
+	partitionKey    = "}:waiting"
+	tombstoneKey    = "}:gone:"
+	recordKey       = "}:done:"
+	valueKey        = "}:value:"
+	foundKey        = "}:found:"
+	counterKey      = "}:fence"
+	endsKey         = "}:ends"
 )
 
 // companion names a key of our own in the given slot.
@@ -68,6 +80,14 @@ func (s *Store) endsOf(slot uint16) string {
 	return s.namespace + "ends"
 }
 
+// partitionKeyOf names the set of lua/partition.lua for the locks of a slot.
+func (s *Store) partitionKeyOf(slot uint16) string {
+	if s.sharded {
+		return s.companion(slot, partitionKey, "")
+	}
+	return s.waiting
+}
+
 // newOp starts an operation whose first key is the lock's.
 func (s *Store) newOp(name operation, key string) *op {
 	lock := s.prefix + key
@@ -89,6 +109,19 @@ func (s *Store) newSlotOp(name operation, slot uint16) *op {
 
 func (s *Store) declare(o *op, kind, name string) {
 	o.keys = append(o.keys, s.companion(o.slot, kind, name))
+}
+
+// declareQueue is for an operation that may change a key's queue.
+func (s *Store) declareQueue(o *op, key string) {
+	o.key, o.needsPartition = key, true
+	s.declare(o, s.queueKind(), key)
+}
+
+func (s *Store) queueKind() string {
+	if s.sharded {
+		return shardedQueueKey
+	}
+	return queueKey
 }
 
 // declareRecord declares the keys of lua/once.lua.
@@ -122,9 +155,11 @@ func order(ops []*op) {
 			}
 		}
 	}
-	for _, o := range ops {
-		if !slices.Contains(shortCuts, o.name) {
-			sorted = append(sorted, o)
+	for _, alone := range [...]bool{false, true} {
+		for _, o := range ops {
+			if o.alone == alone && !slices.Contains(shortCuts, o.name) {
+				sorted = append(sorted, o)
+			}
 		}
 	}
 	copy(ops, sorted)
@@ -132,38 +167,46 @@ func order(ops []*op) {
 
 // command packs operations, of one slot if the store is sharded, into one
 // script call.
-func (s *Store) command(ops []*op, withSource bool) Command {
+func (s *Store) command(ops script, withSource bool) Command {
 	// Unsharded, the counter always comes first, so that a proxy that routes by
 	// the first key sends everything to one place.
-	fenced := !s.sharded
-	keys, size := 0, 9
+	fenced, needsPartition, size := !s.sharded, false, 11
 	for _, o := range ops {
-		fenced = fenced || o.fenced
-		keys += len(o.keys)
+		fenced, needsPartition = fenced || o.fenced, needsPartition || o.needsPartition
 		size += len(o.keys) + len(o.args)
 	}
-
-	args := append(make([]string, 0, size), "EVALSHA", scriptDigest, "")
-	if withSource {
-		args[0], args[1] = "EVAL", scriptSource
+	isMain, slot := ops.program() == mainProgram, ops[0].slot
+	clock, delay, keepsEnds := "", "", false
+	if isMain {
+		delay, keepsEnds = s.delayArgument(ops, fenced)
 	}
-	clock := ""
-	delay, keepsEnds := s.delayArgument(ops, fenced)
+
+	const keyIndex = 3
+	args := append(ops.program().call(withSource, size), "")
 	if fenced || keepsEnds {
-		args, keys, clock = append(args, s.counterOf(ops[0].slot)), keys+1, decimal(time.Now().UnixMicro())
+		args, clock = append(args, s.counterOf(slot)), decimal(time.Now().UnixMicro())
 	}
 	if keepsEnds {
-		args, keys = append(args, s.endsOf(ops[0].slot)), keys+1
+		args = append(args, s.endsOf(slot))
 	}
-	args[2] = strconv.Itoa(keys)
 	for _, o := range ops {
 		args = append(args, o.keys...)
 	}
-	args = append(args, s.namespace, clock, plan(ops), delay)
+	if needsPartition {
+		args = append(args, s.partitionKeyOf(slot))
+	}
+	args[keyIndex-1] = strconv.Itoa(len(args) - keyIndex)
+
+	if isMain {
+		args = append(args, s.namespace, clock, plan(ops), delay)
+	}
 	for _, o := range ops {
 		args = append(args, o.args...)
 	}
-	return Command{Args: args, KeyIndex: 3}
+	if needsPartition {
+		args = append(args, decimal(1+rand.Int64N(maxEpoch)))
+	}
+	return Command{Args: args, KeyIndex: keyIndex}
 }
 
 // plan describes operations as lua/batch.lua expects.

@@ -4,33 +4,70 @@ import (
 	"crypto/sha1"
 	"embed"
 	"encoding/hex"
+	"strconv"
 	"strings"
 	"time"
-)
 
-// placeLife is how long a place in a queue outlives its waiter's last request.
-// The living notice that it has ended within recheckLimit, and the two together
-// must stay under the 5 s by which dead waiters may delay them.
-const (
-	placeLife    = 3 * time.Second
-	recheckLimit = placeLife / 3
+	"github.com/locker/locker/backend"
 )
 
 //go:embed lua/*.lua
 var luaFiles embed.FS
 
-// scriptSource is the one script that every operation runs in. Keys, tokens and
-// metadata reach it only as arguments. Each part may use those before it.
-var scriptSource = "local PLACE_MS = " + millis(placeLife) + "\n" +
-	lua("common", "delay", "eviction") +
-	"local function defineOperations()\n" +
-	lua("server", "clock", "holders", "queue", "handoff", "run", "acquire", "lease") +
-	onDemand("sets") + onDemand("once") + onDemand("convert") + onDemand("inspect") +
-	"return run\nend\n" +
-	lua("shortcuts", "batch")
+// luaConstants writes values into the scripts' text, where they cost nothing to define.
+// Times are in milliseconds.
+var luaConstants = strings.NewReplacer(
+	"WAKES_PER_HEARTBEAT", "1024",
+	"HEARTBEAT", millis(backend.HeartbeatInterval),
+	"ADDRESS_LIFE", millis(backend.AddressLife),
+	"ADDRESS_MEMORY", millis(backend.AddressMemory),
+	// How long a partition must hear from nobody to suspect a pause of the server.
+	"SILENCE", millis(backend.AddressLife/2),
+	// A partition's key outlasts its queues. Its expiry is set again only once it has
+	// fallen short by the slack.
+	"PARTITION_LIFE", millis(backend.AddressMemory+30*time.Second),
+	"PARTITION_SLACK", millis(25*time.Second),
+	"END_OF_TIME", "'"+decimal(leastAddressNumber-1)+"'",
+	"DUE_PAGE", strconv.Itoa(duePage),
+	"PUT_OFF", millis(putOff),
+	"MAX_REPLY_BYTES", strconv.Itoa(maxExchangeBytes),
+	"RESERVED_BYTES", strconv.Itoa(len(backend.ReservedPrefix)),
+)
 
-// onDemand wraps a part, so that only the calls that need it pay for defining it.
-func onDemand(part string) string { return "function onDemand." + part + "()\n" + lua(part) + "end\n" }
+// program is a Lua script that the server caches. Keys, tokens and metadata reach it
+// only as arguments. Each of its parts may use those before it.
+type program struct{ source, digest string }
+
+var (
+	// mainProgram runs every operation but a waiting client's heartbeat.
+	mainProgram = newProgram(lua("base", "common", "delay", "eviction") +
+		"local function defineOperations()\n" +
+		lua("encode", "server", "holders", "partition", "queue", "handoff", "run", "acquire", "lease") +
+		onDemand("sets", "clock") + onDemand("limits") + onDemand("once") + onDemand("convert") + onDemand("inspect") +
+		"return run, partition\nend\n" +
+		lua("shortcuts", "batch"))
+
+	heartbeatProgram = newProgram(lua("base", "encode", "partition", "heartbeat"))
+)
+
+func newProgram(source string) *program {
+	sum := sha1.Sum([]byte(source))
+	return &program{source: source, digest: hex.EncodeToString(sum[:])}
+}
+
+// call starts the arguments of a call, which has room for size in all.
+func (p *program) call(withSource bool, size int) []string {
+	if withSource {
+		return append(make([]string, 0, size), "EVAL", p.source)
+	}
+	return append(make([]string, 0, size), "EVALSHA", p.digest)
+}
+
+// onDemand wraps a part, after those that only it needs, so that only the calls that
+// use it pay for defining it.
+func onDemand(part string, needs ...string) string {
+	return "function onDemand." + part + "()\n" + lua(needs...) + lua(part) + "end\n"
+}
 
 func lua(parts ...string) string {
 	var source strings.Builder
@@ -39,12 +76,7 @@ func lua(parts ...string) string {
 		if err != nil {
 			panic(err)
 		}
-		source.Write(text)
+		source.WriteString(luaConstants.Replace(string(text)))
 	}
 	return source.String()
 }
-
-var scriptDigest = func() string {
-	sum := sha1.Sum([]byte(scriptSource))
-	return hex.EncodeToString(sum[:])
-}()

@@ -25,6 +25,7 @@ type Store struct {
 	conn      Conn
 	namespace string // the prefix of our own keys and channels
 	counter   string // the fence counter of the unsharded layout
+	waiting   string // the partition of that layout
 
 	node   *node   // for the one server, or while a Cluster's masters are unknown
 	routes *routes // nil unless the client is a Cluster's
@@ -34,6 +35,9 @@ type Store struct {
 	hub     *notices.Hub
 	direct  direct
 	checks  checks
+
+	stamps    stamps
+	advancing advancing
 }
 
 // New returns a store for a single server, a Sentinel group or a proxy. If conn is
@@ -49,7 +53,7 @@ func New(conn Conn, opts ...Option) *Store {
 		s.invalid = fmt.Errorf("%w: the Redis client is nil", backend.ErrInvalid)
 	}
 	s.namespace = s.prefix + backend.ReservedPrefix
-	s.counter = s.namespace + "fence"
+	s.counter, s.waiting = s.namespace+"fence", s.namespace+"waiting"
 	s.node = s.serverNode()
 	s.hub = s.newHub()
 	return s
@@ -68,7 +72,8 @@ func (s *Store) Features() backend.Features {
 	f := backend.Features{
 		Fences: true, MinFence: true, Metadata: true, Tombstones: true, Linger: true,
 		Shared: true, Permits: true, Weights: true, Resizable: true, Once: true, Values: true,
-		Listen: s.listen, Transfer: s.transfer, Downgrade: s.downgrade, Reserve: s.reserve,
+		Listen: s.listenAt, QueueHeartbeat: s.queueHeartbeat,
+		Transfer: s.transfer, Downgrade: s.downgrade, Reserve: s.reserve,
 		Inspect: s.inspect, Waiters: s.waiters, List: s.list, Watch: s.watch,
 		Break: s.evict, BreakFence: s.evictOne, ListenBreaks: s.listenBreaks, Forget: s.forget,
 		Batch: s.many(),

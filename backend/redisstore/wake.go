@@ -16,13 +16,8 @@ func (s *Store) polls(address string) bool { return !s.hub.Check(s.wakeChannel(a
 // client send a heartbeat, which brings what it missed and tells it whether to poll.
 func (s *Store) listen(ctx context.Context, address string, deliver func(backend.Wake)) {
 	s.hub.Listen(ctx, s.wakeChannel(address), func(bool) { deliver(backend.Wake{}) }, func(payload string) {
-		wake, ok := parseWake(payload)
-		if !ok {
-			return
+		if wake, ok := parseWake(payload); ok {
+			deliver(s.vetted(wake))
 		}
-		if s.replicas > 0 {
-			wake.Claim = 0 // the waiter must ask, so that the replicas confirm its grant
-		}
-		deliver(wake)
 	})
 }

@@ -19,7 +19,7 @@ func (s *Store) watch(ctx context.Context, key string, changed func()) {
 
 func (s *Store) markWatched(ctx context.Context, key, name string) error {
 	o := s.newSideOp(opWatch, key)
-	s.declare(o, queueKey, key)
+	s.declareQueue(o, key)
 	o.args = append(o.args, name, millis(notices.MarkLife))
 	return s.do(ctx, o).status()
 }

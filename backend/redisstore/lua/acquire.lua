@@ -1,82 +1,87 @@
--- Asking for a lock.
+-- Asking for a lock. This follows machine/acquire.go.
 
 local MISMATCH, BUSY = 'P ', 'B '
-local NEED_METADATA = 'M'
 local HELD_BACK = 'Z ' -- before a busy answer, if only the server is in the way
-local POLL_MS = 100 -- for a change that wakes nobody
 
--- A keep-alive may leave out the metadata, with the colon before it.
+-- parseRequest reads the terms that acquire.go writes.
 local function parseRequest(token, terms)
-  local _, last, ttl, mode, weight, resizable, floor, wantsValue, attempt, knownHolder, repair, address =
-    find(terms, '^(%d+) (%S+) (%d+) (%d) (%d+) (%d) (%d+) (%d+) (%d) (%w*)')
+  local ttl, mode, weight, floor, attempt, knownHolder, resizable, wantsValue, repair, asksFirst, listens, address, number, beat, stamp, metadata =
+    match(terms, '^(%d+) (%S+) (%d+) (%d+) (%d+) (%d+) (%d)(%d)(%d)(%d)(%d) (%w*) (%d+) (%d+) (%d+):(.*)')
   return {
-    token = token, ttl = tonumber(ttl), mode = tonumber(mode), weight = tonumber(weight), resizable = resizable == '1',
-    floor = tonumber(floor), wantsValue = wantsValue == '1', attempt = attempt, knownHolder = tonumber(knownHolder),
-    repair = repair == '1', address = address, metadata = last < #terms and sub(terms, last + 2) or nil,
+    token = token, ttl = ttl + 0, mode = mode + 0, weight = weight + 0, floor = floor + 0, attempt = attempt, knownHolder = knownHolder,
+    resizable = resizable == '1', wantsValue = wantsValue == '1', repair = repair == '1', asksFirst = asksFirst == '1',
+    listens = listens == '1', address = address, number = number, beat = beat, stamp = stamp, metadata = metadata,
   }
 end
 
 local function describe(holder, metadata)
-  return format('%s %s %d %d ', holder.fence, digits(holder.ttl), holder.weight, holder.state == LINGERING and 1 or 0)
-    .. text(metadata or holder.metadata)
+  return format('%s %s %d %s ', holder.fence, digits(holder.ttl), holder.weight, holder.state) .. text(metadata or holder.metadata)
 end
 
--- busy tells the caller the number of its place, how many are ahead (-1 without
--- a place), how soon the key may be its own without a wake-up (-1 if not), and
--- who holds it. Only for the next waiter does that follow from the holder.
+-- busy describes the holder whose lease ends first. If the request has a place, that
+-- is "EPOCH STAMP RECHECK", where a RECHECK of 0 means that there is no need to ask again.
 local function busy(lock, w, place)
-  local holder = lock.now and sets.all(lock)() or lock.holder
-    or { fence = '0', ttl = lock.ttl or 0, weight = 1, metadata = '' }
-  local soon = place.soon or place.isNext and holder.ttl >= 0 and holder.ttl + 1 or -1
-  if place.isNext and lock.mode == FOREIGN and (soon < 0 or soon > POLL_MS) then
-    soon = POLL_MS
-  end
-  return BUSY .. format('%s %d %s ', digits(place.number or 0), place.ahead or -1, digits(soon))
-    .. describe(holder, tonumber(holder.fence) == w.knownHolder and '' or nil)
+  local holder = lock.now and sets.soonest(lock) or lock.holder
+    or { state = HELD, fence = '0', ttl = lock.ttl or 0, weight = 1, metadata = '' }
+  return BUSY .. (place or '0 0 0') .. ' ' .. describe(holder, holder.fence == w.knownHolder and '' or nil)
 end
 
--- confirm answers a resend, or a waiter that comes for its claim. It leaves the
+-- grantAgain answers a resend, or a waiter that comes for its claim. It leaves the
 -- mode alone, since the lease may have been downgraded since w was sent.
-local function confirm(lock, w, holder)
+local function grantAgain(lock, w, holder)
   local changes = { state = HELD, ttl = holder.state == CLAIMED and w.ttl or max(holder.ttl, w.ttl) }
   if w.floor > tonumber(holder.fence) then
     local next = nextFence(w.floor) -- in a set, each holder needs a fence of its own
-    changes.fence = lock.mode == EXCLUSIVE and digits(w.floor) or next
+    changes.fence, changes.limit = lock.mode == EXCLUSIVE and digits(w.floor) or next, w.mode > 0 and w.mode or nil
   end
+  lock.changed = lock.changed or holder.state == CLAIMED or changes.fence
   holders.update(lock, holder, changes)
   return holder.fence
 end
 
--- confirmTerms is confirm for the claim of a weighted or resizable waiter.
---
--- The first release hands such a waiter one permit, and would hand every other
--- that comes free to those behind it. So the claim takes all of its weight at
--- once, and is overdrawn until that fits.
-local function confirmTerms(lock, w, holder)
-  local missing = w.weight - holder.weight
-  local grows = missing > 0 or holder.overdrawn
-  local overdrawn = grows and sets.usedBefore(lock, holder) + w.weight > lock.mode or false
-  holders.update(lock, holder, { weight = w.weight, overdrawn = overdrawn, metadata = w.metadata, ttl = PLACE_MS })
-  if overdrawn then
-    return busy(lock, w, { number = 1, ahead = 0, soon = POLL_MS })
-  elseif grows then
-    w.floor = max(w.floor, lastFence() + 1) -- others have been granted permits since the claim
-  end
-  return confirm(lock, w, holder)
+local function hear(w)
+  partition.open()
+  return partition.hear(w.address, w.number, w.beat, w.stamp)
 end
 
-local function enqueue(lock, queue, w, unfinished)
-  local number, ahead = queues.join(queue, w)
-  if not number then
-    return NEED_METADATA
+-- enqueue answers busy, with a place in the queue. The name is the user's for the key.
+local function enqueue(lock, queue, w, name)
+  -- A waiter must ask for its claim if that would outlast its TTL, if there may be a record
+  -- of Once, or if the claim may come from a client with a shorter lock delay than its own.
+  w.state = (w.asksFirst or w.once or w.ttl < ADDRESS_LIFE or not mayGrant()) and CLAIMED or HELD
+  partition.open()
+  queues.join(queue, w)
+  if not queue.marks.key then
+    queues.mark(queue, 'key', name)
+    checkForLoss(name)
   end
-  local isNext = ahead == 0 or (queue.first.ends or 0) <= queue.now
-  return busy(lock, w, { number = number, ahead = ahead, isNext = isNext, soon = unfinished and 1 or nil })
+  local a = hear(w)
+  a.stamp = digits(a.stamp + 1)
+  local change = schedule(lock, queue)
+  local recheck = queue.first.token == w.token and change <= HEARTBEAT and digits(change + 1) or '0'
+  return busy(lock, w, a.epoch .. ' ' .. a.stamp .. ' ' .. recheck)
+end
+
+-- decide answers a request that has no lease, once the queue has been advanced. It
+-- returns nothing if the request is to have a place.
+local function decide(lock, queue, w, admitted, delayed)
+  if admitted and not queue.first and not delayed then
+    assertMemory()
+    local holder = { state = HELD, token = w.token, fence = nextFence(w.floor), metadata = w.metadata, weight = w.weight, ttl = w.ttl }
+    holders.add(lock, w.mode, holder)
+    return holder.fence
+  elseif holders.contradicts(lock, w) then
+    return MISMATCH .. digits(lock.mode)
+  elseif w.attempt == '0' and queue.unfinished and admitted then
+    return AGAIN -- all that is left of the queue may be dead
+  elseif w.attempt == '0' or delayed and serverPolicy == ALL_KEYS then
+    return (delayed and (admitted or serverPolicy == ALL_KEYS) and HELD_BACK or '') .. busy(lock, w)
+  end
 end
 
 -- Keys: lock, queue, tombstone; and, for Once, those of its record.
--- Arguments: token, terms.
-function operations.acquire(k, keys, a)
+-- Arguments: token, terms; and the user's name for the key, if hooks may have changed it.
+function operations.acquire(k, keys, a, args)
   local w = parseRequest(ARGV[a], ARGV[a + 1])
   if isTooHeavy(w) then
     return AGAIN
@@ -87,9 +92,9 @@ function operations.acquire(k, keys, a)
   end
   local holder = holders.withToken(lock, w.token)
   if holder and holder.state == LINGERING or call('EXISTS', KEYS[k + 2]) == 1 then
-    return busy(lock, w, {})
+    return busy(lock, w)
   end
-  w.once, w.holds = keys > 3, holder ~= nil
+  w.once = keys > 3
   if w.once then
     need('once')
     local answer = once.answer(k + 3, lock, queue, w, holder)
@@ -98,35 +103,26 @@ function operations.acquire(k, keys, a)
     end
   end
 
-  local unfinished = advance(lock, queue, w)
+  if w.attempt ~= '0' and queue.first then
+    hear(w)
+  end
+  advance(lock, queue, w)
   if lock.changed then
     holder = holders.withToken(lock, w.token)
   end
-  local delayed = not w.repair and not mayGrant()
-  if delayed and (holder and holder.state == CLAIMED or not holder and serverPolicy == ALL_KEYS) then
-    return HELD_BACK .. busy(lock, w, {})
-  elseif holder and holder.state == CLAIMED and lock.mode > 0 and (w.weight > 1 or w.resizable) then
-    return w.metadata and confirmTerms(lock, w, holder) or NEED_METADATA
-  elseif holder then
-    return confirm(lock, w, holder)
+  local delayed, admitted, answer = not w.repair and not mayGrant(), holders.admits(lock, w)
+  if holder then
+    answer = delayed and holder.state == CLAIMED and HELD_BACK .. busy(lock, w) or grantAgain(lock, w, holder)
+  else
+    answer = decide(lock, queue, w, admitted, delayed)
   end
-
-  local admitted = holders.admits(lock, w)
-  if admitted and not queue.first and not delayed then
-    if not w.metadata then
-      return NEED_METADATA
-    end
-    assertMemory()
-    holder = { state = HELD, token = w.token, fence = nextFence(w.floor), metadata = w.metadata, weight = w.weight, ttl = w.ttl }
-    holders.add(lock, w.mode, holder)
-    return holder.fence
-  elseif holders.contradicts(lock, w) then
-    return MISMATCH .. digits(lock.mode)
-  elseif w.attempt == '0' and unfinished and admitted then
-    return AGAIN -- all that is left of the queue may be dead
+  if answer then
+    schedule(lock, queue)
+    return answer
   end
-  local answer = w.attempt == '0' and busy(lock, w, {}) or enqueue(lock, queue, w, unfinished)
-  return delayed and admitted and answer ~= NEED_METADATA and HELD_BACK .. answer or answer
+  queue.delayed = queue.delayed or delayed and admitted and not queue.first
+  answer = enqueue(lock, queue, w, args > 2 and ARGV[a + 2] or sub(lock.key, #ARGV[1] - RESERVED_BYTES + 1))
+  return delayed and admitted and HELD_BACK .. answer or answer
 end
 
 operations.lock = operations.acquire

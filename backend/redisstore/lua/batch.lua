@@ -1,5 +1,6 @@
 -- Runs a batch of operations, and returns a line for each. If the script has looked
--- at the server, a line before those names it.
+-- at the server, a line before those names it. A line starts with "+" if its operation
+-- has left a hand-off unfinished.
 --
 -- ARGV[3] is the plan. For each run of like operations it has "NAME COUNT KEYS
 -- ARGUMENTS ", where the last two are those of one operation. The keys and
@@ -14,26 +15,25 @@ while at <= #ARGV[3] do
   n = tonumber(n)
   if shortCuts[name] then
     -- If it fails, the operations meet the error one by one below.
-    local ok, done = pcall(shortCuts[name], count + 1, count + n, k, a)
+    local ok, done = pcall(shortCuts[name], count + 1, count + n, k, a, args)
     settled = settled + (ok and done or 0)
   end
   count, k, a, at = count + n, k + n * keys, a + n * args, next
 end
 
 if settled < count then
-  run, k, a = run or defineOperations(), firstKey, firstArg
+  defineOnce()
+  k, a = firstKey, firstArg
   local i = 0
   for name, n, keys, args in string.gmatch(ARGV[3], RUN) do
     keys, args = tonumber(keys), tonumber(args)
     for _ = 1, tonumber(n) do
       i = i + 1
       if not lines[i] then
-        local ok, line = run(name, k, keys, a, args)
+        local ok, line = run(i, name, k, keys, a, args)
         if not ok then
           -- One operation's failure must not fail the others.
-          line = type(line) == 'table' and line.err or tostring(line)
-          -- Redis 6.2 puts a place in the script before the error's code.
-          line = 'E ' .. (match(line, '^@user_script: %d+: %-(.-)%s*$') or line)
+          line = 'E ' .. errorText(line)
           if find(line, READONLY, 1, true) then
             -- Nothing was written. Clients look for this error, to drop their
             -- connection to a master that has become a replica.
@@ -52,6 +52,14 @@ end
 if fenceText then
   -- This fails only where the write of the grant failed too.
   fenceText = not try('SET', KEYS[1], fenceText).err and fenceText
+end
+if waiting and waiting.now then
+  pcall(waiting.save) -- this too fails only where the server refuses every write
+end
+if unfinished then
+  for i in pairs(unfinished) do
+    lines[i] = '+' .. lines[i]
+  end
 end
 if leaseEnds then
   leaseEnds.save()

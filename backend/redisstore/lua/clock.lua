@@ -1,8 +1,8 @@
--- The clock of a sorted set, of holders or of waiters.
+-- The clock of a sorted set of holders.
 --
--- A set records the time at which it expires, in milliseconds of its own. Now is
--- that time less PTTL, so no lease depends on what TIME or a client says. The
--- clock starts at 0, and steps when the server's does.
+-- The set records when it expires, in milliseconds of its own. Now is that time less
+-- PTTL, so no lease depends on what TIME or a client says. The clock starts at 0, and
+-- steps when the server's does.
 
 local clock = {}
 

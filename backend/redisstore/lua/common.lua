@@ -1,5 +1,4 @@
--- What every part of the script needs. script.go joins the parts, and
--- docs/protocol.md describes the keys and values.
+-- What every part of the main script needs. docs/protocol.md describes the keys and values.
 --
 -- ARGV[1]  the namespace, for the names of channels
 -- ARGV[2]  the client's clock in microseconds; empty if no operation can need
@@ -7,12 +6,7 @@
 -- ARGV[3]  the plan; see batch.lua
 -- ARGV[4]  what the client knows of servers; see delay.lua
 --
--- There is no "#!lua" line. Redis 6.2 rejects it, and without it a full server
--- refuses a script only if its first write needs memory.
-
-local call, try = redis.call, redis.pcall
-local find, format, match, sub = string.find, string.format, string.match, string.sub
-local KEYS, ARGV = KEYS, ARGV
+-- If an operation may touch a queue, the last key and argument are those of partition.lua.
 
 -- The replies of one word. reply.go reads them, and the longer ones.
 local OK, LOST = 'K', 'L'
@@ -20,6 +14,7 @@ local AGAIN = 'A' -- there is more to do than one script should
 
 local memoryFull = false -- set by shortcuts.lua
 local replyBytes = 0 -- so far
+local unfinished -- the set of operations, by number, that have left a hand-off unfinished
 
 -- serverMicros returns nil where scripts may not call TIME.
 local function serverMicros()

@@ -6,6 +6,19 @@ function operations.bury(k)
   return OK
 end
 
+-- makeDue brings forward the time at which a key is due, if it has waiters.
+-- Arguments: the user's name for the key, and a time or nothing for now.
+function operations.makeDue(_, _, a)
+  local member = 'k' .. ARGV[a]
+  local due = call('ZSCORE', partition.key, member)
+  if due then
+    partition.open()
+    assertMaster(partition.key)
+    call('ZADD', partition.key, digits(min(tonumber(due), tonumber(ARGV[a + 1]) or partition.now)), member)
+  end
+  return OK
+end
+
 -- moveEnd keeps the set of eviction.lua in step with a lease that has changed
 -- without it, as while the slot migrates. It adds nothing, so it cannot undo a
 -- release. It brings an end forward only for the token that had the key alone.
@@ -26,19 +39,20 @@ function operations.moveEnd(k, _, a)
   return OK
 end
 
--- Keys: lock, the old token's tombstone, the new token's.
+-- Keys: lock, queue, the old token's tombstone, the new token's.
 -- Arguments: old token, new token, TTL, metadata or nothing.
 function operations.transfer(k, _, a)
-  local lock, ttl = load(KEYS[k]), tonumber(ARGV[a + 2])
+  local lock, ttl = open(k), tonumber(ARGV[a + 2])
   local resent = holders.withToken(lock, ARGV[a + 1])
   local holder = resent or holders.withToken(lock, ARGV[a])
-  if not holder or holder.state ~= HELD or call('EXISTS', KEYS[k + 2]) == 1 then
+  if not holder or holder.state ~= HELD or call('EXISTS', KEYS[k + 3]) == 1 then
     return lost(lock.key)
   end
   holders.update(lock, holder, {
     token = ARGV[a + 1], ttl = resent and max(holder.ttl, ttl) or ttl, metadata = ARGV[a + 3] ~= '' and ARGV[a + 3] or nil,
   })
-  bury(KEYS[k + 1])
+  bury(KEYS[k + 2])
+  lock.changed = true
   return holder.fence
 end
 
@@ -54,21 +68,21 @@ function operations.downgrade(k, _, a)
   else
     holders.update(lock, holder, { ttl = holder.ttl })
   end
-  if advance(lock, queue) then
-    wake(queue.first)
-  end
+  lock.changed = true
+  handOff(lock, queue)
   return OK
 end
 
--- Keys: lock. Arguments: token, fence or nothing, fence to adopt or nothing, and
--- how many microseconds fences may be ahead of the clock.
-function operations.reserve(k, _, a)
-  local lock, adopt = load(KEYS[k]), ARGV[a + 2]
+-- Keys: lock; and queue, if watchers are to be told. Arguments: token, fence or nothing,
+-- fence to adopt or nothing, and how many microseconds fences may be ahead of the clock.
+function operations.reserve(k, keys, a)
+  local lock, adopt = keys > 1 and open(k) or load(KEYS[k]), ARGV[a + 2]
   local holder = leaseOf(lock, ARGV[a], ARGV[a + 1]) or adopt ~= '' and leaseOf(lock, ARGV[a], adopt)
   if not holder or holder.ttl <= 0 or lock.mode ~= EXCLUSIVE then
     return lost(lock.key)
   end
   local own = max(tonumber(holder.fence), tonumber(adopt) or 0)
+  lock.changed = own > tonumber(holder.fence)
   holders.update(lock, holder, { fence = digits(own), ttl = holder.ttl })
   -- Unlike a grant's, this fence does not pass the counter, which would gain on
   -- the clock with every call.

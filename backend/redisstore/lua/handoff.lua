@@ -1,115 +1,166 @@
--- Handing a lock to the first of its waiters.
+-- Handing a lock to the first of its waiters. This follows machine/advance.go.
 --
--- A waiter gets a claim, which ends with the place that it was granted for. So
--- waiters that die together are all gone within PLACE_MS, however many they are.
---
--- A client keeps up only its earliest places, and one release can admit many
--- more readers or permits than that. A waiter that is alive and admitted
--- therefore vouches for its address: lapsed waiters there get claims that end
--- when its own place would have. The holders' set keeps that for later scripts.
+-- Redis adds three things. A lock delay stops hand-offs. A key that others may free
+-- without seeing our queue is looked at more often. And a script stops when it has
+-- run out of steps: it then leaves the key due, and advance.go goes on with it.
 
+local ROUTINE_CHECK, SPARED_CHECK = 4000, 250
+local UNSEEN_CHECK = 750 -- short enough for each heartbeat to find the key due
 local LEAST_STEPS = 4 -- that a hand-off gets, however long the script has run
-local LOOKAHEAD = 16 -- lapsed places past which it looks for a living waiter
 
-local function wake(w, fence)
-  if w.token and w.address ~= '' then
-    publish('wake:' .. w.address, w.token .. ' ' .. w.attempt .. ' ' .. (fence or '0'))
+-- addressOf returns a waiter's address, or nil if it is forgotten, and how much
+-- longer that lives.
+local function addressOf(w)
+  if not w.address then
+    return nil, 0
+  elseif not partition.addresses[w.address] then
+    steps = steps - 1 / 4
   end
+  local a = partition.address(w.address, w.number)
+  return a, a and a.heard + ADDRESS_LIFE - partition.now or 0
 end
 
-local function claim(lock, w, state, left)
-  local fence = nextFence()
-  holders.add(lock, w.mode, {
-    state = state, token = w.token, fence = fence, metadata = w.metadata, weight = w.weight, ttl = max(left, 2),
-  })
-  return fence
+local function isSilent()
+  return partition.now - partition.heard > SILENCE
 end
 
--- nextAlive returns who would be first if the lapsed places were gone. One that
--- is far back is not found, and makes itself known by its next request.
-local function nextAlive(queue, caller)
-  for ahead = 1, LOOKAHEAD do
-    local w = queues.at(queue, ahead)
-    if not w or w.token and (w.ends > queue.now or caller and w.token == caller.token) then
-      return w
+-- isSpared reports whether a pause of the server may be why an address, which may be
+-- nil, has lapsed. Only one that was keeping up when the silence began is spared.
+local function isSpared(a)
+  local began = isSilent() and partition.heard or partition.now - partition.grace < 0 and partition.began
+  if not a then
+    return began and began + 0 == 0 -- the partition is new, so it may have lost its addresses
+  end
+  return began and began - a.heard <= SILENCE
+end
+
+-- wake tells a waiter to ask again or, with a fence, that it has a claim that it can
+-- use. The wake-up is also kept for the address's heartbeats, in place of any earlier one.
+local function wake(queue, w, fence)
+  local a = addressOf(w)
+  if not a then
+    return -- its next heartbeat finds a new epoch
+  end
+  local message = w.token .. ' ' .. w.attempt .. ' ' .. (fence or '0') .. ' ' .. a.beat
+  if a.beat ~= '0' then
+    local index, mail = 'm' .. a.number .. ' ' .. w.token, 'm' .. a.number .. ' ' .. message .. ' ' .. queues.name(queue)
+    if call('ZADD', partition.key, a.number, index, a.number, mail) == 1 then
+      local rank = call('ZRANK', partition.key, index)
+      local both = call('ZRANGE', partition.key, digits(rank + 1), digits(rank + 2))
+      call('ZREM', partition.key, both[1] == mail and both[2] or both[1])
     end
   end
-end
-
--- isInTheWay reports whether the first place, which has lapsed, is to be dropped.
-local function isInTheWay(lock, queue, caller)
-  if holders.admits(lock, queue.first) then
-    -- After a pause of the server every place has lapsed. A release that comes
-    -- before the waiters' requests must not cost them their order.
-    return caller or not queues.isSilent(queue) or nextAlive(queue)
-  elseif not lock.now or lock.mode > 0 and sets.used(lock) >= lock.mode then
-    return false
+  if w.listens then
+    publish('wake:' .. w.address, message)
   end
-  local next = nextAlive(queue, caller) or caller and not caller.holds and caller
-  return next and holders.admits(lock, next)
 end
 
--- advance hands the lock to the first waiters, for as long as there is room, and
--- drops the lapsed places that are in the way. If done is set, it dismisses those
--- that wait for Once. The caller, if given, is a request for the lock: it is
--- alive, and needs no wake-up. advance returns true if it ran out of steps.
-local function advance(lock, queue, caller, done)
+-- dismiss wakes and removes the waiters for Once whose numbers are at most last, as
+-- far as the steps allow. It returns those, and marks the queue if any are left.
+local function dismiss(queue, last)
+  local taken, more = queues.takeOnce(queue, last, max(math.floor(steps), LEAST_STEPS))
+  for _, w in ipairs(taken) do
+    wake(queue, w)
+  end
+  steps = steps - #taken
+  queues.mark(queue, 'done', more and digits(last) or nil)
+  return taken
+end
+
+-- advance gives claims to the first waiters for as long as they fit, and drops the
+-- places of dead clients on the way. The caller, if given, is a request for the lock,
+-- and needs no wake-up. With tidy, forgotten places go even if the key has no room.
+local function advance(lock, queue, caller, tidy)
   if not queue.first then
-    return false
+    return
   end
-  local vouchers, moved, clearing = {}, 0, false
-  -- A caller that must wait for such claims to end does not vouch for them, or
-  -- each abandoned place at its address could cost it PLACE_MS.
-  if caller and caller.address ~= '' and (caller.holds or caller.mode == SHARED) then
-    vouchers[caller.address] = PLACE_MS
+  partition.open()
+  if queue.marks.done and not queue.unfinished then
+    dismiss(queue, tonumber(sub(queue.marks.done, 6)) or 0)
   end
+  queue.unfinished = queue.marks.done
+  -- A caller that will not wait must not find a free key busy for waiters that may
+  -- have died long ago.
+  local spareNone = caller and caller.attempt == '0' and isSilent()
+  local hasRoom, moved = holders.haveRoom(lock), 0
 
-  while queue.first and (steps > 0 or moved < LEAST_STEPS) do
+  while queue.first and not queue.unfinished and (hasRoom or tidy) do
     local w = queue.first
-    local own, left = caller and w.token == caller.token, w.token and w.ends - queue.now
-    local admitted = w.token and holders.admits(lock, w)
-    if not w.token or done and w.once then
-      wake(w)
-    elseif not mayGrant() then
-      if admitted and not caller then
-        wake(w) -- to learn of the delay, or to take the key if its own client has none
-      end
+    local a, left = addressOf(w)
+    if not hasRoom and a or left > 0 and not holders.admits(lock, w) or left <= 0 and not spareNone and isSpared(a) then
       break
-    elseif left > 0 or own then
-      if not admitted then
-        break
+    elseif hasRoom and not mayGrant() then
+      -- A server that the client has yet to judge may turn out to be open.
+      queue.delayed, queue.unfinished = true, not serverID
+    elseif steps <= 0 and moved >= LEAST_STEPS then
+      queue.unfinished = true
+    elseif left > 0 then
+      local fence = nextFence()
+      holders.add(lock, w.mode, { state = w.state, token = w.token, fence = fence, metadata = w.metadata, weight = w.weight, ttl = left })
+      if not caller or caller.token ~= w.token then
+        wake(queue, w, w.state == HELD and fence)
       end
-      local fence = claim(lock, w, w.state, left)
-      if own then
-        caller.holds = true -- so no further place is in its way
-      else
-        wake(w, w.state == HELD and not w.once and fence) -- Once must look for a record
-      end
-      if w.address ~= '' then
-        vouchers[w.address] = max(own and PLACE_MS or left, vouchers[w.address] or 0)
-      end
-      clearing = false
+      hasRoom, tidy, steps = holders.haveRoom(lock), false, steps - 1
     else
-      left = admitted and w.mode ~= EXCLUSIVE and (vouchers[w.address] or lock.now and sets.vouchedFor(lock, w.address)) or 0
-      if left > 0 then
-        claim(lock, w, CLAIMED, left)
+      if a then
+        a.epoch, a.changed = '0', true -- which tells the client, if it comes back
       end
-      local dropped = left <= 0 and (clearing or isInTheWay(lock, queue, caller))
-      -- Those behind a place that was only dropped for its own sake may be in nobody's way.
-      clearing = dropped and (clearing or not admitted)
-      if admitted or dropped then
-        wake(w)
-      end
-      if left <= 0 and not dropped then
-        break
-      end
+      steps = steps - 1 / 4
     end
-    queues.remove(queue, w.number)
-    moved, steps = moved + 1, steps - 1
+    if queue.delayed or queue.unfinished then
+      break
+    end
+    queues.shift(queue)
+    moved = moved + 1
+  end
+  queues.flush(queue)
+end
+
+-- schedule follows advance. It sets when the key is next due, which is a heartbeat before
+-- a lease lapses and then again at the lapse. If the key has waiters, it returns how soon
+-- the first may get the key with no release.
+local function schedule(lock, queue)
+  if not queue.first then
+    if queue.marks.key then
+      partition.open()
+      call('ZREM', partition.key, 'k' .. queues.name(queue))
+      queues.mark(queue, 'key')
+      queues.mark(queue, 'done')
+    end
+    return nil
   end
 
-  if queue.first and lock.now and moved > 0 then
-    sets.keepVouchers(lock, vouchers)
+  local left = holders.haveRoom(lock) and select(2, addressOf(queue.first))
+  local change, unseen = SPARED_CHECK, false
+  if lock.mode and not queue.delayed and (not left or left > 0) then
+    change, unseen = holders.soonestEnd(lock)
   end
-  return queue.first ~= nil and steps <= 0 and moved >= LEAST_STEPS
+  local wait = change > HEARTBEAT and min(change - HEARTBEAT, ROUTINE_CHECK) or change
+  if left and left > 0 then
+    wait = min(wait, left) -- if the first waiter dies, those behind it may fit
+  end
+  wait = queue.unfinished and 0 or unseen and min(wait, UNSEEN_CHECK) or wait
+  call('PEXPIRE', queue.key, digits(wait + ADDRESS_MEMORY))
+  call('ZADD', partition.key, digits(partition.now + wait), 'k' .. queues.name(queue))
+  return change
+end
+
+-- handOff follows every operation but acquire that may let a waiter in.
+local function handOff(lock, queue, tidy)
+  advance(lock, queue, nil, tidy)
+  local change = schedule(lock, queue)
+  -- Heartbeats are too far apart to catch a lapse on time, so the first waiter does.
+  if change and change <= HEARTBEAT and not queue.unfinished then
+    wake(queue, queue.first)
+  end
+end
+
+-- checkForLoss is for a key that has no waiters. If it is among the due keys, its queue
+-- was deleted or evicted. Nothing says whose places those were, so every epoch ends.
+local function checkForLoss(name)
+  partition.open()
+  partition.forgetOverdue()
+  if call('ZREM', partition.key, 'k' .. name) == 1 then
+    partition.lost, partition.changed = digits(max(partition.now, partition.lost + 1)), true
+  end
 end

@@ -8,6 +8,10 @@ local EXCLUSIVE, SHARED, FOREIGN = 0, -1, -2 -- modes; a positive one is permits
 local HELD = 'h'
 local CLAIMED = 'c' -- handed to a waiter, which must ask before it may use it
 local LINGERING = 'r' -- released, and kept for a minimum hold
+local HEADER = '__locker:1' -- of a set; no member that somebody's data would have
+
+-- Older releases make tokens of this length. They keep a queue of their own.
+local OLD_TOKEN_BYTES = 26
 
 local holders = {}
 
@@ -17,9 +21,9 @@ local function parseRecord(record, terms)
     return nil
   end
   local holder = { state = state, token = token, fence = fence, metadata = sub(record, last + 1), weight = 1 }
-  local weight, limit, waits = match(terms or '', '^grant:%d+:(%d+):(%d+)(.*)')
+  local weight, limit = match(terms or '', '^grant:%d+:(%d+):(%d+)')
   if weight then
-    holder.weight, holder.limit, holder.overdrawn = tonumber(weight), tonumber(limit), waits == ':overdrawn'
+    holder.weight, holder.limit = tonumber(weight), tonumber(limit)
   end
   return holder
 end
@@ -82,12 +86,26 @@ function holders.admits(lock, w)
     and sets.used(lock) + w.weight <= min(lock.mode, w.mode)
 end
 
+-- haveRoom reports whether some request or other would be admitted.
+function holders.haveRoom(lock)
+  return not lock.mode or lock.mode == SHARED or lock.mode > 0 and sets.used(lock) < lock.mode
+end
+
+-- soonestEnd returns how long the first lease to end has left, and whether the key may
+-- be freed sooner by a client that does not see our queue.
+function holders.soonestEnd(lock)
+  if lock.now then
+    return sets.soonestEnd(lock)
+  end
+  return lock.ttl >= 0 and lock.ttl or math.huge, not lock.holder or #lock.holder.token == OLD_TOKEN_BYTES
+end
+
 local function store(lock, holder)
   if lock.now then
     return sets.store(lock, holder)
   end
   call('SET', lock.key, formatRecord(holder), 'PX', digits(holder.ttl))
-  lock.holder = holder
+  lock.holder, lock.ttl = holder, holder.ttl
 end
 
 function holders.clear(lock)
@@ -114,7 +132,7 @@ function holders.add(lock, mode, holder)
   end
   holder.limit = mode > 0 and mode or nil
   if lock.mode then
-    sets.makeRoom(lock, mode, holder.token)
+    sets.makeRoom(lock, mode, holder)
   elseif mode ~= EXCLUSIVE then
     need('sets')
     lock.mode, lock.now = mode, 0
@@ -130,7 +148,7 @@ end
 -- only the writes of its own connection.
 function holders.update(lock, holder, changes)
   if lock.now then
-    sets.remove(lock, holder)
+    sets.remove(lock, holder, not changes.fence)
   else
     call('PEXPIRE', lock.key, digits(changes.ttl))
   end

@@ -6,9 +6,6 @@ local MAX_FOREIGN_LOCK_BYTES = 1024
 local PEEK_BYTES = 8192 -- more than a record with all its metadata
 local PAGE = 200 -- holders or waiters
 
--- A caller that wants nothing, and for whose sake lapsed places are dropped.
-local OPERATOR = { address = '', holds = true }
-
 -- peek is GET for a value that may be somebody's large one. A user who may not
 -- call GETRANGE gets it whole.
 local function peek(key)
@@ -47,10 +44,10 @@ function operations.inspect(k, _, a)
   if lock.now and steps <= 0 then
     return AGAIN
   end
-  local opened, queue = pcall(queues.open, KEYS[k + 1]) -- a damaged one must not keep Break away
+  local waiters = try('ZCOUNT', KEYS[k + 1], '(0', '+inf') -- a damaged queue must not keep Break away
   local record = call('GET', KEYS[k + 2])
   local line = {
-    STATE, '-', lock.mode and digits(lock.mode) or '-', digits(lock.ttl or 0), digits(opened and queues.length(queue) or 0),
+    STATE, '-', lock.mode and digits(lock.mode) or '-', digits(lock.ttl or 0), digits(type(waiters) == 'number' and waiters or 0),
     digest(lock), record and digits(max(call('PTTL', KEYS[k + 2]), 1)) or '0', record and redis.sha1hex(record) or '-',
   }
   if lock.now then
@@ -67,14 +64,14 @@ function operations.waiters(k, _, a)
     return AGAIN
   end
   local limit, line = min(tonumber(ARGV[a + 1]), PAGE), { WAITERS, '-' }
-  local rows = call('ZRANGEBYSCORE', KEYS[k], '(' .. ARGV[a], '+inf', 'WITHSCORES', 'LIMIT', '0', 2 * limit)
-  for i = 3, #rows, 4 do
+  local rows = call('ZRANGEBYSCORE', KEYS[k], '(' .. ARGV[a], '+inf', 'WITHSCORES', 'LIMIT', '0', limit)
+  for i = 1, #rows, 2 do
     local w = parseEntry(rows[i])
     if w.token then
       line[#line + 1] = format('%.0f %d ', w.mode, w.weight) .. text(w.metadata)
     end
   end
-  steps, line[2] = steps - #rows / 4, rows[4 * limit] or '-'
+  steps, line[2] = steps - #rows / 2, rows[2 * limit] or '-'
   return table.concat(line, ' ')
 end
 
@@ -88,7 +85,7 @@ end
 -- openToBreak is open, but starts afresh with a queue that is damaged.
 local function openToBreak(k)
   local opened, queue = pcall(queues.open, KEYS[k + 1])
-  if not opened or not queue.first and not queue.watch then
+  if not opened or not queue.marks.key and not queue.marks.watch then
     call('DEL', KEYS[k + 1])
   end
   return open(k, peek)
@@ -115,12 +112,11 @@ function operations.evict(k, _, a)
       steps = steps - 1
     end
   end
-  if lock.now and not sets.all(lock)() then
+  if lock.now and not sets.soonest(lock) then
     holders.clear(lock) -- what is left is no part of any lease
   end
-  if advance(lock, queue, OPERATOR) then
-    return AGAIN
-  elseif ARGV[a + 1] ~= '' then
+  handOff(lock, queue)
+  if ARGV[a + 1] ~= '' then
     publish('broken', ARGV[a + 1])
   end
   return OK
@@ -135,9 +131,7 @@ function operations.evictOne(k, _, a)
   end
   holders.drop(lock, holder)
   publish('broken', ARGV[a + 1])
-  if advance(lock, queue) then
-    wake(queue.first)
-  end
+  handOff(lock, queue)
   return OK
 end
 
@@ -156,10 +150,12 @@ end
 -- Keys: queue. Arguments: the name to publish, and for how long.
 function operations.watch(k, _, a)
   local queue = queues.open(KEYS[k])
+  partition.open()
   assertMaster(queue.key)
-  prolong(queue)
-  call('ZREMRANGEBYSCORE', queue.key, '0', '0')
-  call('ZADD', queue.key, '0', 'watch', '0', 'watch:' .. digits(queue.now + tonumber(ARGV[a + 1])) .. ':' .. ARGV[a])
+  queues.mark(queue, 'watch', digits(partition.now + ARGV[a + 1]) .. ':' .. ARGV[a])
+  if call('PTTL', queue.key) < tonumber(ARGV[a + 1]) then
+    call('PEXPIRE', queue.key, ARGV[a + 1])
+  end
   return OK
 end
 

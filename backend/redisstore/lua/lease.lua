@@ -42,10 +42,10 @@ function operations.release(k, keys, a, args)
   if keys > 1 then
     lock, queue = open(k)
   else
-    lock, queue = load(KEYS[k]), {}
+    lock, queue = load(KEYS[k]), { marks = {} }
   end
   local reclaimed = holders.reclaim(lock, token)
-  local holder, first = holders.withToken(lock, token), queue.first and queue.first.token
+  local holder = holders.withToken(lock, token)
 
   if isTooHeavy(holder) then
     return AGAIN
@@ -70,11 +70,7 @@ function operations.release(k, keys, a, args)
     released = once.recordAgain(k + keys - 3, token, remember)
   end
 
-  local unfinished = advance(lock, queue, nil, remember > 0 and released)
-  -- The first waiter has timed its next request by what it last saw.
-  if queue.first and (unfinished or linger > 0 or not holder and queue.first.token ~= first) then
-    wake(queue.first)
-  end
+  handOff(lock, queue)
   return released and OK or lost(lock.key)
 end
 
@@ -88,12 +84,27 @@ function operations.heartbeat()
   return OK
 end
 
--- handOff follows the short cut of unlock. The key need not be free: the batch
--- may have two copies of one release. Keys: lock, queue.
-function operations.handOff(k)
+-- freed follows the short cut of unlock. The key need not be free: the batch may
+-- have two copies of one release. Keys: lock, queue.
+function operations.freed(k)
   local lock, queue = open(k)
   lock.changed = true
-  if advance(lock, queue) then
-    wake(queue.first)
-  end
+  handOff(lock, queue)
 end
+
+-- advance is for a key that is due.
+-- Keys: lock, queue. Arguments: the user's name for the key.
+function operations.advance(k, _, a)
+  local lock, queue = open(k)
+  if not lock.holder then
+    assertMaster(queue.key) -- so that a full server accepts the claims
+  end
+  if queue.first then
+    handOff(lock, queue, true)
+  else
+    checkForLoss(ARGV[a])
+  end
+  return OK
+end
+
+operations.check = operations.advance

@@ -1,29 +1,38 @@
--- The record of Once. It is three keys, which follow one another from index k:
+-- The record of Once. This follows machine/once.go. It is three keys, which follow one
+-- another from index k:
 --
---   the record  the token that wrote it, and no more, as the first release needs
+--   the record  the token that wrote it
 --   the value   that token, ":" and the value
---   the found   the tokens that a record found in the queue, each with a fence
---               issued at that moment
+--   the found   the tokens that a record found in the queue, each scored by FOUND_BAND
+--               plus when that ceases to count, on the partition's clock
 --
 -- A record may lapse before its waiters can ask. The other two keys outlast it,
 -- and give those waiters the answer that they were due.
+--
+-- One script can name only so many waiters. If there are more, the found set also gets
+-- "*", scored by a new fence. It stands for all who were refused by an earlier holder.
 
 local FOUND_MS = 10000
-local FOUND_LIMIT = 256 -- waiters that are named
-local MAX_REPLY_BYTES = 2 ^ 20 -- after which values wait for another script
+local FOUND_BAND = -2 ^ 50 -- older releases take a positive score for a fence
 local DONE = 'D '
 
-local function noteWaiters(found, queue, fence)
-  local members = {}
-  for _, name in ipairs(call('ZRANGE', queue.key, queue.head, queue.head + 2 * FOUND_LIMIT - 1)) do
-    if sub(name, 1, 1) == '#' then
-      members[#members + 1] = fence
-      members[#members + 1] = sub(name, 2)
-    end
+local function dismissWaiters(found, queue, lingeringFence)
+  partition.open()
+  local members, ends = {}, digits(FOUND_BAND + partition.now + FOUND_MS)
+  for _, w in ipairs(dismiss(queue, lastEnd(queue.key))) do
+    members[#members + 1] = ends
+    members[#members + 1] = w.token
   end
-  call('ZREMRANGEBYSCORE', found, '-inf', digits(tonumber(fence) - FOUND_MS * 1000))
-  callWithAll('ZADD', found, members)
-  call('PEXPIRE', found, FOUND_MS)
+  queue.unfinished = queue.marks.done
+  if queue.unfinished then
+    members[#members + 1] = lingeringFence or nextFence()
+    members[#members + 1] = '*'
+  end
+  if #members > 0 then
+    call('ZREMRANGEBYSCORE', found, '-inf', digits(FOUND_BAND + partition.now))
+    callWithAll('ZADD', found, members)
+    call('PEXPIRE', found, FOUND_MS)
+  end
 end
 
 -- If the holder lingers, its fence stands in for a new one: newcomers will know of
@@ -35,7 +44,7 @@ function once.record(k, token, remember, value, queue, lingeringFence)
     call('SET', KEYS[k + 1], token .. ':' .. value, 'PX', digits(max(remember, FOUND_MS)))
   end
   if queue.first then
-    noteWaiters(KEYS[k + 2], queue, lingeringFence or nextFence())
+    dismissWaiters(KEYS[k + 2], queue, lingeringFence)
   end
 end
 
@@ -49,25 +58,30 @@ function once.recordAgain(k, token, remember)
   return true
 end
 
--- wasFound reports whether w was waiting when a recent record was written. One that
--- was too far back to be named shows it by knowing of a holder from before then.
-local function wasFound(k, w)
-  local fence = lastEnd(KEYS[k + 2])
-  return fence and (w.knownHolder > 0 and w.knownHolder < fence or call('ZSCORE', KEYS[k + 2], w.token))
+-- wasFound reports whether w was waiting when a recent record was written.
+local function wasFound(found, w)
+  local highest = lastEnd(found)
+  if not highest then
+    return false
+  elseif w.knownHolder ~= '0' and tonumber(w.knownHolder) < highest then
+    return true
+  end
+  partition.open()
+  return tonumber(call('ZSCORE', found, w.token) or FOUND_BAND) > FOUND_BAND + partition.now
 end
 
 -- valueOf returns what goes with a record, or with the last one if that has lapsed.
 local function valueOf(k, record)
   local stored = call('GET', KEYS[k + 1]) or ''
   local _, last, token = find(stored, '^(%w+):')
-  -- The first release replaces a record and leaves the value.
+  -- The earliest release replaces a record and leaves the value.
   return last and (not record or token == record) and sub(stored, last + 1) or ''
 end
 
 -- answer is the reply to a request for Once, if the work is remembered for it.
 function once.answer(k, lock, queue, w, holder)
   local record = call('GET', KEYS[k])
-  if not record and not wasFound(k, w) then
+  if not record and not wasFound(KEYS[k + 2], w) then
     return nil
   elseif w.wantsValue and replyBytes > MAX_REPLY_BYTES then
     return AGAIN
@@ -76,7 +90,6 @@ function once.answer(k, lock, queue, w, holder)
   if holder then
     holders.drop(lock, holder)
   end
-  -- If the record has lapsed and the key is held, the waiters are those of a new run.
-  advance(lock, queue, nil, record or not lock.mode)
+  handOff(lock, queue)
   return DONE .. text(w.wantsValue and valueOf(k, record) or '')
 end

@@ -1,167 +1,160 @@
 -- The queue of a lock: one sorted set for waiters of every mode.
 --
---   "clock"            minus the time at which the set expires
---   "watch"            0, while somebody watches the lock
---   "watch:ENDS:NAME"  the same
---   "#" .. token       the waiter's number, which leads to its entry
---   the entry          the waiter's number
+--   member             score
+--   "#" .. token       minus the waiter's number; for Once, that number plus ONCE_BAND
+--   "done:N"           0, while waiters for Once up to number N are yet to be dismissed
+--   "key:KEY"          0, while there are waiters; the key as the user names it
+--   "watch:ENDS:NAME"  0, while somebody watches the lock
+--   the entry          the waiter's number, in order of arrival from 1
 --
--- An entry is "@TOKEN:ENDS:MODE:STATE:ONCE:ATTEMPT:ADDRESS:METADATA". For a
--- weighted or resizable waiter, MODE has a leading 0, and "WEIGHT:RESIZABLE:"
--- comes before the metadata. In order of rank the set thus reads: the clock,
--- perhaps two members for watchers, and then two for each waiter.
---
--- A place lapses PLACE_MS after its waiter's last request, but keeps its number
--- for as long as it is in nobody's way. The set lasts QUEUE_MS, so that a pause
--- of the server does not cost it its order.
+-- An entry is "@TOKEN ATTEMPT MODE WEIGHT FLAGS NUMBER ADDRESS:METADATA". NUMBER is the
+-- address's. FLAGS are the state of the waiter's claim, and then 1 or 0 for each of:
+-- it is resizable, it waits for Once, and its client listens for wake-ups.
 
-local QUEUE_MS = 120000
-local QUEUE_SLACK_MS = 1000 -- by which its expiry may fall short of that
+local ONCE_BAND = -2 ^ 50
 
 local queues = {}
 
-local function parseEntry(entry, number)
-  if not entry then
-    return nil
-  end
-  local _, last, token, ends, mode, state, once, attempt, address =
-    find(entry, '^@(%w+):(%-?%d+):(%-?%d+):([hc]):([01]):(%d+):(%w*):')
-  if not last then
-    return { number = number } -- not an entry, so it is dropped
-  end
-  local w = {
-    number = number, token = token, ends = tonumber(ends), mode = tonumber(mode), state = state,
-    once = once == '1', attempt = attempt, address = address, weight = 1,
+-- parseEntry returns a waiter. One that is damaged has no token, and counts as dead.
+local function parseEntry(entry)
+  local token, attempt, mode, weight, state, resizable, once, listens, number, address, metadata =
+    match(entry, '^@(%w+) (%d+) (%-?%d+) (%d+) ([hc])([01])([01])([01]) (%d+) (%w*):(.*)')
+  return {
+    entry = entry, token = token, attempt = attempt, mode = token and mode + 0, weight = token and weight + 0, state = state,
+    resizable = resizable == '1', once = once == '1', listens = listens == '1', number = number, address = address, metadata = metadata,
   }
-  if find(mode, '^0%d') then
-    local _, termsEnd, weight, resizable = find(entry, '^(%d+):([01]):', last + 1)
-    last, w.weight, w.resizable = termsEnd or last, tonumber(weight or 1), resizable == '1'
+end
+
+-- flush removes from Redis the waiters that shift has passed.
+function queues.flush(queue)
+  if queue.passed then
+    callWithAll('ZREM', queue.key, queue.passed)
+    queue.passed = nil
   end
-  w.metadata = sub(entry, last + 1)
-  return w
 end
 
-local function formatEntry(w, ends)
-  local mode, terms = digits(w.mode), ''
-  if w.weight > 1 or w.resizable then
-    mode, terms = '0' .. mode, format('%d:%d:', w.weight, w.resizable and 1 or 0)
+-- read fetches the marks and the first waiters, up to size members in all.
+local function read(queue, size)
+  queues.flush(queue)
+  local rows, i = call('ZRANGEBYSCORE', queue.key, '0', '+inf', 'LIMIT', '0', digits(size)), 1
+  for _, kind in ipairs({ 'done', 'key', 'watch' }) do
+    if rows[i] and find(rows[i], kind .. ':', 1, true) == 1 then
+      queue.marks[kind], i = rows[i], i + 1
+    end
   end
-  -- A claim is no lease if it would outlast the TTL, if the first release may have
-  -- made it without knowing the terms, or if it may come from a client whose lock
-  -- delay is shorter than the waiter's.
-  local state = (w.ttl < PLACE_MS or terms ~= '' or not mayGrant()) and CLAIMED or HELD
-  return table.concat({ '@' .. w.token, digits(ends), mode, state, w.once and '1' or '0', w.attempt, w.address, terms }, ':')
-    .. w.metadata
+  queue.rows, queue.at, queue.size, queue.first = rows, i, size, rows[i] and parseEntry(rows[i])
 end
 
--- at returns the waiter that has so many ahead of it, or nil.
-function queues.at(queue, ahead)
-  local rank = digits(queue.head + 2 * ahead + 1)
-  local rows = call('ZRANGE', queue.key, rank, rank, 'WITHSCORES')
-  return parseEntry(rows[1], rows[2])
-end
-
--- open reads the head of a queue. Its expiry is nil if there is no queue.
 function queues.open(key)
-  local rows = call('ZRANGE', key, '0', '2', 'WITHSCORES')
-  local queue = { key = key, now = 0, head = 1, leftover = rows[1] ~= nil }
-  if rows[1] ~= 'clock' then
-    return queue
-  end
-  queue.expiry = -tonumber(rows[2])
-  queue.now = clock.read(key, queue.expiry)
-  -- Only a step of the server's clock takes ours back to before the expiry was set.
-  local earliest = max(queue.expiry - QUEUE_MS, 0)
-  if queue.now < earliest then
-    queue.now = earliest
-    clock.set(key, queue.expiry, earliest)
-  end
-  if rows[3] == 'watch' then
-    local ends, name = match(rows[5] or '', '^watch:(%d+):(.*)')
-    queue.head, queue.watch = 3, { ends = tonumber(ends or 0), name = name }
-    queue.first = queues.at(queue, 0)
-  else
-    queue.first = parseEntry(rows[5], rows[6])
-  end
+  local queue = { key = key, marks = {} }
+  read(queue, 4)
   return queue
 end
 
-function queues.length(queue)
-  return queue.first and math.floor((call('ZCARD', queue.key) - queue.head) / 2) or 0
+-- name returns the user's name for the key of a queue that has waiters.
+function queues.name(queue)
+  return sub(queue.marks.key or '', 5)
 end
 
--- isSilent reports whether no waiter has asked for about as long as a place lasts.
-function queues.isSilent(queue)
-  return queue.now > queue.expiry - QUEUE_MS + PLACE_MS
-end
-
-local function delete(queue)
-  call('DEL', queue.key)
-  queue.now, queue.head, queue.expiry, queue.leftover = 0, 1, nil, nil
-end
-
--- prolong must come before a member is added.
-local function prolong(queue)
-  if queue.leftover and not queue.first and not queue.watch then
-    delete(queue)
+-- mark replaces the mark of a kind, or removes it if there is no value.
+function queues.mark(queue, kind, value)
+  if queue.marks[kind] then
+    call('ZREM', queue.key, queue.marks[kind])
   end
-  local old, new = queue.expiry, queue.now + QUEUE_MS
-  if old and old >= new - QUEUE_SLACK_MS then
-    return
+  queue.marks[kind] = value and kind .. ':' .. value
+  if value then
+    call('ZADD', queue.key, '0', queue.marks[kind])
   end
-  call('ZADD', queue.key, digits(-new), 'clock')
-  if old then
-    clock.move(queue.key, old, new)
+end
+
+local function pass(queue, w)
+  local passed = queue.passed or {}
+  passed[#passed + 1] = w.entry
+  passed[#passed + 1] = w.token and '#' .. w.token
+  queue.passed = passed
+end
+
+-- shift takes the first waiter off the queue. A long run of them is read and removed
+-- in pages, with two commands for each page.
+function queues.shift(queue)
+  pass(queue, queue.first)
+  queue.at = queue.at + 1
+  if queue.at > queue.size then
+    read(queue, min(4 * queue.size, 256))
   else
-    clock.set(queue.key, new, queue.now)
+    queue.first = queue.rows[queue.at] and parseEntry(queue.rows[queue.at])
   end
-  queue.expiry = new
 end
 
-function queues.remove(queue, number)
-  call('ZREMRANGEBYSCORE', queue.key, number, number)
-  queue.first = queues.at(queue, 0)
-  if not queue.first and not queue.watch then
-    delete(queue)
+-- withIndex returns the waiter whose "#" member has this score, and its number.
+local function withIndex(queue, score)
+  score = tonumber(score)
+  local number = digits(score < ONCE_BAND / 2 and score - ONCE_BAND or -score)
+  return parseEntry(call('ZRANGEBYSCORE', queue.key, number, number)[1] or ''), number
+end
+
+local function withToken(queue, token)
+  local score = queue.first and call('ZSCORE', queue.key, '#' .. token)
+  if score then
+    return withIndex(queue, score)
   end
 end
 
 function queues.leave(queue, token)
-  local number = queue.first and call('ZSCORE', queue.key, '#' .. token)
-  if number then
-    queues.remove(queue, number)
+  local w = withToken(queue, token)
+  if w then
+    pass(queue, w)
+    read(queue, 4)
   end
 end
 
--- join takes a place, keeps one or revives one. It returns the place's number,
--- and how many are ahead; or nil, if a new place is needed and w has no metadata.
+-- join gives a request a place, or keeps the one that it has. The place has the
+-- terms of the request with the highest attempt.
 function queues.join(queue, w)
-  local number = queue.first and call('ZSCORE', queue.key, '#' .. w.token)
-  if number then
-    w.metadata = w.metadata or parseEntry(call('ZRANGEBYSCORE', queue.key, number, number)[2] or '').metadata
-  end
-  if not w.metadata then
-    return nil
-  elseif number then
-    assertMaster(queue.key) -- a full server keeps the places that it has
-    prolong(queue)
-    call('ZREMRANGEBYSCORE', queue.key, number, number)
-  else
+  local old, number = withToken(queue, w.token)
+  if not old then
     assertMemory()
     number = queue.first and digits(lastEnd(queue.key) + 1) or '1'
-    prolong(queue)
+  elseif w.attempt - (old.attempt or 0) < 0 then
+    return
+  else
+    call('ZREM', queue.key, old.entry) -- a first write that a full server accepts
   end
-  call('ZADD', queue.key, number, '#' .. w.token, number, formatEntry(w, queue.now + PLACE_MS))
-  return tonumber(number), (call('ZRANK', queue.key, '#' .. w.token) - queue.head) / 2
+  w.entry = format('@%s %s %s %d %s%d%d%d %s %s:', w.token, w.attempt, digits(w.mode), w.weight, w.state,
+    w.resizable and 1 or 0, w.once and 1 or 0, w.listens and 1 or 0, w.number, w.address) .. w.metadata
+  call('ZADD', queue.key, w.once and digits(number + ONCE_BAND) or '-' .. number, '#' .. w.token, number, w.entry)
+  if not queue.first or queue.first.token == w.token then
+    queue.first = w
+  end
+end
+
+-- takeOnce removes up to limit of the waiters for Once whose numbers are at most last.
+-- It returns them, and whether any are left.
+function queues.takeOnce(queue, last, limit)
+  local rows = call('ZRANGEBYSCORE', queue.key, '-inf', digits(last + ONCE_BAND), 'WITHSCORES', 'LIMIT', '0', digits(limit + 1))
+  local taken = {}
+  for i = 1, min(#rows, 2 * limit), 2 do
+    local w = withIndex(queue, rows[i + 1])
+    w.token = sub(rows[i], 2)
+    pass(queue, w)
+    taken[#taken + 1] = w
+  end
+  if rows[1] then
+    read(queue, 4)
+  end
+  return taken, #rows > 2 * limit
 end
 
 -- announce tells a lock's watchers of a change, or finds that they have gone.
 function queues.announce(queue)
-  if not queue.watch then
+  if not queue.marks.watch then
     return
-  elseif queue.watch.ends > queue.now then
-    publish('watch:' .. queue.watch.name, queue.watch.name)
-  elseif call('ZREMRANGEBYSCORE', queue.key, '0', '0') > 0 and call('ZCARD', queue.key) == 1 then
-    delete(queue)
+  end
+  partition.open()
+  local ends, name = match(queue.marks.watch, '^watch:(%d+):(.*)')
+  if ends and ends - partition.now > 0 and ends - partition.now <= ADDRESS_MEMORY then
+    publish('watch:' .. name, name)
+  else
+    queues.mark(queue, 'watch')
   end
 end

@@ -20,6 +20,9 @@ local function open(k, read)
 end
 
 local function close()
+  if openQueue then
+    queues.flush(openQueue)
+  end
   if openLock.unsettled then
     sets.settle(openLock)
   end
@@ -32,9 +35,9 @@ local function close()
   end
 end
 
--- run is pcall for an operation. It settles the lock even if the operation
--- fails halfway.
-local function run(name, k, keys, a, args)
+-- run is pcall for the operation with this number. It settles the lock even if the
+-- operation fails halfway.
+local function run(number, name, k, keys, a, args)
   if not operations[name] then
     need('convert')
     need('inspect')
@@ -46,6 +49,10 @@ local function run(name, k, keys, a, args)
     if ok and not closed then
       return false, failure
     end
+  end
+  if ok and openQueue and openQueue.unfinished then
+    unfinished = unfinished or {}
+    unfinished[number] = true
   end
   return ok, line
 end

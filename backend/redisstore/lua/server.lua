@@ -2,12 +2,6 @@
 
 local max, min = math.max, math.min
 
--- Lua's own conversion keeps only 14 digits. "%d" is the quickest, but has only
--- 32 bits on some servers.
-local function digits(n)
-  return format(n < 2 ^ 31 and n > -2 ^ 31 and '%d' or '%.0f', n)
-end
-
 -- steps is how many more holders and waiters this script may go through. The
 -- operations that meet many stop when it runs out, and go on in a later script.
 local steps = 256
@@ -46,23 +40,10 @@ local function publish(channel, message)
   try('PUBLISH', ARGV[1] .. channel, message)
 end
 
--- callWithAll is call for more arguments than Lua can unpack. It keeps pairs
--- together.
-local function callWithAll(command, key, args)
-  for i = 1, #args, 1000 do
-    call(command, key, unpack(args, i, min(i + 999, #args)))
-  end
-end
-
--- text puts the length before a field that may have any bytes.
-local function text(bytes)
-  return format('%d ', #bytes) .. bytes
-end
-
 -- Redis defines a script's functions anew for every call, which can take longer
 -- than running them. So script.go wraps the parts that a contended exclusive
 -- lock does without, and need defines one of those. Each fills a table below.
-local onDemand, operations, sets, once = {}, {}, {}, {}
+local onDemand, operations, sets, limits, once = {}, {}, {}, {}, {}
 
 local function need(part)
   local define = onDemand[part]

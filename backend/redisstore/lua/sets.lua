@@ -7,21 +7,13 @@
 --   the record                 minus the fence
 --   "t" .. token               when the lease ends
 --   "t" .. token .. "." .. n   the same, for each further permit
---   "resized"                  0, once the holders' limits have differed
---   "least:" .. token          0: a holder that was seen to have the least limit
---   "a" .. address             below every fence: a voucher; see handoff.lua
+--   "resized" and others       see limits.lua
 --
--- The first release counts the "t" members against the header, and so respects
--- weights and limits that it knows nothing of. All is in the one key, so that a
--- renewal works while the slot migrates. The set expires with its last lease.
+-- Older releases count the "t" members against the header, and so respect every
+-- weight and limit. All is in the one key, so that a renewal works while the slot
+-- migrates. The set expires with its last lease.
 
-local HEADER = '__locker:1' -- no member that somebody's data would have
-local RESIZED, LEAST = 'resized', 'least:'
 local TIDY_LIMIT = '64' -- ended leases that one change clears away
-
-local function formatTerms(holder, limit)
-  return format('grant:%s:%d:%d%s', holder.fence, holder.weight, limit, holder.overdrawn and ':overdrawn' or '')
-end
 
 -- withScore returns the holder that a set has at minus a fence, without its TTL.
 local function withScore(lock, score)
@@ -47,79 +39,29 @@ function sets.withFence(lock, fence)
   return sets.standing(lock, withScore(lock, '-' .. fence))
 end
 
--- all iterates over a set's holders in order of their ends.
-function sets.all(lock)
-  local rank = call('ZCOUNT', lock.key, '-inf', digits(lock.now))
-  return function()
-    while true do
-      local name = call('ZRANGE', lock.key, digits(rank), digits(rank))[1]
-      local holder = name and sets.withToken(lock, sub(name, 2))
-      rank = rank + (holder and max(holder.weight, 1) or 1)
-      if holder or not name then
-        return holder
-      end
+-- soonest returns the holder whose lease ends first. It passes over a few damaged ones.
+function sets.soonest(lock)
+  for _, name in ipairs(call('ZRANGEBYSCORE', lock.key, '(' .. digits(lock.now), '+inf', 'LIMIT', '0', '4')) do
+    local holder = sets.withToken(lock, sub(name, 2))
+    if holder then
+      return holder
     end
   end
+end
+
+-- soonestEnd is holders.soonestEnd for a set. It judges by the first few holders.
+function sets.soonestEnd(lock)
+  local rows = call('ZRANGEBYSCORE', lock.key, '(' .. digits(lock.now), '+inf', 'WITHSCORES', 'LIMIT', '0', '8')
+  local unseen = false
+  for i = 1, #rows, 2 do
+    unseen = unseen or #rows[i] == 1 + OLD_TOKEN_BYTES
+  end
+  return tonumber(rows[2] or lock.now) - lock.now, unseen
 end
 
 -- used counts a set's readers, or the permits that are taken.
 function sets.used(lock)
   return call('ZCOUNT', lock.key, '(' .. digits(lock.now), '+inf')
-end
-
--- usedBefore counts the permits that stand in an overdrawn claim's way. Those of
--- later such claims do not, so that they take turns in order of their fences.
-function sets.usedBefore(lock, claim)
-  local used = sets.used(lock) - claim.weight
-  for holder in sets.all(lock) do
-    if holder.overdrawn and tonumber(holder.fence) > tonumber(claim.fence) then
-      used = used - holder.weight
-    end
-  end
-  return used
-end
-
--- raiseLimit follows the holders that had the least limit as they leave. One
--- with no limit of its own has the header's, and so keeps it where it is.
--- The set notes who has the least, to spare a search until that one has gone.
-local function raiseLimit(lock)
-  local function limitOf(holder)
-    return holder.limit or lock.mode
-  end
-  local note = call('ZRANGEBYSCORE', lock.key, '0', '0')[1]
-  local least = note ~= RESIZED and sets.withToken(lock, sub(note, #LEAST + 1))
-  if least and limitOf(least) <= lock.mode then
-    return
-  end
-  for holder in sets.all(lock) do
-    if not least or limitOf(holder) < limitOf(least) then
-      least = holder
-    end
-    if limitOf(least) <= lock.mode then
-      break
-    end
-  end
-  if least then
-    lock.mode = max(lock.mode, limitOf(least))
-    -- A replica or a full server refuses this, and then the next script searches too.
-    local noted = try('ZADD', lock.key, digits(-lock.mode), HEADER, '0', LEAST .. least.token)
-    if noted == 1 and note ~= RESIZED then
-      call('ZREM', lock.key, note)
-    end
-  end
-end
-
--- lowerLimit first records the limit of those that had it from the header.
-local function lowerLimit(lock, limit)
-  local members = {}
-  for holder in sets.all(lock) do
-    if not holder.limit then
-      members[#members + 1] = '-' .. holder.fence
-      members[#members + 1] = formatTerms(holder, lock.mode)
-    end
-  end
-  callWithAll('ZADD', lock.key, members)
-  lock.mode = limit
 end
 
 -- restart brings a clock that has stepped back below 0 to 0, and every lease's
@@ -152,9 +94,9 @@ function sets.load(lock)
   if lock.expiry <= lock.now then
     return { key = lock.key, leftover = true } -- it is in its last millisecond
   end
-  lock.resized = header < 0 and call('ZSCORE', lock.key, RESIZED)
-  if lock.resized then
-    raiseLimit(lock)
+  if header < 0 and call('ZSCORE', lock.key, 'resized') then
+    need('limits')
+    limits.load(lock)
   end
   return lock
 end
@@ -168,18 +110,22 @@ local function endNames(holder)
   return names
 end
 
--- removeRecord takes all but a token's ends out of a set.
-local function removeRecord(lock, token)
+-- removeRecord takes all but a token's ends out of a set. The lease goes on if it is
+-- about to be stored again.
+local function removeRecord(lock, token, goesOn)
   local score = call('ZSCORE', lock.key, 'f' .. token)
   if score then
     call('ZREMRANGEBYSCORE', lock.key, score, score)
   end
+  if score and lock.resized and not goesOn then
+    limits.forget(lock, digits(-tonumber(score)))
+  end
 end
 
-function sets.remove(lock, holder)
+function sets.remove(lock, holder, goesOn)
   lock.unsettled = true
   callWithAll('ZREM', lock.key, endNames(holder))
-  removeRecord(lock, holder.token)
+  removeRecord(lock, holder.token, goesOn)
 end
 
 function sets.store(lock, holder)
@@ -189,7 +135,7 @@ function sets.store(lock, holder)
   }
   local limit = holder.limit or lock.mode
   if holder.weight > 1 or limit ~= lock.mode then
-    members[7], members[8] = score, formatTerms(holder, limit)
+    members[7], members[8] = score, format('grant:%s:%d:%d', holder.fence, holder.weight, limit)
   end
   for _, name in ipairs(endNames(holder)) do
     members[#members + 1] = ends
@@ -199,15 +145,12 @@ function sets.store(lock, holder)
   lock.unsettled = true
 end
 
--- makeRoom comes before a token joins holders that admit it in this mode.
-function sets.makeRoom(lock, mode, token)
-  removeRecord(lock, token) -- of an earlier lease, which has ended
+-- makeRoom comes before a holder joins others that admit it in this mode.
+function sets.makeRoom(lock, mode, holder)
+  removeRecord(lock, holder.token) -- of an earlier lease, which has ended
   if mode ~= lock.mode then
-    call('ZADD', lock.key, '0', RESIZED)
-    lock.resized = true
-    if mode < lock.mode then
-      lowerLimit(lock, mode)
-    end
+    need('limits')
+    limits.admit(lock, mode, holder.fence)
   end
 end
 
@@ -217,8 +160,7 @@ function sets.drop(lock, holder)
   if sets.used(lock) == 0 then
     holders.clear(lock)
   elseif lock.resized then
-    raiseLimit(lock)
-    call('ZADD', lock.key, digits(-lock.mode), HEADER)
+    limits.raise(lock)
   end
 end
 
@@ -239,23 +181,4 @@ function sets.settle(lock)
   end
   callWithAll('ZREM', lock.key, ended)
   steps = steps - #ended / 4
-end
-
--- Below -2^53 a score can only be even.
-local function voucherScore(ends)
-  return digits(-2 ^ 53 - 2 * ends)
-end
-
--- vouchedFor returns how much longer an address is known to be alive.
-function sets.vouchedFor(lock, address)
-  local score = call('ZSCORE', lock.key, 'a' .. address)
-  local left = score and (-tonumber(score) - 2 ^ 53) / 2 - lock.now or 0
-  return left <= PLACE_MS and left or 0 -- more means that the clock has stepped
-end
-
-function sets.keepVouchers(lock, vouchers)
-  for address, left in pairs(vouchers) do
-    call('ZREMRANGEBYSCORE', lock.key, voucherScore(lock.now), voucherScore(0))
-    call('ZADD', lock.key, voucherScore(lock.now + left), 'a' .. address)
-  end
 end

@@ -5,7 +5,13 @@
 -- Each gets the numbers of its first and last operations, and the indexes of the
 -- first one's keys and arguments. It returns how many it settled.
 
-local lines, run = {}, nil
+local lines, run, waiting = {}, nil, nil -- waiting is the table of partition.lua
+
+local function defineOnce()
+  if not run then
+    run, waiting = defineOperations()
+  end
+end
 
 -- Once a release has written, a full server would let new locks in with it. So
 -- such a batch starts with a write that it refuses, and that changes nothing.
@@ -13,31 +19,6 @@ local function checkMemory()
   local reply = try('SET', KEYS[1], '0', 'NX')
   memoryFull = reply and reply.err and find(reply.err, 'OOM ', 1, true)
   return 0
-end
-
--- handOff is advance, of handoff.lua, for a key that has just been freed and an
--- unwatched queue whose first waiter is alive and wants a plain exclusive lock.
--- The next holder waits for this. It returns nothing in any other case.
-local function handOff(lock, queue)
-  local rows = call('ZRANGE', queue, '0', '3', 'WITHSCORES')
-  local token, ends, attempt, address, metadata = match(rows[5] or '', '^@(%w+):(%d+):0:h:0:(%d+):(%w+):(.*)')
-  local left = token and rows[1] == 'clock' and ends + rows[2] + call('PTTL', queue)
-  if not left or left < 2 or left > PLACE_MS or not mayGrant() then
-    return
-  end
-  local fence = nextFence()
-  if call('SET', lock, 'locker1:h:' .. token .. ':' .. fence .. ':' .. metadata, 'PX', format('%d', left), 'NX') then
-    if leaseEnds then
-      leaseEnds.set(lock, token, left)
-    end
-    if rows[7] then
-      call('ZREMRANGEBYSCORE', queue, rows[6], rows[6])
-    else
-      call('DEL', queue)
-    end
-    try('PUBLISH', ARGV[1] .. 'wake:' .. address, token .. ' ' .. attempt .. ' ' .. fence)
-    return true
-  end
 end
 
 -- Keys: lock, queue. Arguments: token.
@@ -67,12 +48,9 @@ local function unlockAll(first, last, k, a)
     if values[2 * i + 1] then
       lines[first + i] = OK
       if queued and (first == last or try('EXISTS', KEYS[k + 2 * i + 1]) ~= 0) then
-        -- If either fails, the waiters' timers back it.
-        local ok, done = pcall(handOff, KEYS[k + 2 * i], KEYS[k + 2 * i + 1])
-        if ok and not done then
-          run = run or defineOperations()
-          run('handOff', k + 2 * i)
-        end
+        -- The release has worked even if this fails. The key is then handed on when it is due.
+        defineOnce()
+        run(first + i, 'freed', k + 2 * i)
       end
     end
   end
@@ -80,8 +58,8 @@ local function unlockAll(first, last, k, a)
 end
 
 -- Fences need differ only for one key, so these grants share one.
--- Keys: lock, queue, tombstone. Arguments: token, terms.
-local function lockAll(first, last, k, a)
+-- Keys: lock, queue, tombstone. Arguments: those of acquire.
+local function lockAll(first, last, k, a, args)
   if memoryFull or not mayGrant() then
     return 0
   end
@@ -104,7 +82,7 @@ local function lockAll(first, last, k, a)
         end
       end
     end
-    k, a = k + 3, a + 2
+    k, a = k + 3, a + args
   end
   return n
 end
