@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// answerTime is how long the server has to answer the listener, and the least
-	// that it has for a heartbeat.
+	// answerTime is how long the server has to answer a probe or a watch, and the
+	// least that it has for a heartbeat.
 	answerTime = 2 * time.Second
 	pingTime   = 3 * time.Second
 )
@@ -37,10 +37,8 @@ type listener struct {
 
 func newListener(open context.Context, c *conns) *listener {
 	l := &listener{open: open, conns: c, gate: c.config.channel("probe", rand.Text())}
-	l.hub = notices.New(notices.Transport{
-		Serve: l.serve, Probe: l.probe, Refused: func(error) bool { return false },
-		Unsubscribes: true, Ping: pingTime, Gate: l.gate,
-	})
+	never := func(error) bool { return false }
+	l.hub = notices.New(notices.Transport{Serve: l.serve, Probe: l.probe, Refused: never, Ping: pingTime, Gate: l.gate})
 	return l
 }
 
@@ -62,7 +60,7 @@ func (l *listener) probe(_ context.Context, channel string) error {
 	return err
 }
 
-func (l *listener) serve(ctx context.Context, line notices.Line) error {
+func (l *listener) serve(ctx context.Context, channels <-chan []string, answer func(string, error), message func(channel, payload string)) error {
 	pooled, err := l.conns.acquire(ctx)
 	if err != nil {
 		return err
@@ -73,26 +71,28 @@ func (l *listener) serve(ctx context.Context, line notices.Line) error {
 		defer cancel()
 		_ = conn.Close(closing)
 	}()
-	conn.CustomData()[receiverKey] = func(n *pgconn.Notification) { line.Message(n.Channel, n.Payload) }
+	conn.CustomData()[receiverKey] = func(n *pgconn.Notification) { message(n.Channel, n.Payload) }
 
 	for {
-		command, channels, err := receiveUntilCommand(ctx, conn, line)
+		next, err := receiveUntilMore(ctx, conn, channels)
 		if err != nil {
 			return err
 		}
-		if err := execForEach(ctx, conn, command, channels); err != nil {
+		var sql strings.Builder
+		for _, channel := range next {
+			sql.WriteString("LISTEN " + pgx.Identifier{channel}.Sanitize() + ";")
+		}
+		if err := conn.Exec(ctx, sql.String()).Close(); err != nil {
 			return err
 		}
-		if command == "LISTEN" {
-			for _, channel := range channels {
-				line.Answer(channel, nil)
-			}
+		for _, channel := range next {
+			answer(channel, nil)
 		}
 	}
 }
 
-// receiveUntilCommand reads notifications until the hub has a command for conn.
-func receiveUntilCommand(ctx context.Context, conn *pgconn.PgConn, line notices.Line) (command string, channels []string, err error) {
+// receiveUntilMore reads notifications until there are more channels to listen to.
+func receiveUntilMore(ctx context.Context, conn *pgconn.PgConn, channels <-chan []string) ([]string, error) {
 	ctx, interrupt := context.WithCancel(ctx)
 	defer interrupt()
 	ended := make(chan error)
@@ -104,24 +104,11 @@ func receiveUntilCommand(ctx context.Context, conn *pgconn.PgConn, line notices.
 		ended <- err
 	}()
 	select {
-	case channels = <-line.Subscribe:
-		command = "LISTEN"
-	case channels = <-line.Unsubscribe:
-		command = "UNLISTEN"
+	case next := <-channels:
+		interrupt()
+		<-ended //nolint:errcheck // if the connection has failed as well, so will LISTEN
+		return next, nil
 	case err := <-ended:
-		return "", nil, err
+		return nil, err
 	}
-	interrupt()
-	<-ended // if the connection has failed as well, so will the command
-	return command, channels, nil
-}
-
-func execForEach(ctx context.Context, conn *pgconn.PgConn, command string, channels []string) error {
-	var sql strings.Builder
-	for _, channel := range channels {
-		sql.WriteString(command + " " + pgx.Identifier{channel}.Sanitize() + ";")
-	}
-	ctx, cancel := context.WithTimeout(ctx, answerTime)
-	defer cancel()
-	return conn.Exec(ctx, sql.String()).Close()
 }

@@ -89,6 +89,20 @@ func TestWakeUpsAndWatchesResumeAfterTheConnectionsAreCut(t *testing.T) {
 	s.woken(wakes, waiter.Token)
 }
 
+func TestWakeUpsResumeAfterUnusedChannelsAreDropped(t *testing.T) {
+	s := newSite(t)
+	wakes := s.listen(s.store, "a")
+	ctx, leave := context.WithTimeout(s.ctx, patience)
+	s.store.Features().Watch(ctx, "watched", leave)
+
+	assert.Zero(t, receive(t, wakes), "the connection is replaced")
+	assert.Zero(t, receive(t, wakes), "the next one hears")
+	holder, waiter := s.take(wish("k", exclusive)), queued("k", exclusive, "a")
+	s.refuse(waiter)
+	s.release(holder)
+	s.woken(wakes, waiter.Token)
+}
+
 func TestWaitersPollThroughPgBouncer(t *testing.T) {
 	slow(t)
 	s := newSite(t)
@@ -99,7 +113,7 @@ func TestWaitersPollThroughPgBouncer(t *testing.T) {
 	s.take(wish("k", exclusive))
 	waiter := queued("k", exclusive, "a")
 
-	// That is longer than the store waits for its probe.
+	// That is as long as the store waits for its probe.
 	for start := time.Now(); time.Since(start) < 3*time.Second; waiter.Place.Attempt++ {
 		recheck := s.refuse(waiter).Recheck
 		require.LessOrEqual(t, recheck, 100*time.Millisecond)

@@ -217,7 +217,7 @@ func TestThousandsOfWatchedKeysTakeFewConnectionsAndLeaveNoSubscription(t *testi
 		time.Sleep(2 * time.Second)
 		require.Equal(t, 1, b.counts()[0])
 		b.each(func(l *link) { assert.Equal(t, map[string]bool{s.wakeChannel("HOME"): true}, l.channels) })
-		assert.LessOrEqual(t, b.mostOpen, maxWatchConns+1)
+		assert.LessOrEqual(t, b.mostOpen, maxWatchConns+2, "with those for wake-ups, old and new")
 
 		go s.hub.Listen(t.Context(), s.watchChannel("later"), func(bool) {}, func(string) {})
 		synctest.Wait()

@@ -35,15 +35,12 @@ func (s *Store) newHub() *notices.Hub {
 	if s.polling || s.invalid != nil {
 		return nil
 	}
-	refused := func(err error) bool { return errors.Is(err, backend.ErrRefused) || isRefusal(err) }
-	t := notices.Transport{Serve: s.subscribeEach, Unsubscribes: true, Probe: s.probe, Refused: refused, Ping: pingTime}
+	serve := s.subscribeEach
 	if many, ok := s.conn.(MultiSubscriber); ok {
-		t.Unsubscribes = false // the least ACL has no UNSUBSCRIBE
-		t.Serve = func(ctx context.Context, line notices.Line) error {
-			return many.SubscribeMany(ctx, line.Subscribe, line.Answer, line.Message)
-		}
+		serve = many.SubscribeMany
 	}
-	return notices.New(t)
+	refused := func(err error) bool { return errors.Is(err, backend.ErrRefused) || isRefusal(err) }
+	return notices.New(notices.Transport{Serve: serve, Probe: s.probe, Refused: refused, Ping: pingTime})
 }
 
 func (s *Store) probe(ctx context.Context, channel string) error {
@@ -57,58 +54,35 @@ func (s *Store) probe(ctx context.Context, channel string) error {
 	return cmds[0].Err
 }
 
-// subscribeEach serves line through [Conn.Subscribe], with a connection for each channel.
-func (s *Store) subscribeEach(ctx context.Context, line notices.Line) error {
+// subscribeEach is [MultiSubscriber.SubscribeMany] with a connection for each channel.
+func (s *Store) subscribeEach(ctx context.Context, channels <-chan []string, answer func(string, error), message func(channel, payload string)) error {
 	var wg sync.WaitGroup
 	defer wg.Wait()
-	type link struct {
-		ctx   context.Context
-		close context.CancelFunc
-	}
-	links := make(map[string]link)
-	watches := make(chan struct{}, maxWatchConns) // has an item for each watched key's connection
-	subscribe := func(channel string) {
-		if l, ok := links[channel]; ok && l.ctx.Err() == nil {
-			line.Answer(channel, nil)
-			return
-		}
-		watch := strings.HasPrefix(channel, s.watchChannel(""))
-		if watch && len(watches) == maxWatchConns {
-			line.Answer(channel, errTooManyWatches)
-			return
-		}
-		if watch {
-			watches <- struct{}{}
-		}
-		ctx, cancel := context.WithCancel(ctx)
-		links[channel] = link{ctx, cancel}
-		wg.Go(func() {
-			err := s.conn.Subscribe(ctx, channel, func() { line.Answer(channel, nil) }, func(payload string) { line.Message(channel, payload) })
-			failed := ctx.Err() == nil
-			cancel()
-			if watch {
-				<-watches
-			}
-			if failed {
-				line.Answer(channel, errors.Join(errUnsubscribed, err))
-			}
-		})
-	}
+	var open sync.Map // the channels that have a connection
+	watches := make(map[string]bool)
 	for {
 		select {
-		case channels := <-line.Subscribe:
-			for _, channel := range channels {
-				subscribe(channel)
-			}
-		case channels := <-line.Unsubscribe:
-			for _, channel := range channels {
-				if l, ok := links[channel]; ok {
-					l.close()
-					delete(links, channel)
-				}
-			}
 		case <-ctx.Done():
 			return ctx.Err()
+		case next := <-channels:
+			for _, channel := range next {
+				if strings.HasPrefix(channel, s.watchChannel("")) && !watches[channel] {
+					if len(watches) == maxWatchConns {
+						answer(channel, errTooManyWatches)
+						continue
+					}
+					watches[channel] = true
+				}
+				if _, already := open.LoadOrStore(channel, true); already {
+					answer(channel, nil)
+					continue
+				}
+				wg.Go(func() {
+					err := s.conn.Subscribe(ctx, channel, func() { answer(channel, nil) }, func(payload string) { message(channel, payload) })
+					open.Delete(channel)
+					answer(channel, errors.Join(errUnsubscribed, err))
+				})
+			}
 		}
 	}
 }

@@ -20,13 +20,8 @@ const (
 	unusedTime = 30 * time.Second
 )
 
-// The reasons for which the hub gives up a connection.
-var (
-	errSilent   = errors.New("notices: the server does not answer")
-	errDeaf     = errors.New("notices: probes no longer arrive")
-	errGateShut = errors.New("notices: no probe has ever arrived")
-	errUnused   = errors.New("notices: the connection has channels that nobody listens to")
-)
+// errGateShut ends a connection on which no probe has ever arrived.
+var errGateShut = errors.New("notices: the connection delivers nothing")
 
 // state is how well one channel is heard on one connection.
 //
@@ -36,7 +31,7 @@ var (
 //	deaf      → (the end)  nor have further probes, for deafTime
 //	probed    → muted      the server refuses the probe; also from deaf
 //	any       → hearing    a message arrives
-//	any       → requested  the server refuses the subscription, or the connection ends
+//	any       → requested  the connection ends
 type state int
 
 const (
@@ -54,7 +49,6 @@ type subscription struct {
 	state   state
 	age     time.Duration // since the state was last set
 	checked bool          // by [Hub.Check], since the last probe
-	pending bool          // no answer has named the channel since it was last requested
 }
 
 // set gives a channel a state, and tells its listeners if they begin or cease to hear.
@@ -85,57 +79,26 @@ func (c *connection) probe(channel string) {
 	})
 }
 
-// review does all that depends on time. It returns the channels to unsubscribe from.
-func (c *connection) review() (drop []string) {
-	c.locked(func() {
-		c.age += reviewTime
-		drop = c.dropUnused()
-		c.reviewAnswers()
-		for channel, sub := range c.channels {
-			c.reviewProbes(channel, sub)
-		}
-	})
-	return drop
-}
-
-func (c *connection) dropUnused() (unused []string) {
-	for channel, sub := range c.channels {
-		// A refusal may name no channel, so pending can outlast the answers.
-		answered := !sub.pending || c.unanswered == 0
-		if answered && c.hub.listeners[channel] == nil && channel != c.hub.transport.Gate {
-			unused = append(unused, channel)
-		}
-	}
-	if c.hub.transport.Unsubscribes {
-		for _, channel := range unused {
-			delete(c.channels, channel)
-		}
-		return unused
-	}
-	// A new connection interrupts every listener, so a few unused channels can wait.
-	if len(unused) > 0 && c.age >= unusedTime || 2*len(unused) >= len(c.channels) && c.age >= maxPause {
-		c.end(errUnused)
-	}
-	return nil
-}
-
-// reviewAnswers finds a silent connection, which client libraries notice late or never.
-func (c *connection) reviewAnswers() {
+// review replaces a connection that has unused channels or has gone silent, which
+// client libraries notice late or never. It also sends the pings and probes.
+func (c *connection) review() {
+	c.age += reviewTime
 	if c.unanswered > 0 {
 		c.waited += reviewTime
-		if c.waited >= answerTime {
-			c.end(errSilent)
-		}
-		return
 	}
-	if c.age%c.hub.transport.Ping >= reviewTime {
-		return
-	}
-	// Request each refused channel again, and at least one channel as a ping.
+	unused, ping := 0, c.unanswered == 0 && c.age%c.hub.transport.Ping < reviewTime
 	for channel, sub := range c.channels {
-		if sub.state == requested || c.unanswered == 0 {
-			c.request(channel)
+		if c.hub.listeners[channel] == nil && channel != c.hub.transport.Gate {
+			unused++
+		} else if ping && (sub.state == requested || c.unanswered == 0) {
+			c.request(channel) // each refused channel, and at least one as the ping
 		}
+		c.reviewProbes(channel, sub)
+	}
+	// A new connection interrupts every listener, so a few unused channels can wait.
+	wasteful := unused >= len(c.hub.listeners) && c.age >= maxPause || unused > 0 && c.age >= unusedTime
+	if wasteful || c.waited >= answerTime {
+		c.end(nil)
 	}
 }
 
@@ -159,6 +122,6 @@ func (c *connection) reviewProbes(channel string, sub *subscription) {
 	case sub.state == deaf && c.gated:
 		c.end(errGateShut)
 	case sub.state == deaf:
-		c.end(errDeaf)
+		c.end(nil)
 	}
 }

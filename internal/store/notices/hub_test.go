@@ -13,8 +13,10 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+const noGate = ""
+
 func TestChannelsShareAConnectionThatEndsWithTheLastListener(t *testing.T) {
-	run(t, Transport{}, func(t *testing.T, s *server) {
+	run(t, noGate, func(t *testing.T, s *server) {
 		var ears []*ear
 		for i := range 100 {
 			ears = append(ears, s.listen(t, strconv.Itoa(i/2)))
@@ -38,11 +40,11 @@ func TestListenersOutlastTheirConnection(t *testing.T) {
 	for name, fault := range map[string]func(*link){
 		"cut":            func(l *link) { close(l.cut) },
 		"frozen":         func(l *link) { l.frozen = true },
-		"failed command": func(l *link) { l.line.Answer("", errors.New("LOADING")) },
+		"failed command": func(l *link) { l.answer("", errors.New("LOADING")) },
 		"slow to close":  func(l *link) { l.frozen, l.linger = true, time.Hour },
 	} {
 		t.Run(name, func(t *testing.T) {
-			run(t, Transport{}, func(t *testing.T, s *server) {
+			run(t, noGate, func(t *testing.T, s *server) {
 				e := s.listen(t, "a")
 				s.each(fault)
 				time.Sleep(35 * time.Second)
@@ -55,7 +57,7 @@ func TestListenersOutlastTheirConnection(t *testing.T) {
 }
 
 func TestConnectionsThatWillNotCloseDoNotPileUp(t *testing.T) {
-	run(t, Transport{}, func(t *testing.T, s *server) {
+	run(t, noGate, func(t *testing.T, s *server) {
 		s.listen(t, "a")
 		for range 10 {
 			s.each(func(l *link) { l.frozen, l.linger = true, time.Hour })
@@ -66,7 +68,7 @@ func TestConnectionsThatWillNotCloseDoNotPileUp(t *testing.T) {
 }
 
 func TestTheLastListenerDoesNotWaitForASlowClose(t *testing.T) {
-	run(t, Transport{}, func(t *testing.T, s *server) {
+	run(t, noGate, func(t *testing.T, s *server) {
 		ctx, stop := context.WithTimeout(t.Context(), time.Second)
 		defer stop()
 		time.AfterFunc(time.Millisecond, func() { s.each(func(l *link) { l.linger = time.Hour }) })
@@ -78,7 +80,7 @@ func TestTheLastListenerDoesNotWaitForASlowClose(t *testing.T) {
 
 func TestFailedConnectionsBackOff(t *testing.T) {
 	for err, dials := range map[error]int{errors.New("no route"): 35, errForbidden: 2} {
-		run(t, Transport{}, func(t *testing.T, s *server) {
+		run(t, noGate, func(t *testing.T, s *server) {
 			s.dialErr = err
 			e := s.listen(t, "a")
 			time.Sleep(time.Minute - time.Millisecond)
@@ -92,7 +94,7 @@ func TestFailedConnectionsBackOff(t *testing.T) {
 }
 
 func TestARefusedChannelIsRequestedAgainAndDisturbsNoOther(t *testing.T) {
-	run(t, Transport{}, func(t *testing.T, s *server) {
+	run(t, noGate, func(t *testing.T, s *server) {
 		s.forbidden = "secret"
 		allowed, refused := s.listen(t, "a"), s.listen(t, "secret")
 		assert.Equal(t, time.Minute, s.checkUntil("secret", true))
@@ -107,7 +109,7 @@ func TestARefusedChannelIsRequestedAgainAndDisturbsNoOther(t *testing.T) {
 }
 
 func TestOnlyAQuietChannelThatIsCheckedIsProbed(t *testing.T) {
-	run(t, Transport{}, func(t *testing.T, s *server) {
+	run(t, noGate, func(t *testing.T, s *server) {
 		s.listen(t, "a")
 		time.Sleep(time.Minute)
 		require.True(t, s.hub.Hears("a"))
@@ -126,7 +128,7 @@ func TestOnlyAQuietChannelThatIsCheckedIsProbed(t *testing.T) {
 }
 
 func TestADeafConnectionIsFoundAndReplaced(t *testing.T) {
-	run(t, Transport{}, func(t *testing.T, s *server) {
+	run(t, noGate, func(t *testing.T, s *server) {
 		e := s.listen(t, "a")
 		s.publish("a")
 		s.each(func(l *link) { l.deaf = true })
@@ -140,7 +142,7 @@ func TestADeafConnectionIsFoundAndReplaced(t *testing.T) {
 }
 
 func TestOneLostProbeDoesNotCostTheConnection(t *testing.T) {
-	run(t, Transport{}, func(t *testing.T, s *server) {
+	run(t, noGate, func(t *testing.T, s *server) {
 		s.probeErr = errors.New("one master is down")
 		e := s.listen(t, "a")
 		s.hub.Check("a")
@@ -154,7 +156,7 @@ func TestOneLostProbeDoesNotCostTheConnection(t *testing.T) {
 }
 
 func TestARefusedProbeMutesTheChannelAndKeepsTheConnection(t *testing.T) {
-	run(t, Transport{}, func(t *testing.T, s *server) {
+	run(t, noGate, func(t *testing.T, s *server) {
 		s.probeErr = errForbidden
 		e := s.listen(t, "a")
 		assert.Equal(t, reviewTime, s.checkUntil("a", false))
@@ -169,7 +171,7 @@ func TestARefusedProbeMutesTheChannelAndKeepsTheConnection(t *testing.T) {
 }
 
 func TestNothingIsSubscribedUntilAProbeArrivesOnTheGate(t *testing.T) {
-	run(t, Transport{Gate: "gate", Unsubscribes: true}, func(t *testing.T, s *server) {
+	run(t, "gate", func(t *testing.T, s *server) {
 		s.pooler = true
 		first := s.listen(t, "a")
 		second := s.listen(t, "b")
@@ -193,26 +195,26 @@ func TestNothingIsSubscribedUntilAProbeArrivesOnTheGate(t *testing.T) {
 }
 
 func TestUnusedChannelsDoNotPileUp(t *testing.T) {
-	for _, unsubscribes := range []bool{false, true} {
-		run(t, Transport{Unsubscribes: unsubscribes}, func(t *testing.T, s *server) {
+	for gate, want := range map[string][]string{noGate: {"stays"}, "gate": {"gate", "stays"}} {
+		run(t, gate, func(t *testing.T, s *server) {
 			s.listen(t, "stays")
-			for i := range 2000 { // a hundred a second
+			for i := range 500 { // fifty a second
 				s.listen(t, strconv.Itoa(i)).stop()
-				time.Sleep(10 * time.Millisecond)
+				time.Sleep(20 * time.Millisecond)
 				seen := s.tally()
-				require.LessOrEqual(t, len(seen.channels), 202)
+				require.LessOrEqual(t, len(seen.channels), 102)
 				require.Equal(t, 1, seen.open)
-				require.True(t, s.hub.Hears("stays"))
+				require.True(t, s.hub.Hears("stays"), "a replacement does not back off")
 			}
-			time.Sleep(maxPause)
-			assert.Equal(t, []string{"stays"}, s.tally().channels)
-			assert.Equal(t, unsubscribes, s.tally().dials == 1)
+			time.Sleep(time.Hour)
+			assert.Equal(t, want, s.tally().channels)
+			assert.Equal(t, 6, s.tally().dials, "a new one after every two seconds of churn")
 		})
 	}
 }
 
 func TestOneUnusedChannelAmongManyGoesLater(t *testing.T) {
-	run(t, Transport{}, func(t *testing.T, s *server) {
+	run(t, noGate, func(t *testing.T, s *server) {
 		s.listen(t, "a")
 		s.listen(t, "b")
 		s.listen(t, "c").stop()
@@ -224,7 +226,7 @@ func TestOneUnusedChannelAmongManyGoesLater(t *testing.T) {
 }
 
 func TestCloseEndsTheConnectionForGood(t *testing.T) {
-	run(t, Transport{}, func(t *testing.T, s *server) {
+	run(t, noGate, func(t *testing.T, s *server) {
 		e := s.listen(t, "a")
 		s.hub.Close()
 		s.with(func() { assert.Empty(t, s.links) })
@@ -236,7 +238,7 @@ func TestCloseEndsTheConnectionForGood(t *testing.T) {
 }
 
 func TestAWatchIsMarkedWhileItHears(t *testing.T) {
-	run(t, Transport{}, func(t *testing.T, s *server) {
+	run(t, noGate, func(t *testing.T, s *server) {
 		var marks, changes atomic.Int32
 		var failing atomic.Bool
 		after := func(d time.Duration) [2]int32 {

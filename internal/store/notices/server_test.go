@@ -32,7 +32,8 @@ type server struct {
 
 // link is one connection to a server.
 type link struct {
-	line     Line
+	answer   func(channel string, err error)
+	message  func(channel, payload string)
 	channels map[string]bool
 	deaf     bool          // it answers, and delivers nothing
 	frozen   bool          // it neither answers nor delivers
@@ -40,13 +41,14 @@ type link struct {
 	linger   time.Duration // how long it takes to close
 }
 
-// run runs a test in fake time. The test's server fills in the functions of transport.
-func run(t *testing.T, transport Transport, test func(*testing.T, *server)) {
+// run runs a test in fake time. The hub has the given gate, or none.
+func run(t *testing.T, gate string, test func(*testing.T, *server)) {
 	synctest.Test(t, func(t *testing.T) {
 		s := &server{links: make(map[*link]struct{})}
-		transport.Serve, transport.Probe, transport.Ping = s.serve, s.probe, 30*time.Second
-		transport.Refused = func(err error) bool { return errors.Is(err, errForbidden) }
-		s.hub = New(transport)
+		s.hub = New(Transport{
+			Serve: s.serve, Probe: s.probe, Ping: 30 * time.Second, Gate: gate,
+			Refused: func(err error) bool { return errors.Is(err, errForbidden) },
+		})
 		defer s.hub.Close()
 		test(t, s)
 	})
@@ -69,7 +71,7 @@ func (s *server) each(f func(*link)) {
 func (s *server) publish(channel string) {
 	s.each(func(l *link) {
 		if l.channels[channel] && !l.deaf && !l.frozen {
-			l.line.Message(channel, "")
+			l.message(channel, "")
 		}
 	})
 }
@@ -82,18 +84,14 @@ func (s *server) probe(_ context.Context, channel string) (err error) {
 	return err
 }
 
-func (s *server) serve(ctx context.Context, line Line) (err error) {
-	l := &link{line: line, channels: make(map[string]bool), cut: make(chan struct{})}
+func (s *server) serve(ctx context.Context, requests <-chan []string, answer func(string, error), message func(string, string)) (err error) {
+	l := &link{answer: answer, message: message, channels: make(map[string]bool), cut: make(chan struct{})}
 	s.with(func() { s.links[l], s.dials, l.deaf, err = struct{}{}, s.dials+1, s.pooler, s.dialErr })
 	defer s.with(func() { delete(s.links, l) })
 	for err == nil {
 		select {
-		case channels := <-line.Subscribe:
+		case channels := <-requests:
 			s.with(func() { s.subscribe(l, channels) })
-		case channels := <-line.Unsubscribe:
-			s.with(func() {
-				maps.DeleteFunc(l.channels, func(c string, _ bool) bool { return slices.Contains(channels, c) })
-			})
 		case <-l.cut:
 			err = errors.New("EOF")
 		case <-ctx.Done():
@@ -111,10 +109,10 @@ func (s *server) subscribe(l *link, channels []string) {
 		switch {
 		case l.frozen:
 		case channel == s.forbidden:
-			l.line.Answer("", errForbidden)
+			l.answer("", errForbidden)
 		default:
 			l.channels[channel] = true
-			l.line.Answer(channel, nil)
+			l.answer(channel, nil)
 		}
 	}
 }

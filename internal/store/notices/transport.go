@@ -11,37 +11,22 @@ import (
 	"time"
 )
 
-// Transport is how a [Hub] reaches one kind of server.
+// Transport is how a [Hub] reaches one kind of server. It never unsubscribes, which a
+// Redis ACL may forbid: the hub replaces a connection to get rid of unused channels.
 type Transport struct {
-	// Serve opens a connection and serves line on it. It returns when the connection
-	// fails or ctx ends, having closed the connection.
-	Serve func(ctx context.Context, line Line) error
-	// Probe publishes a message on channel by the same route as a real notice. The
-	// channel's listeners receive that message, and must ignore it.
+	// Serve opens a connection and subscribes to the channels that it receives, some of
+	// them repeatedly. It calls answer for each; with an error, the name may be empty.
+	// It returns when the connection fails or ctx ends, having closed the connection.
+	Serve func(ctx context.Context, channels <-chan []string, answer func(channel string, err error), message func(channel, payload string)) error
+	// Probe publishes a message by the same route as a notice. Listeners must ignore it.
 	Probe func(ctx context.Context, channel string) error
-	// Refused reports whether an error of Serve, Probe or [Line.Answer] means that the
-	// server forbids the request, so that a new connection would not help.
+	// Refused reports whether the server forbade a request, so that a new connection
+	// would not help.
 	Refused func(error) bool
-
-	// Unsubscribes says that Serve reads [Line.Unsubscribe]. Otherwise the hub gets rid
-	// of unused channels by replacing the connection.
-	Unsubscribes bool
 	// Ping is how often the hub repeats a subscription to see whether the connection
 	// still answers. Refused channels are requested again at the same time.
 	Ping time.Duration
 	// Gate, if set, is a private channel. A new connection subscribes to nothing else
 	// until a probe has arrived on it.
 	Gate string
-}
-
-// Line joins one connection to its hub. Its functions do not block.
-type Line struct {
-	// Subscribe and Unsubscribe bring channel names, and must be served in the order
-	// of arrival. Subscribe may repeat a channel that is already subscribed.
-	Subscribe, Unsubscribe <-chan []string
-	// Answer takes the server's answer for each name from Subscribe. With an error,
-	// the name may be empty. An error that is not a refusal ends the connection.
-	Answer func(channel string, err error)
-	// Message takes each message that arrives.
-	Message func(channel, payload string)
 }

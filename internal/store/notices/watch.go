@@ -20,7 +20,12 @@ const (
 func (h *Hub) Watch(ctx context.Context, channel string, mark func(context.Context) error, changed func()) {
 	interrupted := make(chan struct{}, 1)
 	defer h.join(channel, &listener{
-		hearing: func(bool) { signal(interrupted) },
+		hearing: func(bool) {
+			select {
+			case interrupted <- struct{}{}:
+			default:
+			}
+		},
 		message: func(string) { changed() },
 	})()
 
