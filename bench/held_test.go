@@ -81,14 +81,20 @@ type holding struct {
 	goroutines int // the most that the process had
 }
 
-// hold takes n locks on so many goroutines, and reports their memory.
-func hold(b *testing.B, client *locker.Client, n, callers int) *holding {
-	h := &holding{b: b, locks: make([]*locker.Lock, n), callers: callers}
-	stem, empty := workload.Key(), liveHeap()
+// take takes n locks on so many goroutines.
+func take(b *testing.B, client *locker.Client, n, callers int) *holding {
+	h, stem := &holding{b: b, locks: make([]*locker.Lock, n), callers: callers}, workload.Key()
 	h.each(func(i int) (err error) {
 		h.locks[i], err = client.Lock(context.Background(), stem+strconv.Itoa(i))
 		return err
 	})
+	return h
+}
+
+// hold is take, and reports the locks' memory.
+func hold(b *testing.B, client *locker.Client, n, callers int) *holding {
+	empty := liveHeap() + float64(n*strconv.IntSize/8) // the slice of locks is not the client's
+	h := take(b, client, n, callers)
 	b.ReportMetric((liveHeap()-empty)/float64(n), "B/lock")
 	for _, lock := range h.locks {
 		lock.Context()
@@ -115,7 +121,9 @@ func (h *holding) end() {
 		return err
 	})
 	h.b.ReportMetric(float64(lost.Load()), "lost")
-	h.b.ReportMetric(float64(h.goroutines), "peak-goroutines")
+	if h.goroutines > 0 {
+		h.b.ReportMetric(float64(h.goroutines), "peak-goroutines")
+	}
 }
 
 // each requires that fn succeeds for every lock.

@@ -22,7 +22,7 @@ import (
 // without them.
 func BenchmarkIdleKeys(b *testing.B) {
 	onSites(b, func(b *testing.B, s *site) {
-		h, bystander := hold(b, s.client(), scaled(10_000), 256), s.client()
+		h, bystander := take(b, s.client(), scaled(10_000), 256), s.client()
 		defer h.end()
 		alone := freeKeyTime(b, bystander)
 
@@ -47,7 +47,7 @@ func BenchmarkIdleKeys(b *testing.B) {
 // BenchmarkIdleClients has 300 clients each put 32 waiters on one key.
 func BenchmarkIdleClients(b *testing.B) {
 	onSites(b, func(b *testing.B, s *site) {
-		h, crowd := hold(b, s.client(), 1, 1), newCrowd(b)
+		h, crowd := take(b, s.client(), 1, 1), newCrowd(b)
 		defer h.end()
 		defer crowd.leave()
 		for range scaled(300) {
@@ -65,7 +65,7 @@ func BenchmarkIdleClients(b *testing.B) {
 // that costs the store, and the time from an unlock until one of them has the key.
 func BenchmarkStandbys(b *testing.B) {
 	onSites(b, func(b *testing.B, s *site) {
-		h, crowd := hold(b, s.client(), scaled(1024), 256), newCrowd(b)
+		h, crowd := take(b, s.client(), scaled(1024), 256), newCrowd(b)
 		defer crowd.leave()
 		var keys []string
 		for _, lock := range h.locks {
