@@ -246,15 +246,18 @@ func TestFairOrderOutlastsAPauseOfTheStoreThatEndsWithARelease(t *testing.T) {
 }
 
 func TestFairWaitersThatGaveUpInAnOutageDelayNobody(t *testing.T) {
-	simulate(t, func(t *testing.T, w *world) {
-		holder := w.occupy("k", locker.WithTTL(time.Hour))
+	simulateEach(t, map[string]bool{"with heartbeats": true, "without": false}, func(t *testing.T, w *world, heartbeats bool) {
+		if !heartbeats {
+			w.locks = w.client(withoutHeartbeats{w.link})
+		}
+		holder := w.occupy("k")
 		for i := range 12 {
 			queue(w.within(time.Second), w.locks, "k", options(locker.Shared(), locker.Exclusive())[i%2])
 		}
 		w.link.always(failWith(errNoRoute))
-		pass(time.Minute) // for longer than their clean-up is tried
-		w.link.mend()
+		pass(time.Minute)
 		require.Equal(t, 12, w.info("k").Waiters)
+		w.link.mend()
 
 		next := queue(w.ctx, w.locks, "k")
 		w.unlock(holder)

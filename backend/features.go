@@ -89,12 +89,12 @@ type Features struct {
 	// foreign keys. A key that is held throughout is on at least one page.
 	List func(ctx context.Context, req ListRequest) (ListResult, error)
 
-	// Watch, if set, calls changed soon after each grant, release or break on
-	// key, until ctx ends. It also calls it whenever it has begun to hear of
-	// those, since one may have been missed. It recovers from failures by itself,
-	// and changed does not block. A call is a hint, and may be lost or
-	// needless: the watcher inspects the key, and a timer backs it. It needs
-	// Inspect.
+	// Watch, if set, calls changed soon after each grant, release or break on key,
+	// and when a [Holder.Claimed] is confirmed, until ctx ends. It also calls it
+	// whenever it has begun to hear of those, since one may have been missed. It
+	// recovers from failures by itself, and changed does not block. A call is a
+	// hint, and may be lost or needless: the watcher inspects the key, and a timer
+	// backs it. It needs Inspect.
 	Watch func(ctx context.Context, key string, changed func())
 
 	// Downgrade, if set, turns the token's exclusive lease into a shared one,

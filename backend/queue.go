@@ -23,7 +23,7 @@ const (
 // A client keeps a place alive by repeating its request (see
 // [AcquireResult.Recheck]), or all its places together by a [HeartbeatRequest].
 // Otherwise the place lapses, and its claim with it, soon enough that any number
-// of dead waiters delay the living by at most 5 seconds.
+// of dead waiters delay the living by at most 5 seconds, while the store runs.
 type Place struct {
 	// Address names the waiter's client, and is where wake-ups go: up to 64 ASCII
 	// letters and digits.
@@ -65,8 +65,8 @@ type Wake struct {
 	// Token is the waiter's. If it is empty, the wake-up is for every waiter
 	// at the address.
 	Token string
-	// Attempt, if positive, is the highest [Place.Attempt] that the store had seen
-	// for the place.
+	// Attempt, if positive, is the [Place.Attempt] of one of the place's requests.
+	// With [Features.QueueHeartbeat] it is the highest that the store had seen.
 	Attempt int64
 	// Beat, if positive, is the highest [HeartbeatRequest.Beat] that the store had
 	// seen for the address.
@@ -89,7 +89,8 @@ type Wake struct {
 // The store then follows these rules:
 //
 //   - An address lapses [AddressLife] after its last heartbeat. A claim ends when
-//     its address would have lapsed.
+//     its address would have lapsed, whatever heartbeats follow.
+//   - A heartbeat from an address that the store does not know succeeds.
 //   - A place whose address has lapsed is dropped if it is first in the queue while
 //     the key has room for anyone. Until then a heartbeat revives it.
 //   - If the partition hears from no address for half of AddressLife, the store may
@@ -98,9 +99,11 @@ type Wake struct {
 //     [Place] drops them before that next heartbeat. Leases and claims lapse as usual.
 //   - Heartbeats make the store look at every key that has waiters: within a
 //     HeartbeatInterval of when a lease or a claim lapses, and every few seconds
-//     in case the key was freed behind its back.
-//   - If a lease is about to lapse, the first waiter is woken. The answer to its next
-//     request has a [AcquireResult.Recheck] for that moment.
+//     in case the key was freed behind its back or a transfer shortened its lease.
+//   - If such a look or a release finds a lease about to lapse, the first waiter is woken.
+//     The answer to its next request has a [AcquireResult.Recheck] for that moment.
+//   - A waiter with [AcquireRequest.Once] is never told of a [Wake.Claim]. A record wakes
+//     it wherever it stands in the queue.
 type HeartbeatRequest struct {
 	Address string
 	// Partition is the [AcquireResult.Partition] of the places.
@@ -108,18 +111,20 @@ type HeartbeatRequest struct {
 	// Beat numbers the client's heartbeats. It is positive and below 2^53, and is no
 	// less than that of any earlier one.
 	Beat int64
-	// Received are wake-ups that earlier results brought. The store forgets them.
+	// Received are wake-ups that earlier results brought. The store forgets them, but
+	// not those of a later attempt.
 	Received []Wake
 }
 
 // HeartbeatResult is what came of a [HeartbeatRequest].
 type HeartbeatResult struct {
 	// Epoch is not 0. It changes whenever the store may have lost or dropped a place
-	// of the address without a wake-up. The client repeats the request of each place
-	// that has another [AcquireResult.Epoch].
+	// of the address without a wake-up, and seldom otherwise. The client repeats the
+	// request of each place that has another [AcquireResult.Epoch].
 	Epoch int64
 	// Wakes are the address's wake-ups that it has not reported as received, whether
-	// or not [Features.Listen] delivered them. Of two for one attempt, either will do.
+	// or not [Features.Listen] delivered them. Each has its Attempt, Beat and Key. Of two
+	// for one attempt, either will do.
 	Wakes []Wake
 	// More asks for another heartbeat at once, since there was too much for one.
 	More bool

@@ -251,7 +251,13 @@ func (p *place) usableClaim() (sent time.Duration, ok bool) {
 // withdraw is reset, and appends the release that the store is owed, if any.
 func (p *place) withdraw(owed []lease.Release) []lease.Release {
 	if p.unheard > 0 || p.joined || p.state == granted || p.state == woken {
-		owed = append(owed, lease.Release{Key: p.key, Token: p.token, Tombstone: p.unheard > 0, Lasts: p.group.terms.lasts()})
+		r := lease.Release{Key: p.key, Token: p.token, Tombstone: p.unheard > 0, Lasts: p.group.terms.lasts()}
+		if p.joined && p.group.table.Features.QueueHeartbeat == nil {
+			// The client's other requests may keep the place alive, and no heartbeat
+			// would bring news of it.
+			r.Lasts = max(r.Lasts, backend.AddressMemory)
+		}
+		owed = append(owed, r)
 	}
 	p.reset()
 	return owed
