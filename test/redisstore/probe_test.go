@@ -28,11 +28,19 @@ func TestWaitersPollOnlyWhileTheServerRefusesToPublish(t *testing.T) {
 
 	waiter := request("job", "WAITER")
 	waiter.Place = backend.Place{Address: "HOME", Attempt: 1}
+	beats := []backend.HeartbeatRequest{{Address: "HOME", Beat: 1}}
 	await := func(polling bool) {
 		require.EventuallyWithT(t, func(c *assert.CollectT) {
+			polls := make(chan bool, 1)
+			store.Features().QueueHeartbeat(ctx, beats, func(_ int, res backend.HeartbeatResult, err error) {
+				assert.NoError(c, err)
+				polls <- res.Poll
+			})
+			assert.Equal(c, polling, <-polls, "a waiter with heartbeats")
+
 			res, err := store.Acquire(ctx, waiter)
 			require.NoError(c, err)
-			assert.Equal(c, polling, res.Recheck <= 100*time.Millisecond)
+			assert.Equal(c, polling, res.Recheck <= 100*time.Millisecond, "a waiter without them")
 		}, patience, 20*time.Millisecond)
 	}
 	await(false)
