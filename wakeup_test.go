@@ -1,0 +1,30 @@
+package locker_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/locker/locker"
+)
+
+// sleepy leaves a call to its wake-ups, since no retry comes within a test.
+var sleepy = locker.WithRetry(locker.ConstantBackoff(time.Hour))
+
+func TestLockAnyJoinsEveryQueueOfADistantStore(t *testing.T) {
+	for _, trip := range []time.Duration{60 * time.Millisecond, 80 * time.Millisecond, 300 * time.Millisecond} {
+		simulate(t, func(t *testing.T, w *world) {
+			keys := numberedKeys(3)
+			for _, key := range keys {
+				w.occupy(key)
+			}
+			w.link.always(delayReply(trip))
+			queueAny(w.ctx, w.locks, keys)
+			pass(time.Minute)
+			for _, key := range keys {
+				assert.Equal(t, 1, w.info(key).Waiters, "key %s, at round trips of %v", key, trip)
+			}
+		}, sleepy)
+	}
+}
