@@ -28,3 +28,14 @@ func TestLockAnyJoinsEveryQueueOfADistantStore(t *testing.T) {
 		}, sleepy)
 	}
 }
+
+func TestWaiterAsksAgainIfItsClientUnlocksBeforeTheAnswerComes(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		locks := w.client(splitVotes{minimal{w.link}}, sleepy)
+		holder := w.must(locks.Lock(w.ctx, "k"))
+		w.link.next(opAcquire, delayReply(10*time.Millisecond))
+		waiter := queue(w.ctx, locks, "k")
+		w.unlock(holder)
+		assert.Equal(t, 10*time.Millisecond, timed(func() { w.must(waiter.wait()) }))
+	})
+}

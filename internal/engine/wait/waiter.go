@@ -143,7 +143,9 @@ func (w *waiter) waitEnded(ctx context.Context) error {
 // long to wait for the bell before the next step. The caller holds the mutex.
 func (w *waiter) lead(ctx context.Context, a *attempt) (_ Grant, pause time.Duration, _ error) {
 	g := w.group
-	w.prompted = false
+	if w.prompted {
+		w.prompted, *a = false, attempt{} // what the attempt has heard so far is out of date
+	}
 	sweeps := g.terms.Any && len(g.places) > 1
 	if sweeps {
 		// An earlier key of the round may yet be granted.
