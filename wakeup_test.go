@@ -1,12 +1,14 @@
 package locker_test
 
 import (
+	"context"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 
 	"github.com/locker/locker"
+	"github.com/locker/locker/backend"
 )
 
 // sleepy leaves a call to its wake-ups, since no retry comes within a test.
@@ -37,5 +39,15 @@ func TestWaiterAsksAgainIfItsClientUnlocksBeforeTheAnswerComes(t *testing.T) {
 		waiter := queue(w.ctx, locks, "k")
 		w.unlock(holder)
 		assert.Equal(t, 10*time.Millisecond, timed(func() { w.must(waiter.wait()) }))
+	})
+}
+
+func TestHonestErrorsForEveryCallOfAGroupWhoseStoreDoesNotAnswer(t *testing.T) {
+	simulateEach(t, storeKinds, func(t *testing.T, w *world, kind func(backend.Backend) backend.Backend) {
+		w.link.always(swallow)
+		locks, keys := w.client(kind(w.link)), numberedKeys(2)
+		queueAny(w.ctx, locks, keys)
+		_, err := locks.LockAny(w.within(time.Second), keys)
+		assertMatches(t, err, locker.ErrUnavailable, context.DeadlineExceeded)
 	})
 }

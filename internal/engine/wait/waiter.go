@@ -128,12 +128,13 @@ func (w *waiter) unlocked(fn func()) {
 }
 
 // waitEnded is the error for an attempt whose context ends before it has an answer.
+// A request that the store has left unanswered counts for every member of the group.
 func (w *waiter) waitEnded(ctx context.Context) error {
 	g := w.group
 	if answer := g.latestAnswer(); Retryable(answer) {
 		return rpc.WaitEnded(ctx, answer)
 	}
-	if g.leader() == w && g.exchanges > 0 {
+	if g.exchanges > 0 {
 		return w.table.sender.Failed(ctx, ctx, ctx.Err())
 	}
 	return rpc.WaitEnded(ctx, nil)
