@@ -14,6 +14,23 @@ import (
 // sleepy leaves a call to its wake-ups, since no retry comes within a test.
 var sleepy = locker.WithRetry(locker.ConstantBackoff(time.Hour))
 
+func TestFairWaiterQueuesAgainAfterMinutesWithoutAHeartbeat(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		holder := w.occupy("k", longTTL)
+		w.occupy("other", longTTL)
+		waiter := queue(w.ctx, w.locks, "k")
+		w.link.always(failWith(errCut), opQueueHeartbeat)
+		for range 3 {
+			queue(w.within(time.Second), w.locks, "other") // so the store remembers the address
+			pass(time.Minute)
+		}
+		w.link.mend()
+		pass(time.Second)
+		w.unlock(holder)
+		assert.Equal(t, []bool{true}, served(waiter))
+	}, sleepy)
+}
+
 func TestLockAnyJoinsEveryQueueOfADistantStore(t *testing.T) {
 	for _, trip := range []time.Duration{60 * time.Millisecond, 80 * time.Millisecond, 300 * time.Millisecond} {
 		simulate(t, func(t *testing.T, w *world) {

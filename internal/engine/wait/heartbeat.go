@@ -21,6 +21,11 @@ const (
 	maxPoll  = 80 * time.Millisecond
 	// pollSpacing for each partition is the least pause, which bounds a client's rate.
 	pollSpacing = 500 * time.Microsecond
+
+	// maxGap is how long a partition's places are trusted with no heartbeat getting through.
+	// A store forgets a queue that no heartbeat has had it look at, and the epoch does not
+	// show that if other requests have kept the address alive.
+	maxGap = backend.AddressMemory / 2
 )
 
 // beatAt numbers a heartbeat by when it is sent. A claim names that number, so the
@@ -41,6 +46,7 @@ type partition struct {
 	received []backend.Wake // by the last heartbeat
 	heard    int64          // the number of the latest heartbeat that has an outcome
 	failure  error          // of that heartbeat
+	renewed  time.Duration  // when the latest one that succeeded was sent
 
 	pause time.Duration // before the next poll
 	due   heap.Node[*partition]
@@ -64,7 +70,7 @@ func (h *heartbeats) add(p *place, id int, epoch int64) {
 	}
 	part := h.partitions[id]
 	if part == nil {
-		part = &partition{id: id, places: make(map[*place]struct{}), epoch: epoch}
+		part = &partition{id: id, places: make(map[*place]struct{}), epoch: epoch, renewed: now}
 		part.due.Value, h.partitions[id] = part, part
 		h.sendBy(part, nextBeat(id, now))
 	}
@@ -226,10 +232,10 @@ func (h *heartbeats) noteResult(part *partition, beat int64, res *backend.Heartb
 		return
 	}
 	part.heard, part.failure, part.received, h.poll = beat, nil, res.Wakes, res.Poll
-	if res.Epoch != part.epoch {
-		part.epoch = res.Epoch
-		part.wake(func(p *place) bool { return p.epoch != res.Epoch })
+	if gap := now-part.renewed > maxGap; gap || res.Epoch != part.epoch {
+		part.wake(func(p *place) bool { return gap || p.epoch != res.Epoch })
 	}
+	part.epoch, part.renewed = res.Epoch, timeOfBeat(beat)
 	if res.More {
 		h.sendBy(part, now)
 	}
