@@ -14,6 +14,18 @@ import (
 // sleepy leaves a call to its wake-ups, since no retry comes within a test.
 var sleepy = locker.WithRetry(locker.ConstantBackoff(time.Hour))
 
+func TestFairWaiterHearsOfAGrantToALateCopyOfItsRequest(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		w.occupy("k", longTTL)
+		w.link.next(opAcquire, straggle(1500*time.Millisecond))
+		waiter := queue(w.ctx, w.locks, "k")
+		pass(1400 * time.Millisecond)
+		w.store.Lose("k")
+		pass(time.Second)
+		assert.Equal(t, []bool{true}, served(waiter))
+	}, sleepy)
+}
+
 func TestFairWaiterQueuesAgainAfterMinutesWithoutAHeartbeat(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		holder := w.occupy("k", longTTL)

@@ -38,7 +38,7 @@ func (s *Step) handOff() {
 
 // advance gives claims to the first waiters for as long as they fit, and drops the
 // places of dead clients on the way. The caller, unless it is nil, is a request for
-// the key, and needs no wake-up.
+// the key.
 func (s *Step) advance(caller *backend.AcquireRequest) {
 	k, p := s.key, s.partition
 	// A caller that will not wait must not find a free key busy for waiters that may
@@ -61,7 +61,9 @@ func (s *Step) advance(caller *backend.AcquireRequest) {
 			return
 		default:
 			claim := s.grant(&w.req, 0, a.ends(), claimState(&w.req))
-			if caller == nil || caller.Token != w.req.Token {
+			// A waiter's new request learns of the claim from its answer. A late or repeated
+			// one needs a wake-up, since nobody may be listening for that answer.
+			if caller == nil || caller.Token != w.req.Token || caller.Place.Attempt <= w.req.Place.Attempt {
 				s.wake(w, claim)
 			}
 		}
