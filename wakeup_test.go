@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/locker/locker"
 	"github.com/locker/locker/backend"
@@ -40,6 +41,16 @@ func TestFairWaiterQueuesAgainAfterMinutesWithoutAHeartbeat(t *testing.T) {
 		pass(time.Second)
 		w.unlock(holder)
 		assert.Equal(t, []bool{true}, served(waiter))
+	}, sleepy)
+}
+
+func TestFairWaiterFollowsTheLapseOfALeaseThatResumeHasShortened(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		ticket, err := w.occupy("k", longTTL).Detach(w.ctx, time.Hour)
+		require.NoError(t, err)
+		waiter := queue(w.ctx, w.locks, "k")
+		w.must(w.rival.Resume(w.ctx, ticket, locker.WithTTL(500*time.Millisecond), locker.WithoutRenewal()))
+		assert.Less(t, timed(func() { w.must(waiter.wait()) }), 600*time.Millisecond)
 	}, sleepy)
 }
 

@@ -26,7 +26,8 @@ func (s *Step) Advance() {
 	s.handOff()
 }
 
-// handOff follows every operation but Acquire that may let a waiter in.
+// handOff follows every operation but Acquire that may let a waiter in, now or
+// sooner than was planned.
 func (s *Step) handOff() {
 	s.advance(nil)
 	s.schedule()

@@ -70,6 +70,7 @@ func (s *Step) Transfer(req *backend.TransferRequest) (fence int64, err error) {
 	}
 	k.tombstones.add(req.From, s.now.Add(tombstoneLife))
 	s.Changed = true
+	s.handOff() // the lease may now end sooner
 	return h.fence, nil
 }
 
