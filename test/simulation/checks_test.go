@@ -149,12 +149,13 @@ func checkOrder(h *history) *violation {
 			if a.method != lock || a.keys[0] != key {
 				continue
 			}
-			placed, fence := h.placedBy(a), a.fences[key]
+			placed, left := h.placedBy(a), min(a.wait.to, a.wait.from+cmp.Or(a.patience, never))
+			fence := a.fences[key]
 			for _, b := range holders {
-				if b.wait.from <= placed || !h.ordered(a, b) {
+				if b.wait.from <= placed {
 					continue
 				}
-				if fence > b.fences[key] || fence == 0 && a.wait.to > b.held.to && conflict(a, b) {
+				if (fence > b.fences[key] || fence == 0 && left > b.held.to && conflict(a, b)) && h.ordered(a, b) {
 					return violated(key, b.held.from, "%v overtook %v", b, a)
 				}
 			}
@@ -171,7 +172,11 @@ func (h *history) ordered(a, b *call) bool {
 	if takesTurns(a) || takesTurns(b) {
 		return a.client == b.client && b.method == lock && a.mode == b.mode && a.ttl == b.ttl
 	}
-	return h.clients[a.client].queue != noQueue
+	// A call of LockAny may inherit the places of an earlier one for the same keys.
+	inherits := b.method == lockAny && slices.ContainsFunc(h.calls, func(c *call) bool {
+		return c != b && c.client == b.client && c.method == lockAny && slices.Equal(c.keys, b.keys) && c.wait.has(b.wait.from)
+	})
+	return h.clients[a.client].queue != noQueue && !inherits
 }
 
 // placedBy returns the time from which a call must have had a place, and kept it.
@@ -214,7 +219,7 @@ func checkStarvation(h *history) *violation {
 			calm = max(calm, f.effect().to)
 		}
 	}
-	takeTurns := h.nodes > 1 && !slices.ContainsFunc(h.clients, func(c client) bool { return c.turn == 0 })
+	takeTurns := h.nodes > 1 && !slices.ContainsFunc(h.jobs, func(j job) bool { return j.method != lock || h.clients[j.client].turn == 0 })
 	for _, a := range h.calls {
 		if a.stuck {
 			return violated(a.keys[0], a.wait.to, "%v was never served; the run was called off after %d requests", a, h.sent)
@@ -274,7 +279,14 @@ func (h *history) idleLimit(c *call, idle span) time.Duration {
 	case h.anyFault(func(f fault) bool { return f.harsh() && f.effect().overlaps(recent) }):
 		return 5 * second
 	case h.anyFault(func(f fault) bool { return f.effect().overlaps(idle) }):
-		return prompt + backend.HeartbeatInterval + 10*slowDelay
+		// With no wake-ups, a claim waits for a heartbeat. LockAny may then give it back.
+		claims := 1
+		for _, a := range h.calls {
+			if a.method == lockAny && a.wait.overlaps(idle) && h.anyFault(func(f fault) bool { return f.kind == deaf }) {
+				claims++
+			}
+		}
+		return prompt + time.Duration(claims)*backend.HeartbeatInterval + 10*slowDelay
 	case h.clients[c.client].queue == noQueue:
 		return prompt + maxBackoff
 	}
@@ -367,12 +379,13 @@ func checkLeftovers(h *history) *violation {
 }
 
 // checkCost: a client's requests grow no faster than its work. Those that it sends
-// under the effect of a harsh fault do not count.
+// under the effect of a harsh fault, even another client's, do not count. Another
+// client's death is no such excuse, since it never ends.
 func checkCost(h *history) *violation {
 	for client, sent := range h.requests {
 		n := 0
 		for _, at := range sent {
-			if !h.harmed(client, span{at, at + 1}) {
+			if !h.anyFault(func(f fault) bool { return f.harsh() && (f.kind != kill || f.hits(client)) && f.effect().has(at) }) {
 				n++
 			}
 		}
@@ -395,7 +408,11 @@ func (h *history) budget(client int) int {
 			continue
 		}
 		keys := float64(len(c.keys))
-		requests += float64(len(c.fences)) * c.held.length().Seconds() / (c.ttl / 3).Seconds()
+		renewed := time.Duration(len(c.fences)) * c.held.length()
+		if c.method == lockAll {
+			renewed += time.Duration(len(c.keys)-1) * c.wait.length()
+		}
+		requests += renewed.Seconds() / (c.ttl / 3).Seconds()
 		waits = append(waits, c.wait)
 		switch {
 		case queue == noQueue:
