@@ -252,9 +252,10 @@ func (p *place) usableClaim() (sent time.Duration, ok bool) {
 func (p *place) withdraw(owed []lease.Release) []lease.Release {
 	if p.unheard > 0 || p.joined || p.state == granted || p.state == woken {
 		r := lease.Release{Key: p.key, Token: p.token, Tombstone: p.unheard > 0, Lasts: p.group.terms.lasts()}
-		if p.joined && p.group.table.Features.QueueHeartbeat == nil {
-			// The client's other requests may keep the place alive, and no heartbeat
-			// would bring news of it.
+		if p.joined && p.group.table.Life.Accepting.Err() == nil {
+			// The place lives for as long as the client is heard from. Heartbeats would find
+			// it only once it had a claim, which costs the queue two round trips for each.
+			// A client that is shutting down falls silent, and its places lapse.
 			r.Lasts = max(r.Lasts, backend.AddressMemory)
 		}
 		owed = append(owed, r)

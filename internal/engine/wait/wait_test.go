@@ -166,6 +166,9 @@ func TestAPlaceGoesThroughItsStates(t *testing.T) {
 				if c.owed {
 					want = append(want, lease.Release{Key: "k", Token: req.Token, Tombstone: c.tombstone, Lasts: time.Second})
 				}
+				if c.answer.res.Epoch != 0 {
+					want[0].Lasts = backend.AddressMemory
+				}
 				assert.Equal(r, want, p.withdraw(nil))
 				assert.Equal(r, untried, p.state)
 				assert.Empty(r, r.table.places)
