@@ -91,3 +91,45 @@ func TestHonestErrorsForEveryCallOfAGroupWhoseStoreDoesNotAnswer(t *testing.T) {
 		assertMatches(t, err, locker.ErrUnavailable, context.DeadlineExceeded)
 	})
 }
+
+// withoutTombstones is a store with a queue that cannot turn a late request away.
+type withoutTombstones struct{ backend.Backend }
+
+func (b withoutTombstones) Features() backend.Features {
+	f := b.Backend.Features()
+	f.Tombstones, f.QueueHeartbeat = false, nil
+	return f
+}
+
+func (b withoutTombstones) Release(ctx context.Context, req backend.ReleaseRequest) error {
+	req.Tombstone = false
+	return b.Backend.Release(ctx, req)
+}
+
+func TestNoOrphansFromASlowRequestOnAStoreWithoutTombstones(t *testing.T) {
+	slow := func(_ context.Context, run func() error) error {
+		time.Sleep(200 * time.Millisecond)
+		return run()
+	}
+	t.Run("a keep-alive", func(t *testing.T) {
+		simulate(t, func(t *testing.T, w *world) {
+			holder := w.occupy("k")
+			waiter := queue(w.ctx, w.client(withoutTombstones{w.link}), "k")
+			w.link.next(opAcquire, slow)
+			pass(time.Second)
+			w.unlock(holder)
+			w.unlock(w.must(waiter.wait()))
+			pass(time.Second)
+			w.assertFree("k")
+		})
+	})
+	t.Run("a sweep", func(t *testing.T) {
+		simulate(t, func(t *testing.T, w *world) {
+			w.occupy("other")
+			w.link.next(opAcquire, slow)
+			w.unlock(w.must(w.client(withoutTombstones{w.link}).LockAny(w.ctx, []string{"k", "other"})))
+			pass(time.Second)
+			w.assertFree("k")
+		})
+	})
+}

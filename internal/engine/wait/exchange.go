@@ -205,6 +205,9 @@ func (e *exchange) note(i int, res backend.AcquireResult, err error) {
 	}
 	if failure == nil {
 		e.drop(p)
+		if !e.join && e.group.joinsQueues() {
+			e.group.prompt() // a sweep's answer may come after the other places have queued
+		}
 	}
 	e.failure = cmp.Or(e.failure, failure)
 	e.group.ring()

@@ -208,8 +208,10 @@ func (p *place) wake(wake backend.Wake) {
 	if wake.Claim > 0 {
 		p.claim = wake
 	}
-	if p.exchange != nil && p.exchange.routine && wake.Token != "" {
-		p.exchange.drop(p) // a routine request that hangs must not cost the place its turn
+	// A routine request that hangs must not cost the place its turn. Leaving it behind
+	// needs tombstones, or it could arrive after the release and take the key again.
+	if p.exchange != nil && p.exchange.routine && wake.Token != "" && p.group.table.Features.Tombstones {
+		p.exchange.drop(p)
 	}
 	p.state = woken
 	p.group.ring()

@@ -48,27 +48,6 @@ func (g *group) sweepOn(ctx context.Context) bool {
 	return true
 }
 
-// endSweep joins the queues of the keys that the sweep did not win, if the store has
-// queues. It replaces the sweep's unanswered requests, since those ask for no place.
-// The caller holds the mutex.
-func (g *group) endSweep(ctx context.Context) {
-	if !g.joinsQueues() {
-		return
-	}
-	var places []*place
-	for _, p := range g.places {
-		if p.exchange != nil && !p.exchange.join {
-			p.exchange.drop(p)
-		}
-		if p.state <= outside && p.exchange == nil {
-			places = append(places, p)
-		}
-	}
-	if len(places) > 0 {
-		g.askInBackground(ctx, plan{join: true, newWork: true}, places)
-	}
-}
-
 // sweepAgain makes the next attempt start a new sweep. It is for a store that has no
 // queues. The caller holds the mutex.
 func (g *group) sweepAgain() {

@@ -174,7 +174,9 @@ func (w *waiter) lead(ctx context.Context, a *attempt) (_ Grant, pause time.Dura
 		answer = a.failure
 	case !a.asked && sweeps:
 		a.asked = true
-		g.endSweep(ctx)
+		if places := g.outside(nil); len(places) > 0 && g.joinsQueues() {
+			g.askInBackground(ctx, plan{join: true, newWork: true}, places)
+		}
 	case !a.asked:
 		a.asked, a.failure = true, w.ask(ctx)
 		return Grant{}, 0, nil
@@ -196,6 +198,16 @@ func (w *waiter) lead(ctx context.Context, a *attempt) (_ Grant, pause time.Dura
 	return Grant{}, 0, answer
 }
 
+// outside appends the places that an attempt has to ask about.
+func (g *group) outside(places []*place) []*place {
+	for _, p := range g.places {
+		if p.state <= outside && p.exchange == nil {
+			places = append(places, p)
+		}
+	}
+	return places
+}
+
 // awaitsAnswers reports whether an attempt has to wait for requests that are on their
 // way. It need not once every place has had an answer, and one of them is in a queue.
 func (g *group) awaitsAnswers() bool {
@@ -208,13 +220,7 @@ func (g *group) awaitsAnswers() bool {
 func (w *waiter) ask(ctx context.Context) (err error) {
 	g := w.group
 	var one [1]*place
-	places := one[:0]
-	for _, p := range g.places {
-		if p.state <= outside && p.exchange == nil {
-			places = append(places, p)
-		}
-	}
-	if len(places) > 0 {
+	if places := g.outside(one[:0]); len(places) > 0 {
 		w.exchange.start(g, plan{join: g.joinsQueues(), newWork: g.terms.Ticket == ""}, places)
 		w.unlocked(func() { err = w.exchange.run(ctx) })
 	}
