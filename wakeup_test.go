@@ -133,3 +133,33 @@ func TestNoOrphansFromASlowRequestOnAStoreWithoutTombstones(t *testing.T) {
 		})
 	})
 }
+
+// oneAtATime is middleware that admits one attempt at a time, and takes 20 ms over each.
+func oneAtATime(next locker.Locker) locker.Locker {
+	gate := make(chan struct{}, 1)
+	return locker.Func(func(ctx context.Context, req locker.Request) (*locker.Lock, error) {
+		select {
+		case gate <- struct{}{}:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+		defer func() { <-gate }()
+		time.Sleep(20 * time.Millisecond)
+		return next.Acquire(ctx, req)
+	})
+}
+
+func TestCallsOfAGroupDoNotDeadlockInMiddlewareThatLimitsAttempts(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		retry := locker.Retry(locker.ConstantBackoff(100 * time.Millisecond))
+		locks := w.client(minimal{w.link}, locker.WithoutRetry(), locker.WithMiddleware(retry, oneAtATime))
+		keys, a, b := []string{"a", "b"}, w.occupy("a"), w.occupy("b")
+		first := queueAny(w.ctx, locks, keys)
+		pass(110 * time.Millisecond) // the second call gets in just before the first one's retry
+		second := queueAny(w.ctx, locks, keys)
+		pass(time.Second)
+		w.unlock(a, b)
+		pass(operationTimeout)
+		assert.Equal(t, []bool{true, true}, served(first, second))
+	})
+}

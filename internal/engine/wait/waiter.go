@@ -1,6 +1,7 @@
 package wait
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -80,6 +81,8 @@ func sleep(ctx context.Context, closing, bell <-chan struct{}, timer **time.Time
 type attempt struct {
 	asked   bool  // the places that are outside the queues have been asked about
 	failure error // of that exchange, if it ran on the waiter's goroutine
+
+	following time.Time // since when it has waited for the leader's answer
 }
 
 // try makes one attempt. It asks the store only about keys where the group has no
@@ -100,7 +103,7 @@ func (w *waiter) try(ctx context.Context) (Grant, error) {
 		case w.group.leader() == w:
 			g, pause, err = w.lead(ctx, &a)
 		default:
-			err = w.answerLocked() // only the store can say that a key is busy
+			pause, err = w.follow(&a)
 		}
 		if g.Lease != nil || err != nil {
 			return g, err
@@ -138,6 +141,24 @@ func (w *waiter) waitEnded(ctx context.Context) error {
 		return w.table.sender.Failed(ctx, ctx, ctx.Err())
 	}
 	return rpc.WaitEnded(ctx, nil)
+}
+
+// follow is lead for a member that does not lead. It waits for the leader's answer,
+// since only the store can say that a key is busy. If the leader has not asked after
+// the operation timeout, an older answer will do: middleware may be keeping the leader
+// out until this very attempt has returned.
+func (w *waiter) follow(a *attempt) (pause time.Duration, _ error) {
+	if answer := w.answerLocked(); answer != nil {
+		return 0, answer
+	}
+	a.following = cmp.Or(a.following, time.Now())
+	if left := w.table.Timeout - time.Since(a.following); left > 0 {
+		return left, nil
+	}
+	if answer := w.group.latestAnswer(); w.group.exchanges == 0 && Retryable(answer) {
+		return 0, answer
+	}
+	return w.table.Timeout, nil
 }
 
 // lead takes the next step of the leader's attempt. It returns the outcome, or else how
