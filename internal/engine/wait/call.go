@@ -95,7 +95,8 @@ func (c *Call) Attempt(ctx context.Context) ([]Grant, error) {
 	if err == nil {
 		return c.grants, nil
 	}
-	if err = c.failure(ctx, err); !Retryable(err) {
+	err = c.failure(ctx, err)
+	if !Retryable(err) {
 		c.withdraw()
 	}
 	return nil, err
@@ -168,8 +169,8 @@ func (c *Call) takeFirstFree(ctx context.Context) (answer error) {
 
 // takeFree asks for the next keys all at once, without queueing, and keeps those
 // before the first that it does not get. The rest are given back, since holding
-// them meanwhile could deadlock. Later strides follow what this one gained, so
-// that many busy keys cost no more than a few requests each.
+// them meanwhile could deadlock. Next time it asks for about twice as many as it has
+// just won, so that many busy keys cost no more than a few requests each.
 func (c *Call) takeFree(ctx context.Context) error {
 	t, keys, terms := c.table, c.keys[len(c.grants):], c.terms
 	terms.Patient = false
@@ -226,10 +227,10 @@ func (c *Call) failure(ctx context.Context, err error) error {
 	return err
 }
 
-// Pause waits for d after the failure last. Meanwhile it follows up the call's
-// wake-ups, and it returns early if that settles the call. An
-// error means that the wait is over. A call that has not started can pause too,
-// and then closing is all that it knows of its client.
+// Pause waits for d after the failure last. Meanwhile it follows up the call's wake-ups,
+// and it returns early if that settles the call. An error means that the wait is over.
+//
+// The zero Call can pause too. It has no table, so closing tells it of its client's end.
 func (c *Call) Pause(ctx context.Context, closing <-chan struct{}, d time.Duration, last error) error {
 	c.last = last
 	known, start := c.waiter.answer(), time.Now()

@@ -21,11 +21,11 @@ type exchange struct {
 	cancel context.CancelFunc // nil unless it runs in the background
 
 	// The table's mutex guards these.
-	places  []*place // some may have left
-	left    int      // how many have not
-	failure error    // the first of the present round of requests
-	owed    []lease.Release
-	room    [1]*place
+	places  []*place        // including some that have left
+	active  int             // how many have not left
+	failure error           // the first of the present round of requests
+	owed    []lease.Release // for abandoned tokens
+	room    [1]*place       // backs places while there is only one
 }
 
 // plan says what an exchange is for.
@@ -37,7 +37,7 @@ type plan struct {
 
 // start gives an exchange its places. The caller holds the mutex, and must then run it.
 func (e *exchange) start(g *group, plan plan, places []*place) {
-	*e = exchange{group: g, plan: plan, ticket: g.terms.Ticket, left: len(places)}
+	*e = exchange{group: g, plan: plan, ticket: g.terms.Ticket, active: len(places)}
 	e.places = append(e.room[:0], places...)
 	for _, p := range places {
 		p.exchange = e
@@ -57,7 +57,8 @@ func (g *group) askInBackground(ctx context.Context, plan plan, places []*place)
 // drop takes a place out of the exchange. The caller holds the mutex.
 func (e *exchange) drop(p *place) {
 	p.exchange = nil
-	if e.left--; e.left == 0 && e.cancel != nil {
+	e.active--
+	if e.active == 0 && e.cancel != nil {
 		e.cancel()
 	}
 }
@@ -137,7 +138,7 @@ func (e *exchange) round(ctx context.Context) error {
 		t.mu.Lock()
 	}
 	defer t.mu.Unlock()
-	if e.left == 0 {
+	if e.active == 0 {
 		return nil
 	}
 	return e.failure
@@ -171,7 +172,8 @@ func (e *exchange) acquireAll(ctx context.Context, reqs []backend.AcquireRequest
 			return
 		}
 		e.note(i, res, err)
-		if pending--; pending == 0 {
+		pending--
+		if pending == 0 {
 			close(done)
 		}
 	})

@@ -19,7 +19,8 @@ const (
 	// at pollStep when a place is taken or woken, and grows by that much to maxPoll.
 	pollStep = 2 * time.Millisecond
 	maxPoll  = 80 * time.Millisecond
-	// pollSpacing for each partition is the least pause, which bounds a client's rate.
+	// The pause is at least pollSpacing for each other partition, which bounds how many
+	// heartbeats a client sends in all.
 	pollSpacing = 500 * time.Microsecond
 
 	// maxGap is how long a partition's places are trusted with no heartbeat getting through.
@@ -38,8 +39,8 @@ func timeOfBeat(beat int64) time.Duration { return time.Duration(beat-1) * time.
 type partition struct {
 	id     int
 	places map[*place]struct{}
-	// used means that it has had places since its last heartbeat, so the store may have
-	// wake-ups that it wants to hear were received.
+	// used means that a place has come or gone since the last heartbeat. One more is then
+	// sent even if no place is left, to fetch and acknowledge the last wake-ups.
 	used bool
 
 	epoch    int64          // of all its places, or 0 if they may differ
@@ -192,7 +193,8 @@ func (h *heartbeats) send(parts []*partition, reqs []backend.HeartbeatRequest) {
 		} else {
 			h.noteFailure(parts[i], reqs[i].Beat, rpc.TimedOut(ctx, t.Timeout, err))
 		}
-		if pending--; pending == 0 {
+		pending--
+		if pending == 0 {
 			close(done)
 		}
 	})
@@ -248,7 +250,8 @@ func (h *heartbeats) noteFailure(part *partition, beat int64, err error) {
 	}
 	part.heard = beat
 	if rpc.Final(err) {
-		// The places' own requests will meet the same refusal, or else keep them alive.
+		// Have the places ask for themselves. Either they get the same refusal, which ends
+		// their calls, or their requests keep them alive.
 		part.received, h.poll = nil, false
 		part.wake(func(*place) bool { return true })
 		return
@@ -259,8 +262,7 @@ func (h *heartbeats) noteFailure(part *partition, beat int64, err error) {
 	part.failure = rpc.Unavailable(err)
 }
 
-// wake has those of the partition's places ask again for which doubt is true, unless
-// they are asking already.
+// wake has the places that are in doubt ask again, unless they are asking already.
 func (part *partition) wake(doubt func(*place) bool) {
 	for p := range part.places {
 		if p.exchange == nil && doubt(p) {

@@ -199,8 +199,7 @@ func (p *place) latestAnswer() error {
 	return p.answer
 }
 
-// wake takes in a wake-up. One for an earlier request than the last that was answered
-// is out of date.
+// wake takes in a wake-up, unless the store has answered a later request since.
 func (p *place) wake(wake backend.Wake) {
 	if p.state == granted || p.state == refused || wake.Attempt > 0 && wake.Attempt < p.answered {
 		return
@@ -250,7 +249,7 @@ func (p *place) usableClaim() (sent time.Duration, ok bool) {
 	return sent, 0 <= age && age < claim.Claim/2
 }
 
-// withdraw is reset, and appends the release that the store is owed, if any.
+// withdraw forgets the token, and appends the release that the store is owed for it, if any.
 func (p *place) withdraw(owed []lease.Release) []lease.Release {
 	if p.unheard > 0 || p.joined || p.state == granted || p.state == woken {
 		r := lease.Release{Key: p.key, Token: p.token, Tombstone: p.unheard > 0, Lasts: p.group.terms.lasts()}

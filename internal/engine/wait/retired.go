@@ -38,9 +38,10 @@ func (r *retired) forgetOld(now time.Duration) {
 
 func (r *retired) forgetAll(now time.Duration) { *r = retired{newerSince: now, complete: now} }
 
-// neverWon reports whether it is certain that no caller holds the key by the token of
-// a wake-up, which is not in the table. The token was still waiting in the store after
-// the heartbeat that the wake-up names was sent, so it can only have been won since.
+// neverWon reports whether it is safe to release the token of a wake-up, which is not in
+// the table. The token was still waiting when the heartbeat that the wake-up names was
+// sent, so a caller can only have won it later. If the record reaches back that far and
+// lacks the token, no caller has.
 func (r *retired) neverWon(wake backend.Wake) bool {
 	return wake.Beat > beatAt(r.complete) && !r.has(wake.Token)
 }

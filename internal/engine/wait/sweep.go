@@ -2,6 +2,7 @@ package wait
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/locker/locker/internal/engine/lease"
@@ -18,34 +19,32 @@ type sweep struct {
 
 // waitFor returns how much longer to wait for the latest round. A node that hangs must
 // not keep the other nodes' keys from use.
-func (s *sweep) waitFor(now time.Duration) time.Duration {
-	for _, p := range s.round {
-		if p.exchange != nil && now < s.ends {
-			return s.ends - now
-		}
+func (s *sweep) waitFor(clock *lease.Keeper) time.Duration {
+	if !slices.ContainsFunc(s.round, func(p *place) bool { return p.exchange != nil }) {
+		s.round = nil
+		return 0
 	}
-	s.round = nil
-	return 0
+	return s.ends - clock.Now()
 }
 
-// sweepOn starts the next round, and reports whether any key was left to try. It asks
-// for one key for each member. After many misses it asks for more, to save round trips
-// at the risk of winning a key that has to be given back. The caller holds the mutex.
-func (g *group) sweepOn(ctx context.Context) bool {
-	s, t := &g.sweep, g.table
-	size := max(g.size, s.misses/4)
-	var round []*place
+// nextRound returns the untried places to ask about next: one for each member. After many
+// misses it returns more, to save round trips at the risk of winning a key that has to be
+// given back.
+func (g *group) nextRound() (round []*place) {
+	size := max(g.size, g.sweep.misses/4)
 	for _, p := range g.places {
 		if p.state == untried && p.exchange == nil && len(round) < size {
 			round = append(round, p)
 		}
 	}
-	if len(round) == 0 {
-		return false
-	}
+	return round
+}
+
+// sweepOn starts a round. The caller holds the mutex.
+func (g *group) sweepOn(ctx context.Context, round []*place) {
+	s, t := &g.sweep, g.table
 	s.misses, s.round, s.ends = s.misses+len(round), round, t.Keeper.Now()+max(lease.Grace, 2*t.trip)
 	g.askInBackground(ctx, plan{newWork: true}, round)
-	return true
 }
 
 // sweepAgain makes the next attempt start a new sweep. It is for a store that has no

@@ -27,9 +27,8 @@ var ErrBusy = errors.New("locker: lock is busy")
 // Retryable reports whether another attempt could end differently.
 func Retryable(err error) bool { return errors.Is(err, ErrBusy) || errors.Is(err, rpc.ErrUnavailable) }
 
-// weightier returns the one of two retryable answers, either of which may be nil,
-// that a call should report. That is the earlier, unless only the later one is
-// ErrUnavailable.
+// weightier chooses which of two retryable answers a call reports. ErrUnavailable
+// outweighs ErrBusy, and otherwise the earlier one stands. Either may be nil.
 func weightier(earlier, later error) error {
 	if earlier == nil || errors.Is(later, rpc.ErrUnavailable) && !errors.Is(earlier, rpc.ErrUnavailable) {
 		return later
@@ -63,8 +62,8 @@ type Table struct {
 	address    string
 	seed       maphash.Seed
 
-	// Calls and waiters are half of what a lock would allocate, and the collector
-	// is what a client with many callers spends most on.
+	// Calls and waiters are pooled. They would be half of a lock's allocations, and
+	// garbage collection is the largest cost of a client with many callers.
 	spareCalls, spareWaiters sync.Pool
 
 	// mu guards what follows, and every waiter, group, place, exchange and turn.
@@ -113,12 +112,14 @@ func (t *Table) deliver(wake backend.Wake) {
 	switch p := t.places[wake.Token]; {
 	case p != nil:
 		p.wake(wake)
-	case wake.Token == "":
-		// Wake-ups may have been missed. Heartbeats fetch them, where there are any.
+	case wake.Token == "" && t.Features.QueueHeartbeat != nil:
+		// Wake-ups may have been missed, so heartbeats fetch them.
 		t.heartbeats.poll = true
 		t.heartbeats.hurry()
+	case wake.Token == "":
+		// Wake-ups may have been missed, so every place asks again.
 		for _, p := range t.places {
-			if t.Features.QueueHeartbeat == nil && (p.inQueue() || p.exchange != nil) {
+			if p.inQueue() || p.exchange != nil {
 				p.wake(wake)
 			}
 		}

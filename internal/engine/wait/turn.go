@@ -63,8 +63,8 @@ func (turn *Turn) markHeld(p *place) {
 	}
 }
 
-// silencesGroup reports whether the members of a group for local hand-off send nothing.
-// Once the lease stops being passed on, they join the store's queue if it has one.
+// silencesGroup reports whether the turn keeps its group from asking the store. It does
+// while the lease is being passed on, and until its end if there is no queue to join.
 func (turn *Turn) silencesGroup() bool {
 	return turn != nil && (turn.stage == passing || !turn.group.joinsQueues())
 }

@@ -24,8 +24,8 @@ type waiter struct {
 	prompted   bool          // to make an attempt now, as the group's leader
 	passed     *Turn         // whose lease it has been given
 
-	own      group    // unless it shares one
-	exchange exchange // the one on the waiter's own goroutine
+	own      group    // its group, unless it is in a shared one
+	exchange exchange // the one that runs on the waiter's own goroutine
 }
 
 // newWaiter returns a waiter for all of keys or for any one of them, as terms say.
@@ -168,29 +168,40 @@ func (w *waiter) lead(ctx context.Context, a *attempt) (_ Grant, pause time.Dura
 	if w.prompted {
 		w.prompted, *a = false, attempt{} // what the attempt has heard so far is out of date
 	}
-	sweeps := g.terms.Any && len(g.places) > 1
-	if sweeps {
-		// An earlier key of the round may yet be granted.
-		if pause := g.sweep.waitFor(w.table.Keeper.Now()); pause > 0 {
-			return Grant{}, pause, nil
-		}
+	// A sweep waits for its whole round, so that it takes the earliest free key.
+	if pause := g.sweep.waitFor(w.table.Keeper); pause > 0 {
+		return Grant{}, pause, nil
 	}
 	for _, p := range g.places {
 		if won, ok := w.collect(p); ok {
 			return won, 0, nil
 		}
 	}
-	if sweeps && ctx.Err() != nil {
-		return Grant{}, 0, w.waitEnded(ctx)
-	}
-	if sweeps && g.sweepOn(ctx) {
-		return Grant{}, 0, nil
+	pause, err := w.pursue(ctx, a)
+	return Grant{}, pause, err
+}
+
+// pursue is the step of a leader that has no grant. It asks the store what the attempt
+// has yet to ask, and returns the answer once it needs no more replies.
+func (w *waiter) pursue(ctx context.Context, a *attempt) (pause time.Duration, _ error) {
+	g := w.group
+	sweeps := g.terms.Any && len(g.places) > 1
+	if sweeps {
+		if ctx.Err() != nil {
+			return 0, w.waitEnded(ctx)
+		}
+		if round := g.nextRound(); len(round) > 0 {
+			g.sweepOn(ctx, round)
+			return 0, nil
+		}
 	}
 
 	answer := g.latestAnswer()
 	switch {
 	case answer != nil && !Retryable(answer):
-		return Grant{}, 0, answer
+		return 0, answer
+	case a.failure != nil && !Retryable(a.failure):
+		return 0, a.failure
 	case a.failure != nil:
 		answer = a.failure
 	case !a.asked && sweeps:
@@ -200,15 +211,12 @@ func (w *waiter) lead(ctx context.Context, a *attempt) (_ Grant, pause time.Dura
 		}
 	case !a.asked:
 		a.asked, a.failure = true, w.ask(ctx)
-		return Grant{}, 0, nil
-	}
-	if !Retryable(answer) && answer != nil {
-		return Grant{}, 0, answer
+		return 0, nil
 	}
 
 	pause = g.followUp(ctx)
 	if a.failure == nil && (answer == nil || g.awaitsAnswers()) {
-		return Grant{}, pause, nil
+		return pause, nil
 	}
 	if sweeps && !g.joinsQueues() {
 		g.sweepAgain()
@@ -216,7 +224,7 @@ func (w *waiter) lead(ctx context.Context, a *attempt) (_ Grant, pause time.Dura
 	if ctx.Err() == nil {
 		g.setAnswer(answer)
 	}
-	return Grant{}, 0, answer
+	return 0, answer
 }
 
 // outside appends the places that an attempt has to ask about.
@@ -230,7 +238,7 @@ func (g *group) outside(places []*place) []*place {
 }
 
 // awaitsAnswers reports whether an attempt has to wait for requests that are on their
-// way. It need not once every place has had an answer, and one of them is in a queue.
+// way. Once the group is in a queue, it waits only for places that have never had an answer.
 func (g *group) awaitsAnswers() bool {
 	inQueue := g.inQueue()
 	return slices.ContainsFunc(g.places, func(p *place) bool { return p.exchange != nil && (p.answer == nil || !inQueue) })
@@ -287,7 +295,7 @@ func (w *waiter) takeOver(ctx context.Context) (Grant, error) {
 func (w *waiter) answerLocked() error {
 	g := w.group
 	if g.leader() != w && (g.answer == nil || len(g.places) > 1) {
-		return g.answer // going through many places for each of many members would cost too much
+		return g.answer // the leader's, which spares each follower a pass over all the places
 	}
 	if answer := g.latestAnswer(); Retryable(answer) {
 		return answer

@@ -42,8 +42,8 @@ func (s *Step) handOff() {
 // the key.
 func (s *Step) advance(caller *backend.AcquireRequest) {
 	k, p := s.key, s.partition
-	// A caller that will not wait must not find a free key busy for waiters that may
-	// have died long ago.
+	// After a silence, the waiters may have died long ago. They are not spared if that
+	// would turn a caller that does not wait away from a free key.
 	spareNone := caller != nil && caller.Place.Attempt == 0 && p.silent(s.now)
 
 	for w := range k.queue.all {

@@ -82,9 +82,9 @@ func (p *Partition) hear(name string, beat int64, now time.Time) *address {
 
 func (p *Partition) silent(now time.Time) bool { return now.Sub(p.heard) > silence }
 
-// spares reports whether a pause of the store may be why an address, which may be
-// nil, has lapsed. Only one that was keeping up when the silence began is spared, so
-// a dead one is spared at most once.
+// spares reports whether a lapsed address keeps its places, because a pause of the store
+// may be to blame. Only an address that was keeping up when the silence began is spared,
+// so a dead one is spared at most once. A nil address is one that is not known.
 func (p *Partition) spares(a *address, now time.Time) bool {
 	began := p.heard
 	if !p.silent(now) {
