@@ -80,7 +80,7 @@ func TestGuardWithLocalHandOff(t *testing.T) {
 	assert.EqualValues(t, goroutines*turns, s.number("SELECT n FROM counter"))
 }
 
-func TestParkedWaitersOfTwoClientsAreAllServed(t *testing.T) {
+func TestManyWaitersOfTwoClientsAreAllServed(t *testing.T) {
 	slow(t)
 	s := newSite(t)
 	const waiters = 600
@@ -92,9 +92,7 @@ func TestParkedWaitersOfTwoClientsAreAllServed(t *testing.T) {
 			assert.NoError(t, clients[i%2].Do(s.ctx, "k", func(context.Context) error { return nil }, locker.WithTTL(long)))
 		})
 	}
-	s.await("most are parked", func() bool {
-		return s.inspect("k").Waiters == waiters && s.number("SELECT count(*) FROM places WHERE expires < now()") > waiters/2
-	})
+	s.await("all have a place", func() bool { return s.inspect("k").Waiters == waiters })
 
 	s.release(holder)
 

@@ -17,9 +17,13 @@ import (
 )
 
 const (
-	// maxConns bounds the connections for requests. Two are the rule, and the
-	// others get past those that hang.
-	maxConns = 4
+	// Each lane has a share of the connections, so that none waits for another's. Few
+	// are in use at once as a rule, and the others get past those that hang.
+	requestConns   = 4
+	renewalConns   = 2
+	heartbeatConns = 2
+	maxConns       = requestConns + renewalConns + heartbeatConns + 1 // one advances due keys
+
 	// connectTimeout, for a pool that sets none, moves on from a silent host.
 	connectTimeout = 5 * time.Second
 	// nextHostTimeout bounds that where there is another host to try. A holder must
@@ -44,7 +48,7 @@ type conns struct {
 // newConns connects as the application's pool does, when it first needs to.
 func newConns(like *pgxpool.Pool, c *config) (*conns, error) {
 	cfg := like.Config()
-	cfg.MinConns, cfg.MinIdleConns, cfg.MaxConns = 0, 0, maxConns+1 // so that a heartbeat waits for no request
+	cfg.MinConns, cfg.MinIdleConns, cfg.MaxConns = 0, 0, maxConns
 	// These hooks prepare a connection for one of the application's requests.
 	cfg.PrepareConn, cfg.BeforeAcquire, cfg.AfterRelease = nil, nil, nil //nolint:staticcheck // the pool may still use BeforeAcquire
 	// A stale connection costs a resend. A ping would cost every renewal a trip.

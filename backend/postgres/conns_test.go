@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/locker/locker/backend"
+	"github.com/locker/locker/backend/postgres"
 	"github.com/locker/locker/internal/testkit/faultproxy"
 	"github.com/locker/locker/internal/testkit/pgtest"
 )
@@ -44,7 +45,7 @@ func TestRequestsThatNoConnectionIsFreeForCanBeWithdrawn(t *testing.T) {
 	s := newSite(t)
 	holds := make(chan *faultproxy.Rule, 1)
 	s.behindProxy(func(p *faultproxy.Proxy, _ *pgx.Conn) { holds <- p.HoldReply(faultproxy.Statement()) })
-	for range 4 {
+	for range postgres.RenewalConns {
 		s.renewUnknown(s.ctx)
 		hold := receive(t, holds)
 		defer hold.Release()

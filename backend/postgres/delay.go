@@ -2,11 +2,11 @@ package postgres
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"time"
 
 	"github.com/locker/locker/backend"
+	"github.com/locker/locker/internal/store/batch"
 )
 
 // recentContact is how lately a store must have heard from the earlier server to
@@ -58,28 +58,12 @@ func (e *epochs) note(a *answer) *backend.DelayError {
 	return &backend.DelayError{Cause: backend.CauseFailover, Left: a.DelayLeft.duration(), FirstContact: !e.witnessed}
 }
 
-// heartbeat sends a transaction with no requests. It goes past the batcher, since
-// a batch may wait for the disk or for a standby.
+// heartbeat is [backend.Features.Heartbeat]. It asks for nothing, since every answer
+// names the marker's epoch.
 func (s *Store) heartbeat(ctx context.Context, report func(changes uint64)) error {
-	if s.invalid != nil {
-		return s.invalid
-	}
-	// The statement outlives ctx and a short deadline, as a batch does. Interrupting
-	// it would close its connection, and the store would then replace all the others.
-	deadline, _ := ctx.Deadline()
-	timeout := max(time.Until(deadline), answerTime)
-	result := make(chan error, 1)
-	go func() {
-		_, err := s.run(timeout, [][]*request{{}})
-		result <- err
-	}()
-	select {
-	case <-ctx.Done():
-		return fmt.Errorf("postgres: %w", ctx.Err())
-	case err := <-result:
-		if err == nil {
-			report(s.epochs.count())
-		}
+	if _, err := s.doIn(ctx, s.heartbeats, newCall(batch.Urgent, request{Op: "heartbeat"})); err != nil {
 		return err
 	}
+	report(s.epochs.count())
+	return nil
 }

@@ -55,7 +55,7 @@ func (s *site) delayed(req backend.AcquireRequest) backend.AcquireResult {
 
 // keepPlaces keeps places and claims from lapsing, however slowly the test runs.
 func (s *site) keepPlaces() {
-	s.exec("CREATE OR REPLACE FUNCTION place_life() RETURNS interval LANGUAGE sql IMMUTABLE AS $$ SELECT interval '1 hour' $$")
+	s.exec("CREATE OR REPLACE FUNCTION address_life() RETURNS interval LANGUAGE sql IMMUTABLE AS $$ SELECT interval '1 hour' $$")
 }
 
 func (s *site) heartbeat(store *postgres.Store) (changes uint64) {
@@ -119,13 +119,15 @@ func TestDelayHoldsBackEveryHandOff(t *testing.T) {
 			s := delaySite(t)
 			s.keepPlaces()
 			holder, waiter := s.take(wish("k", exclusive)), queued("k", reading, "a")
-			position := s.refuse(waiter).Position
+			s.refuse(waiter)
+			position := s.number("SELECT position FROM waiters")
 			s.failOver()
 			assert.Nil(t, s.refuse(waiter).Delay, "the holder leaves no room")
 
 			handOff(s, holder)
 
-			assert.Equal(t, position, s.delayed(waiter).Position)
+			s.delayed(waiter)
+			assert.Equal(t, position, s.number("SELECT position FROM waiters"))
 			assert.Zero(t, s.number("SELECT count(*) FROM leases WHERE fence <> $1", holder.fence))
 			s.endDelay()
 			s.take(waiter)
@@ -167,7 +169,7 @@ func TestWaitersKeepTheirOrderThroughADelay(t *testing.T) {
 	s.refuse(waiters[0])
 	s.failOver()
 	s.release(holder)
-	s.exec("UPDATE places SET expires = now()") // as in the outage before a promotion
+	s.exec("DELETE FROM addresses; DELETE FROM pulse") // as a promotion does
 	for _, address := range []string{"b", "a", "c"} {
 		waiters = append(waiters, queued("k", exclusive, address))
 		assert.Positive(t, s.delayed(waiters[len(waiters)-1]).Recheck)
@@ -278,9 +280,7 @@ func TestClientsThatFindOneStaleMarkerReplaceItOnce(t *testing.T) {
 		_, err := s.store.Acquire(s.ctx, wish("k", exclusive))
 		second <- err
 	}()
-	s.await("the second waits", func() bool {
-		return s.number("SELECT count(*) FROM pg_stat_activity WHERE application_name = $1 AND wait_event_type = 'Lock'", s.schema) > 0
-	})
+	s.await("the second waits", func() bool { return s.stuck() > 0 })
 
 	require.NoError(t, first.Commit(s.ctx))
 
@@ -362,12 +362,15 @@ func TestHeartbeatWaitsForNoRequest(t *testing.T) {
 	defer cancel()
 	blocker := s.begin(pgx.ReadCommitted)
 	s.execIn(blocker, "LOCK leases")
-	for n := range int64(4) {
-		s.renewUnknown(ctx)
-		s.await("a connection is stuck", func() bool {
-			return s.number("SELECT count(*) FROM pg_stat_activity WHERE application_name = $1 AND wait_event_type = 'Lock'", s.schema) > n
-		})
+	for n := range int64(postgres.RequestConns + postgres.RenewalConns) {
+		if n < postgres.RenewalConns {
+			s.renewUnknown(ctx)
+		} else {
+			go func() { _ = s.store.Release(ctx, backend.ReleaseRequest{Key: rand.Text(), Token: "T"}) }()
+		}
+		s.await("a connection is stuck", func() bool { return s.stuck() > n })
 	}
+	assert.NotZero(t, s.beat("a").Epoch)
 	assert.Zero(t, s.heartbeat(s.store))
 }
 

@@ -34,6 +34,7 @@ var (
 	errClosed  = fmt.Errorf("%w: the PostgreSQL store is closed; close its clients first", backend.ErrInvalid)
 
 	errUnconfirmed = errors.New("postgres: the commit was not confirmed by the synchronous standby")
+	errLeaseLocked = fmt.Errorf("postgres: %w: another transaction is changing the lease", backend.ErrNotApplied)
 )
 
 // sqlState returns the code of a server's error, from any driver that tells it.
@@ -55,7 +56,7 @@ func (c *config) classify(err error) error {
 	case unknownSchema, undefinedFunction, undefinedTable:
 		return refused("create schema " + c.quoted() + " with postgres.Migrate or lockctl migrate")
 	case invalidParameter:
-		// Version 1 of the schema rejects a transaction's format, before it applies any of it.
+		// An older schema rejects a transaction's format, before it applies any of it.
 		if !connecting {
 			return refused("schema " + c.quoted() + " is older than this release; bring it up to date with postgres.Migrate or lockctl migrate")
 		}

@@ -2,6 +2,19 @@ package postgres
 
 import "time"
 
+// The connections of two of the lanes.
+const (
+	RequestConns = requestConns
+	RenewalConns = renewalConns
+)
+
+// Advancing reports whether the store is advancing due keys in the background.
+func (s *Store) Advancing() bool {
+	s.advancer.mu.Lock()
+	defer s.advancer.mu.Unlock()
+	return s.advancer.running
+}
+
 // SweepSoon has the store's next batch sweep.
 func (s *Store) SweepSoon() { s.sweeps.hurry() }
 

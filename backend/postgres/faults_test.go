@@ -61,6 +61,23 @@ func TestCrashLosesNoLockRecordOrFence(t *testing.T) {
 	check()
 }
 
+func TestCrashChangesEveryEpochAndKeepsTheQueuesOrder(t *testing.T) {
+	s := ownSite(t)
+	s.stopClock()
+	holder, first, second := s.take(wish("k", exclusive)), waiting("k", exclusive, "a"), waiting("k", exclusive, "b")
+	epoch := s.refuse(first).Epoch
+	s.refuse(second)
+	require.NoError(t, s.extend(holder)) // which puts the places on disk
+	s.server.Restart()
+	s.await("the store is back", func() bool { return s.extend(holder) == nil })
+
+	s.release(holder)
+	s.refuse(second)
+
+	assert.NotEqual(t, epoch, s.beat("a").Epoch)
+	s.take(first)
+}
+
 func TestCrashAfterLargeBatchesLosesNoLockAndFailsNoCall(t *testing.T) {
 	s := ownSite(t)
 	s.acquireAll(s.store, wishes(2000, "", exclusive)) // on all of its connections
@@ -150,6 +167,8 @@ func TestAnswersCountOnlyOnceTheStandbyHasWhatTheyRestOn(t *testing.T) {
 	s.release(other)
 	require.ErrorIs(t, s.extend(other), backend.ErrLost)
 	s.refuse(wish(grant.Key, exclusive))
+	s.refuse(waiting(grant.Key, exclusive, "a"))
+	assert.NotZero(t, s.beat("a").Epoch)
 	assert.Zero(t, s.heartbeat(s.store))
 	s.failOver()
 	assert.Positive(t, s.heartbeat(s.store), "a heartbeat that writes the marker")

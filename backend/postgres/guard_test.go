@@ -311,6 +311,33 @@ func TestFirstWaiterPollsWhileAGuardKeepsTheKey(t *testing.T) {
 	s.take(waiter)
 }
 
+func TestKeyIsDueWithinASecondWhileItMayBeFreedUnseen(t *testing.T) {
+	for name, keep := range map[string]func(*site, lease) (free func()){
+		"a guard": func(s *site, l lease) func() {
+			tx := s.guarded(l)
+			return func() { require.NoError(s.t, tx.Commit(s.ctx)) }
+		},
+		"a lock delay": func(s *site, _ lease) func() {
+			s.failOver()
+			return s.endDelay
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := stoppedSite(t)
+			holder, waiter := s.take(wish("k", exclusive)), waiting("k", exclusive, "a")
+			s.refuse(waiter)
+			free := keep(s, holder)
+			s.release(holder)
+			free()
+
+			s.pass(time.Second)
+			s.beat("a")
+
+			assert.EqualValues(t, 1, s.number("SELECT count(*) FROM leases WHERE state = 'claimed'"))
+		})
+	}
+}
+
 func TestGuardTimeoutEndsAnIdleTransaction(t *testing.T) {
 	s := newSite(t)
 	holder := s.take(wish("k", exclusive))

@@ -3,7 +3,6 @@ package postgres
 import (
 	"context"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -12,8 +11,12 @@ import (
 	"github.com/locker/locker/internal/store/batch"
 )
 
-// pageKeys is how many keys a page of List looks at.
-const pageKeys = 256
+const (
+	// pageKeys is how many keys a page of List looks at.
+	pageKeys = 256
+	// breakFences is how many leases one request breaks.
+	breakFences = 256
+)
 
 var kinds = map[string]backend.Kind{
 	modeExclusive: backend.KindExclusive, modeShared: backend.KindShared, modePermits: backend.KindPermits,
@@ -83,19 +86,22 @@ func (s *Store) breakSeen(ctx context.Context, req backend.BreakRequest) error {
 		fence, _ := strconv.ParseInt(field, 10, 64) // no holder has 0
 		fences = append(fences, fence)
 	}
-	if err := s.breakFences(ctx, req.Key, fences); !errors.Is(err, backend.ErrLost) {
-		return err
+	for len(fences) > breakFences {
+		if err := s.breakLeases(ctx, "break", req.Key, fences[:breakFences]); err != nil {
+			return err
+		}
+		fences = fences[breakFences:]
 	}
-	return nil
+	return s.breakLeases(ctx, "break", req.Key, fences)
 }
 
 func (s *Store) breakFence(ctx context.Context, req backend.BreakFenceRequest) error {
-	return s.breakFences(ctx, req.Key, []int64{req.Fence})
+	return s.breakLeases(ctx, "break_fence", req.Key, []int64{req.Fence})
 }
 
-func (s *Store) breakFences(ctx context.Context, key string, fences []int64) error {
+func (s *Store) breakLeases(ctx context.Context, op, key string, fences []int64) error {
 	notice := key[:min(len(key), backend.BreakNoticeBytes)]
-	r := request{Op: "break", KeyHash: keyHash(key), Fences: fences, Channel: s.breakChannel(), Key: bytea(notice)}
+	r := request{Op: op, KeyHash: keyHash(key), Fences: fences, Channel: s.breakChannel(), Key: bytea(notice)}
 	_, err := s.do(ctx, newCall(batch.Collect, r))
 	return err
 }

@@ -1,11 +1,23 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/locker/locker/backend"
+	"github.com/locker/locker/internal/engine/rpc"
 	"github.com/locker/locker/internal/store/batch"
+)
+
+const (
+	// pollInterval is how often a waiter asks if it has neither heartbeats nor wake-ups.
+	pollInterval = 50 * time.Millisecond
+
+	// A renewal that finds its lease locked tries again after a pause that doubles.
+	minLockedPause = time.Millisecond
+	maxLockedPause = 50 * time.Millisecond
 )
 
 // byToken starts a request of a token for its key.
@@ -24,11 +36,7 @@ func (s *Store) Acquire(ctx context.Context, req backend.AcquireRequest) (backen
 }
 
 func (s *Store) acquireAll(ctx context.Context, reqs []backend.AcquireRequest, done func(int, backend.AcquireResult, error)) {
-	calls := make([]*call, len(reqs))
-	for i := range reqs {
-		calls[i] = s.acquireCall(&reqs[i])
-	}
-	s.submit(ctx, calls, func(c *call) {
+	s.submit(ctx, s.requests, callsFor(reqs, s.acquireCall), func(c *call) {
 		if c.err != nil {
 			done(c.index, backend.AcquireResult{}, c.err)
 			return
@@ -41,12 +49,13 @@ func (s *Store) acquireCall(req *backend.AcquireRequest) *call {
 	r := byToken("acquire", req.Key, req.Token)
 	r.Key, r.Metadata, r.TTL, r.MinFence = bytea(req.Key), bytea(req.Metadata), toMicros(req.TTL), req.MinFence
 	r.Mode, r.Permits, r.Weight, r.Resizable = modeName(req.Mode), req.Mode.Permits, max(req.Weight, 1), req.Resizable
-	r.Once, r.WantValue = req.Once, req.WantValue
+	r.Once, r.WantValue, r.KnownHolder = req.Once, req.WantValue, req.Place.KnownHolder
 	if req.Repair {
 		r.Op = "repair"
 	}
 	if place := req.Place; place.Attempt > 0 {
-		r.Channel, r.Wake, r.KnownHolder = s.wakeChannel(place.Address), envelopeFor(place.Address).seal(req.Token), place.KnownHolder
+		r.Channel, r.Wake = s.wakeChannel(place.Address), envelopeFor(place.Address).seal(req.Token, place.Attempt)
+		r.Attempt, r.Beat = place.Attempt, place.Beat
 	}
 	return newCall(batch.PriorityOf(req.Place.Purpose), r)
 }
@@ -64,24 +73,46 @@ func (s *Store) acquireResult(req *backend.AcquireRequest, rep *reply) (res back
 	if rep.Delayed {
 		res.Delay = rep.delay
 	}
-	if rep.Position > 0 || rep.Claimed && req.Place.Attempt > 0 {
-		res.Recheck = s.recheck(req.Place)
+	res.Recheck = rep.Recheck.duration()
+	switch {
+	case rep.Epoch == 0: // the token has no place
+	case req.Place.Beat > 0:
+		res.Epoch = rep.Epoch
+	case s.polls(req.Place.Address):
+		res.Recheck = min(cmp.Or(res.Recheck, pollInterval), pollInterval)
+	default:
+		res.Recheck = cmp.Or(res.Recheck, backend.HeartbeatInterval)
+	}
+	if res.Delay != nil {
+		res.Recheck = min(res.Recheck, res.Delay.Left)
 	}
 	return res
 }
 
 // Extend implements [backend.Backend].
 func (s *Store) Extend(ctx context.Context, req backend.ExtendRequest) error {
-	_, err := s.do(ctx, extendCall(&req))
-	return err
+	for pause := minLockedPause; ; pause = min(2*pause, maxLockedPause) {
+		if _, err := s.doIn(ctx, s.renewals, extendCall(&req)); !errors.Is(err, errLeaseLocked) {
+			return err
+		}
+		rpc.Sleep(ctx, pause)
+	}
 }
 
 func (s *Store) extendAll(ctx context.Context, reqs []backend.ExtendRequest, done func(int, error)) {
-	calls := make([]*call, len(reqs))
-	for i := range reqs {
-		calls[i] = extendCall(&reqs[i])
-	}
-	s.submit(ctx, calls, func(c *call) { done(c.index, c.err) })
+	s.renew(ctx, callsFor(reqs, extendCall), minLockedPause, done)
+}
+
+// renew submits renewals. One whose lease is locked goes again after pause, so that the
+// others in its batch need not wait for that lease.
+func (s *Store) renew(ctx context.Context, calls []*call, pause time.Duration, done func(int, error)) {
+	s.submit(ctx, s.renewals, calls, func(c *call) {
+		if !errors.Is(c.err, errLeaseLocked) {
+			done(c.index, c.err)
+			return
+		}
+		time.AfterFunc(pause, func() { s.renew(ctx, []*call{c}, min(2*pause, maxLockedPause), done) })
+	})
 }
 
 func extendCall(req *backend.ExtendRequest) *call {
@@ -123,12 +154,4 @@ func (s *Store) reserve(ctx context.Context, req backend.ReserveRequest) (last i
 		return 0, err
 	}
 	return rep.Fence, nil
-}
-
-// recheck says when a waiter that sends no heartbeats should repeat its request.
-func (s *Store) recheck(place backend.Place) time.Duration {
-	if s.polls(place.Address) {
-		return 50 * time.Millisecond
-	}
-	return backend.HeartbeatInterval
 }

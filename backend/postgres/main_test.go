@@ -240,6 +240,6 @@ func (s *site) padBatches() {
 		ALTER FUNCTION apply RENAME TO unpadded;
 		CREATE FUNCTION apply(batch jsonb) RETURNS jsonb LANGUAGE sql AS $$
 			SELECT answer || jsonb_build_object('replies', jsonb_path_query_array(answer, '$.replies[*] ? (@.id >= 0)'))
-			FROM %q.unpadded(jsonb_set(batch, '{requests}', (batch -> 'requests') || '[{"id": -1}, {"id": -1}]')) answer
+			FROM %q.unpadded(jsonb_set(batch, '{ops}', (batch -> 'ops') || '[{"id": -1}, {"id": -1}]')) answer
 		$$`, s.schema))
 }

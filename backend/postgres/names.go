@@ -5,13 +5,16 @@ import (
 	"crypto/cipher"
 	"crypto/sha256"
 	"encoding/base64"
+	"encoding/binary"
 	"encoding/hex"
+	"strconv"
+	"strings"
 
 	"github.com/locker/locker/backend"
 )
 
-// What this file derives is stored, or shared between processes, so none of it
-// may ever change.
+// The hashes and channels of this file are stored, or shared between processes, so
+// they may never change.
 
 func keyHash(key string) bytea {
 	sum := sha256.Sum256([]byte(key))
@@ -35,8 +38,8 @@ func (c *config) wakeChannel(address string) string { return c.channel("wake", a
 func (c *config) watchChannel(key string) string    { return c.channel("watch", key) }
 func (c *config) breakChannel() string              { return c.channel("break", "") }
 
-// envelope seals a waiter's token for the payload of its wake-up. Any role may
-// listen and notify, but the address that opens it never leaves the client.
+// envelope seals a waiter's token and attempt, for its wake-ups. Any role may listen
+// and notify, but the address that opens an envelope never leaves the client.
 type envelope struct{ aead cipher.AEAD }
 
 func envelopeFor(address string) envelope {
@@ -46,15 +49,26 @@ func envelopeFor(address string) envelope {
 	return envelope{aead}
 }
 
-func (e envelope) seal(token string) string {
-	return base64.StdEncoding.EncodeToString(e.aead.Seal(nil, nil, []byte(token), nil))
+func (e envelope) seal(token string, attempt int64) string {
+	plain := append(binary.AppendVarint(nil, attempt), token...)
+	return base64.StdEncoding.EncodeToString(e.aead.Seal(nil, nil, plain, nil))
 }
 
+// open reads the payload of a wake-up: what seal returned, a space and the address's beat.
 func (e envelope) open(payload string) (wake backend.Wake, ok bool) {
-	sealed, err := base64.StdEncoding.DecodeString(payload)
+	encoded, number, _ := strings.Cut(payload, " ")
+	beat, err := strconv.ParseInt(number, 10, 64)
+	if err != nil {
+		return wake, false
+	}
+	sealed, err := base64.StdEncoding.DecodeString(encoded)
 	if err != nil {
 		return wake, false
 	}
 	plain, err := e.aead.Open(nil, nil, sealed, nil)
-	return backend.Wake{Token: string(plain)}, err == nil
+	attempt, n := binary.Varint(plain)
+	if err != nil || n <= 0 {
+		return wake, false
+	}
+	return backend.Wake{Token: string(plain[n:]), Attempt: attempt, Beat: beat}, true
 }

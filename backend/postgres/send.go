@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// txRequests bounds a transaction. Each of its keys takes a slot in the
+	// txRequests bounds a transaction that locks keys. Each key takes a slot in the
 	// server's table of locks, which has 64 for each connection by default.
 	txRequests = 64
 
@@ -25,13 +25,31 @@ const (
 	sweepInterval = 5 * time.Second
 )
 
-// call is a request on its way through the batcher.
+// A lane is a kind of request that has its own queue, connections and transactions,
+// so that it never waits behind another kind.
+type lane string
+
+const (
+	laneRequests   lane = "requests"   // lock their keys, and may hand them on
+	laneRenewals   lane = "renewals"   // wait only for their own commit
+	laneHeartbeats lane = "heartbeats" // wait for nothing
+)
+
+// newLane returns the batcher of a lane that may use so many connections.
+func (s *Store) newLane(l lane, connections int) *batch.Batcher[*call] {
+	return batch.New(batch.Config[*call]{
+		Send:  func(ctx context.Context, calls []*call) error { return s.send(ctx, l, calls) },
+		Items: batchRequests, MaxItems: maxBatchRequests, MaxBytes: maxBatchBytes, PoolSize: connections,
+	})
+}
+
+// call is a request on its way through a batcher.
 type call struct {
 	batch.Job[*call]
 	request request
 	reply   reply
 	err     error
-	index   int // among the requests of a [backend.Batch]
+	index   int // among the requests that were submitted together
 }
 
 func newCall(priority batch.Priority, r request) *call {
@@ -40,22 +58,21 @@ func newCall(priority batch.Priority, r request) *call {
 	return c
 }
 
-// do sends c and waits for its reply.
-func (s *Store) do(ctx context.Context, c *call) (*reply, error) {
+// do sends c in the lane of ordinary requests, and waits for its reply.
+func (s *Store) do(ctx context.Context, c *call) (*reply, error) { return s.doIn(ctx, s.requests, c) }
+
+func (s *Store) doIn(ctx context.Context, batcher *batch.Batcher[*call], c *call) (*reply, error) {
 	if s.invalid != nil {
 		return nil, s.invalid
 	}
-	if err := s.batcher.Do(ctx, c); err != nil {
+	if err := batcher.Do(ctx, c); err != nil {
 		return nil, fmt.Errorf("postgres: %w", err)
 	}
 	return &c.reply, c.err
 }
 
 // submit sends calls, and passes each to done with its reply or its error.
-func (s *Store) submit(ctx context.Context, calls []*call, done func(*call)) {
-	for i, c := range calls {
-		c.index = i
-	}
+func (s *Store) submit(ctx context.Context, batcher *batch.Batcher[*call], calls []*call, done func(*call)) {
 	finish := func(c *call, err error) {
 		if err != nil {
 			c.err = err
@@ -63,7 +80,7 @@ func (s *Store) submit(ctx context.Context, calls []*call, done func(*call)) {
 		done(c)
 	}
 	if s.invalid == nil {
-		s.batcher.Submit(ctx, calls, finish)
+		batcher.Submit(ctx, calls, finish)
 		return
 	}
 	for _, c := range calls {
@@ -71,11 +88,21 @@ func (s *Store) submit(ctx context.Context, calls []*call, done func(*call)) {
 	}
 }
 
-// send is the batcher's way to the server.
-func (s *Store) send(ctx context.Context, calls []*call) error {
+// callsFor returns a call for each request, with that request's index.
+func callsFor[R any](reqs []R, newCall func(*R) *call) []*call {
+	calls := make([]*call, len(reqs))
+	for i := range reqs {
+		calls[i] = newCall(&reqs[i])
+		calls[i].index = i
+	}
+	return calls
+}
+
+// send takes a batch to the server, and repeats the calls that the server defers.
+func (s *Store) send(ctx context.Context, l lane, calls []*call) error {
 	deadline, _ := ctx.Deadline()
 	for len(calls) > 0 {
-		replies, err := s.exchange(time.Until(deadline), calls)
+		replies, err := s.exchange(time.Until(deadline), l, calls)
 		if err != nil {
 			for _, c := range calls {
 				c.err = err
@@ -83,9 +110,13 @@ func (s *Store) send(ctx context.Context, calls []*call) error {
 			}
 			return err
 		}
+		if anyDue(replies) {
+			s.advanceSoon()
+		}
 		var deferred []*call
 		for i, c := range calls {
-			if c.reply = replies[i]; c.reply.Outcome == outcomeDeferred {
+			c.reply = replies[i]
+			if c.reply.Outcome == outcomeDeferred {
 				deferred = append(deferred, c)
 				continue
 			}
@@ -98,14 +129,17 @@ func (s *Store) send(ctx context.Context, calls []*call) error {
 }
 
 // exchange makes one round trip, and returns the replies in the order of calls.
-func (s *Store) exchange(timeout time.Duration, calls []*call) ([]reply, error) {
+func (s *Store) exchange(timeout time.Duration, l lane, calls []*call) ([]reply, error) {
 	requests := make([]*request, len(calls))
 	for i, c := range calls {
 		c.request.ID, requests[i] = i, &c.request
 	}
-	groups := slices.Collect(slices.Chunk(requests, txRequests))
-	total := len(calls)
-	if s.sweeps.begin() {
+	groups, total := [][]*request{requests}, len(calls)
+	if l == laneRequests {
+		groups = slices.Collect(slices.Chunk(requests, txRequests))
+	}
+	sweeping := l == laneRequests && s.sweeps.begin()
+	if sweeping {
 		// A sweep for each transaction keeps up with whatever those leave behind.
 		for range groups {
 			groups = append(groups, []*request{{ID: total, Op: "sweep"}})
@@ -113,14 +147,14 @@ func (s *Store) exchange(timeout time.Duration, calls []*call) ([]reply, error) 
 		}
 	}
 
-	replies, err := s.run(timeout, groups)
+	replies, err := s.run(timeout, l, groups)
 	if err != nil {
 		return nil, err
 	}
 	if !inOrder(replies, total) {
 		return nil, fmt.Errorf("postgres: %d replies do not match %d requests", len(replies), total)
 	}
-	if replies[total-1].More {
+	if sweeping && replies[total-1].More {
 		s.sweeps.hurry()
 	}
 	return replies, nil
@@ -128,13 +162,13 @@ func (s *Store) exchange(timeout time.Duration, calls []*call) ([]reply, error) 
 
 // run has the server apply each group of requests in a transaction of its own, and
 // returns the replies in no order.
-func (s *Store) run(timeout time.Duration, groups [][]*request) ([]reply, error) {
+func (s *Store) run(timeout time.Duration, l lane, groups [][]*request) ([]reply, error) {
 	if s.open.Err() != nil {
 		return nil, errClosed
 	}
 	transactions, known := make([]transaction, len(groups)), s.epochs.latest()
 	for i, requests := range groups {
-		transactions[i] = transaction{LockDelay: toMicros(s.lockDelay), KnownEpoch: known, Requests: requests}
+		transactions[i] = transaction{LockDelay: toMicros(s.lockDelay), KnownEpoch: known, Lane: l, Requests: requests}
 	}
 	param, err := json.Marshal(transactions)
 	if err != nil {
@@ -186,6 +220,8 @@ func (r *reply) failure(req *request) error {
 		return backend.ErrLost
 	case outcomeMismatch:
 		return fmt.Errorf("%w: %.100q is held with %d permits, not %d", backend.ErrInvalid, req.Key, r.Permits, req.Permits)
+	case outcomeLocked:
+		return errLeaseLocked
 	case outcomeGuarded:
 		return fmt.Errorf("postgres: %w: the lock was detached in a guarded transaction that has not ended", backend.ErrNotApplied)
 	default:
@@ -193,8 +229,8 @@ func (r *reply) failure(req *request) error {
 	}
 }
 
-// sweeps says which batches also clear away what has lapsed. Only requests leave
-// anything behind, so an idle store need send nothing.
+// sweeps says which batches also clear away what has lapsed. Only ordinary requests
+// leave anything behind, so a store that sends none need not sweep.
 type sweeps struct {
 	mu   sync.Mutex
 	next time.Time

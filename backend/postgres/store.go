@@ -19,10 +19,12 @@ type Store struct {
 	close    context.CancelFunc
 	conns    *conns
 	listener *listener
-	batcher  *batch.Batcher[*call]
+	advancer advancer
 	sweeps   sweeps
 	epochs   epochs
 	runSQL   string
+
+	requests, renewals, heartbeats *batch.Batcher[*call] // one for each lane
 }
 
 // New returns a store in the database of pool, whose schema [Migrate] must have
@@ -30,7 +32,7 @@ type Store struct {
 // returns locker.ErrInvalid.
 //
 // The store takes only its configuration from pool. It makes connections of its
-// own, usually two and at most six, so that renewals go on when the application
+// own, usually two or three and at most ten, so that renewals go on when the application
 // has used up the pool.
 func New(pool *pgxpool.Pool, opts ...Option) *Store {
 	s := new(Store)
@@ -46,9 +48,9 @@ func New(pool *pgxpool.Pool, opts ...Option) *Store {
 	}
 	s.open, s.close = context.WithCancel(context.Background())
 	s.listener = newListener(s.open, s.conns)
-	s.batcher = batch.New(batch.Config[*call]{
-		Send: s.send, Items: batchRequests, MaxItems: maxBatchRequests, MaxBytes: maxBatchBytes, PoolSize: maxConns,
-	})
+	s.requests = s.newLane(laneRequests, requestConns)
+	s.renewals = s.newLane(laneRenewals, renewalConns)
+	s.heartbeats = s.newLane(laneHeartbeats, heartbeatConns)
 	s.runSQL = "CALL " + s.quoted() + ".run($1)"
 	return s
 }
@@ -59,6 +61,7 @@ func (s *Store) Close() error {
 	if s.invalid == nil {
 		s.close()
 		s.listener.wait()
+		s.advancer.wait()
 		s.conns.pool.Close()
 	}
 	return nil
@@ -70,7 +73,7 @@ func (s *Store) Features() backend.Features {
 		Fences: true, MinFence: true, Metadata: true, Tombstones: true, Linger: true,
 		Shared: true, Permits: true, Weights: true, Resizable: true, Once: true, Values: true,
 
-		Listen: s.listen, ListenBreaks: s.listenBreaks, Watch: s.watch,
+		Listen: s.listen, QueueHeartbeat: s.queueHeartbeat, ListenBreaks: s.listenBreaks, Watch: s.watch,
 		Transfer: s.transfer, Downgrade: s.downgrade, Reserve: s.reserve,
 		Inspect: s.inspect, List: s.list, Waiters: s.waiters,
 		Break: s.breakSeen, BreakFence: s.breakFence, Forget: s.forget,

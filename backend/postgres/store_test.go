@@ -32,6 +32,11 @@ func (s *site) connections() int64 {
 	return s.number("SELECT count(*) FROM pg_stat_activity WHERE application_name = $1", s.schema)
 }
 
+// stuck is how many of the stores' connections wait for a lock.
+func (s *site) stuck() int64 {
+	return s.number("SELECT count(*) FROM pg_stat_activity WHERE application_name = $1 AND wait_event_type = 'Lock'", s.schema)
+}
+
 func TestBatchesInOppositeOrdersNeitherDeadlockNorGrantTwice(t *testing.T) {
 	s := newSite(t)
 	other := s.open(s.server.URL())
@@ -208,26 +213,6 @@ func TestListPagesThroughManyKeys(t *testing.T) {
 		}
 	}
 	assert.ElementsMatch(t, want, got)
-}
-
-func TestReleaseAdmitsEveryParkedReaderOfALiveClient(t *testing.T) {
-	s := newSite(t)
-	holder := s.take(wish("k", exclusive))
-	readers := make([]backend.AcquireRequest, 500)
-	first, dead := queued("k", reading, "alive"), queued("k", reading, "dead")
-	for i := range readers {
-		readers[i] = queued("k", reading, "alive")
-	}
-	s.refuse(first)
-	s.refuse(dead)
-	s.acquireAll(s.store, readers)
-	s.exec("UPDATE places SET expires = CASE WHEN position = 1 THEN now() + interval '1 hour' ELSE now() END")
-
-	s.release(holder)
-
-	state := s.inspect("k")
-	assert.Len(t, state.Holders, 1+len(readers))
-	assert.Zero(t, state.Waiters)
 }
 
 func TestDeadReaderBesideLiveOnesIsNotTakenForAGuard(t *testing.T) {

@@ -3,6 +3,7 @@ package postgres_test
 import (
 	"crypto/rand"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -10,19 +11,30 @@ import (
 	"github.com/locker/locker/backend"
 )
 
-// sweepNow has the sweep look at every lease and place that there is.
+// sweepNow has the sweep look at every lease that there is, and go on until it is done.
 func (s *site) sweepNow() {
-	s.exec("UPDATE leases SET sweep_at = now(); UPDATE places SET sweep_at = now()")
+	s.exec("UPDATE leases SET sweep_at = clock() - interval '1 second'")
 	s.await("the sweep has seen all", func() bool {
+		before := s.rows()
 		s.store.SweepSoon()
 		s.inspect("any key")
-		return s.number("SELECT (SELECT count(*) FROM leases WHERE sweep_at < now()) + (SELECT count(*) FROM places WHERE sweep_at < now())") == 0
+		return s.rows() == before && s.number("SELECT count(*) FROM leases WHERE sweep_at < clock()") == 0
 	})
 }
 
+// keyTables are the tables whose rows each belong to a key.
+var keyTables = []string{"leases", "shares", "totals", "queues", "waiters", "tombstones", "records", "dismissed_waiters", "watches"}
+
+func (s *site) rowsOf(tables ...string) (n int64) {
+	for _, table := range tables {
+		n += s.number("SELECT count(*) FROM " + table)
+	}
+	return n
+}
+
+// rows counts the rows of every table that can grow.
 func (s *site) rows() int64 {
-	return s.number(`SELECT count(*) FROM (SELECT FROM leases UNION ALL SELECT FROM places UNION ALL SELECT FROM tombstones
-		UNION ALL SELECT FROM records UNION ALL SELECT FROM dismissals UNION ALL SELECT FROM watches) r`)
+	return s.rowsOf(keyTables...) + s.rowsOf("addresses", "wakeups", "places", "dismissals")
 }
 
 func TestUnlockedKeysLeaveNoRows(t *testing.T) {
@@ -33,33 +45,35 @@ func TestUnlockedKeysLeaveNoRows(t *testing.T) {
 		s.release(holder)
 		s.release(s.take(waiter))
 	}
-	assert.Zero(t, s.rows())
+	assert.Zero(t, s.rowsOf(keyTables...))
 }
 
 func TestSweepDeletesWhatHasLapsedAndNothingElse(t *testing.T) {
-	s := newSite(t)
-	for range 200 {
-		key := rand.Text()
-		holder, once := s.take(wish(key, exclusive)), queued(key, exclusive, "a")
-		once.Once = true
-		s.acquireAll(s.store, []backend.AcquireRequest{once, queued(key, exclusive, "a"), queued(key, exclusive, "a")})
+	s := stoppedSite(t)
+	for range 100 {
+		key, address := rand.Text(), rand.Text()
+		holder := s.take(wish(key, exclusive))
+		s.joinAll(once(waiting(key, exclusive, address)), waiting(key, reading, address), waiting(key, exclusive, address))
 		require.NoError(t, s.store.Release(s.ctx, backend.ReleaseRequest{Key: key, Token: holder.Token, Tombstone: true, Remember: long}))
 	}
-	s.exec("INSERT INTO watches SELECT now(), i::text::bytea, '' FROM generate_series(1, 2500) i")
-	for _, table := range []string{"leases", "places", "tombstones", "records", "dismissals"} {
-		require.Positive(t, s.number("SELECT count(*) FROM "+table), table)
-		s.exec("UPDATE " + table + " SET expires = now() - interval '1 hour'")
+	s.acquireAll(s.store, many(2*stepSize, func() backend.AcquireRequest { return wish("crowded", backend.Mode{Permits: 1000}) }))
+	s.exec(`
+		INSERT INTO watches SELECT clock(), i::text::bytea, '' FROM generate_series(1, 2500) i;
+		INSERT INTO dismissals VALUES (clock(), '');
+		INSERT INTO places VALUES (DEFAULT, clock(), clock(), 'exclusive', NULL, 1, false, false, '', '', '', '', '')`)
+	for _, table := range append([]string{"addresses", "wakeups"}, keyTables...) {
+		require.Positive(t, s.rowsOf(table), table)
 	}
-	holder, parked := s.take(wish("in use", exclusive)), queued("in use", exclusive, "a")
-	position := s.refuse(parked).Position
-	s.exec("UPDATE places SET expires = now() - interval '1 hour'")
-	s.refuse(queued("in use", exclusive, "a"))
+	s.pass(time.Hour)
+	holder, waiter := s.take(wish("in use", exclusive)), waiting("in use", exclusive, "a")
+	s.refuse(waiter)
+	s.pass(time.Minute)
 
 	s.sweepNow()
 
-	assert.EqualValues(t, 3, s.rows())
+	assert.EqualValues(t, 4, s.rows(), "a lease, a queue, a waiter and an address")
 	require.NoError(t, s.extend(holder))
-	assert.Equal(t, position, s.refuse(parked).Position)
+	assert.Equal(t, 1, s.inspect("in use").Waiters)
 }
 
 func TestSweepGoesOnByItselfUntilItIsDone(t *testing.T) {

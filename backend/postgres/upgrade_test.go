@@ -82,23 +82,89 @@ func (s oldSite) contents() map[string]string {
 	return tables
 }
 
-func TestVersion1IsRefusedWithTheCureAndGrantsNothing(t *testing.T) {
+func TestOlderSchemasAreRefusedWithTheCureAndGrantNothing(t *testing.T) {
 	s := newOldSite(t)
-	for _, store := range []*postgres.Store{s.store, s.open(s.server.URL(), postgres.WithLockDelay(0))} {
+	refused := func(store *postgres.Store) {
 		_, err := s.client(store).Lock(s.ctx, "k")
 		require.ErrorIs(t, err, locker.ErrRefused)
 		require.ErrorContains(t, err, "older than this release")
 		require.ErrorContains(t, err, "postgres.Migrate")
 	}
-	assert.Zero(t, s.number("SELECT count(*) FROM leases"))
-
-	require.NoError(t, s.migrate(s.server.URL()))
+	for _, script := range s.scripts()[1:] {
+		refused(s.store)
+		refused(s.open(s.server.URL(), postgres.WithLockDelay(0)))
+		assert.Zero(t, s.number("SELECT count(*) FROM leases"))
+		s.exec(script)
+	}
 	s.take(wish("k", exclusive))
+}
+
+func (s oldSite) scripts() []string {
+	scripts, err := postgres.Migrations(postgres.WithSchema(s.schema))
+	require.NoError(s.t, err)
+	return scripts
+}
+
+func TestAllThatAMigrationAddsBelongsToTheSchemasOwner(t *testing.T) {
+	s := newOldSite(t)
+	require.NoError(t, s.migrate(s.server.URL()))
+	assert.EqualValues(t, 1, s.number(`SELECT count(DISTINCT owner) FROM (
+		SELECT proowner, pronamespace FROM pg_proc UNION SELECT relowner, relnamespace FROM pg_class UNION SELECT typowner, typnamespace FROM pg_type
+	) objects (owner, namespace) WHERE namespace = quote_ident($1)::regnamespace`, s.schema))
+}
+
+// Such a snapshot may lack a permit, which would then never be counted.
+func TestMigrationRefusesAnOldSnapshot(t *testing.T) {
+	s := newOldSite(t)
+	s.exec(s.scripts()[1])
+	tx := s.begin(pgx.RepeatableRead)
+	s.execIn(tx, "SELECT 1")
+	_, err := tx.Exec(s.ctx, s.scripts()[2])
+	require.ErrorContains(t, err, "ISOLATION LEVEL")
+}
+
+func TestPermitsAddUpWhicheverVersionChangesThem(t *testing.T) {
+	s := newOldSite(t)
+	three, oldThree := backend.Mode{Permits: 3}, `"mode": "permits", "permits": 3`
+	before := s.send("acquire", wish("k", three), oldThree, "granted")
+	require.NoError(t, s.migrate(s.server.URL()))
+	after, ours := s.send("acquire", wish("k", three), oldThree, "granted"), s.take(wish("k", three))
+	s.refuse(wish("k", three))
+	s.send("acquire", wish("k", three), oldThree, "busy")
+
+	s.send("release", before.AcquireRequest, oldThree, "ok")
+	s.take(wish("k", three))
+	s.refuse(wish("k", three))
+
+	s.lapse(ours)
+	s.send("acquire", wish("k", three), oldThree, "granted")
+	s.refuse(wish("k", three))
+
+	s.send("release", after.AcquireRequest, `"linger": 60000000`, "ok")
+	assert.Equal(t, after.fence, s.refuse(wish("k", three)).Holder.Fence, "the lease that now ends first")
+
+	s.exec("TRUNCATE leases")
+	assert.Zero(t, s.rowsOf("shares", "totals"))
+}
+
+func TestNextHeartbeatHandsOnAKeyThatVersion1Released(t *testing.T) {
+	s := newOldSite(t)
+	require.NoError(t, s.migrate(s.server.URL()))
+	s.stopClock()
+	theirs, waiter := s.send("acquire", wish("k", exclusive), oldExclusive, "granted"), waiting("k", exclusive, "a")
+	s.refuse(waiter)
+
+	s.send("release", theirs.AcquireRequest, oldExclusive, "ok")
+	s.beat("a")
+
+	s.send("acquire", wish("k", exclusive), oldExclusive, "busy")
+	assert.Equal(t, []string{waiter.Token}, tokensOf(s.beat("a").Wakes))
+	s.take(waiter)
 }
 
 func TestAllThatVersion1StoredOpensAfterTheMigration(t *testing.T) {
 	s := newOldSite(t)
-	s.keepPlaces()
+	s.exec("CREATE OR REPLACE FUNCTION place_life() RETURNS interval LANGUAGE sql IMMUTABLE AS $$ SELECT interval '1 hour' $$")
 	holder := s.send("acquire", wish("k", exclusive), oldExclusive+`, "metadata": "\\x`+hex.EncodeToString([]byte("host"))+`"`, "granted")
 	first, second := queued("k", exclusive, "a"), queued("k", exclusive, "a")
 	s.send("acquire", first, oldWaiter, "busy")
@@ -132,8 +198,8 @@ func TestAllThatVersion1StoredOpensAfterTheMigration(t *testing.T) {
 	assert.Equal(t, backend.AcquireResult{Outcome: backend.Done, Value: "\x00\xff"}, s.acquire(once(wish("once", exclusive))))
 	s.refuse(worker.AcquireRequest) // by its tombstone
 	s.release(holder)
-	s.refuse(second)
-	assert.Greater(t, s.take(first).fence, worker.fence)
+	s.send("acquire", second, oldWaiter, "busy")
+	assert.Greater(t, s.send("acquire", first, oldWaiter, "granted").fence, worker.fence)
 }
 
 func TestClientsOfBothVersionsExcludeEachOther(t *testing.T) {
@@ -153,11 +219,12 @@ func TestClientsOfBothVersionsExcludeEachOther(t *testing.T) {
 	s.send("acquire", wish("free", exclusive), oldExclusive, "granted")
 }
 
-func TestMigrationWaitsForNoLockAndFailsNoRequest(t *testing.T) {
+func TestMigrationWaitsForNoGuardAndFailsNoRequest(t *testing.T) {
 	s := newOldSite(t)
 	holder := s.send("acquire", wish("k", exclusive), oldExclusive, "granted")
 	guarded := s.guarded(holder)
-	s.execIn(guarded, "LOCK leases, places, tombstones, records, dismissals, watches IN ROW EXCLUSIVE MODE")
+	slowRequest := s.begin(pgx.ReadCommitted)
+	s.execIn(slowRequest, "LOCK leases, places, tombstones, records, dismissals, watches IN ROW EXCLUSIVE MODE")
 	cycle := func() {
 		l := s.send("acquire", wish("busy", exclusive), oldExclusive, "granted")
 		s.send("acquire", l.AcquireRequest, oldExclusive, "granted")
@@ -165,19 +232,21 @@ func TestMigrationWaitsForNoLockAndFailsNoRequest(t *testing.T) {
 		s.send("release", l.AcquireRequest, oldExclusive, "ok")
 	}
 	cycle()
-	scripts, err := postgres.Migrations(postgres.WithSchema(s.schema))
-	require.NoError(t, err)
 
-	migration := s.begin(pgx.ReadCommitted)
-	s.execIn(migration, "SET LOCAL lock_timeout = '30s'; "+scripts[1])
-	cycle() // before the commit
+	migrated := make(chan error, 1)
+	go func() { migrated <- postgres.Migrate(s.ctx, s.pool, postgres.WithSchema(s.schema)) }()
+	s.await("the migration waits for the slow request", func() bool {
+		return s.number("SELECT count(*) FROM pg_locks WHERE relation = 'leases'::regclass AND NOT granted") > 0
+	})
+	cycle() // which the migration lets pass
 	var traffic sync.WaitGroup
 	traffic.Go(func() {
 		for range 10 {
 			cycle()
 		}
 	})
-	require.NoError(t, migration.Commit(s.ctx))
+	require.NoError(t, slowRequest.Commit(s.ctx))
+	require.NoError(t, receive(t, migrated))
 	traffic.Wait()
 	require.NoError(t, guarded.Commit(s.ctx))
 
@@ -187,7 +256,7 @@ func TestMigrationWaitsForNoLockAndFailsNoRequest(t *testing.T) {
 	s.heartbeat(s.store)
 	var answer string
 	require.NoError(t, s.app.QueryRow(s.ctx, fmt.Sprintf("SELECT %q.apply($1) -> 'replies' -> 0", s.schema), pgx.QueryExecModeExec,
-		`{"lock_delay": 600000000, "known_epoch": 0, "requests": [`+s.oldRequest("acquire", wish("free", exclusive), oldExclusive)+`]}`).Scan(&answer))
+		`{"lock_delay": 600000000, "known_epoch": 0, "lane": "requests", "ops": [`+s.oldRequest("acquire", wish("free", exclusive), oldExclusive)+`]}`).Scan(&answer))
 	var reply oldReply
 	require.NoError(t, json.Unmarshal([]byte(answer), &reply))
 	assert.Equal(t, "busy", reply.Outcome)

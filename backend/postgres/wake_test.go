@@ -42,7 +42,7 @@ func TestNotificationsShowNoTokenAndGrantNothing(t *testing.T) {
 	holder, waiter := s.take(wish("k", exclusive)), queued("k", exclusive, "a")
 	s.refuse(waiter)
 	s.release(holder)
-	assert.Equal(t, backend.Wake{Token: waiter.Token}, receive(t, wakes))
+	assert.Equal(t, backend.Wake{Token: waiter.Token, Attempt: 1}, receive(t, wakes))
 	payload := s.overhear(bystander).Payload
 	assert.NotContains(t, payload, waiter.Token)
 
@@ -50,7 +50,7 @@ func TestNotificationsShowNoTokenAndGrantNothing(t *testing.T) {
 		_, err := bystander.Exec(s.ctx, "SELECT pg_notify($1, $2)", channel, stray)
 		require.NoError(t, err)
 	}
-	assert.Equal(t, backend.Wake{Token: waiter.Token}, receive(t, wakes), "only the copy arrives, as a hint")
+	assert.Equal(t, backend.Wake{Token: waiter.Token, Attempt: 1}, receive(t, wakes), "only the copy arrives, as a hint")
 }
 
 // A commit that notifies queues behind every other that does.

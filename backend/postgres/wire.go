@@ -12,7 +12,8 @@ import (
 type transaction struct {
 	LockDelay  micros     `json:"lock_delay"`
 	KnownEpoch int64      `json:"known_epoch"`
-	Requests   []*request `json:"requests"` // none for a heartbeat, and never nil
+	Lane       lane       `json:"lane"`
+	Requests   []*request `json:"ops"`
 }
 
 // answer is what apply returns for a transaction.
@@ -22,7 +23,8 @@ type answer struct {
 	Replies   []reply `json:"replies"`
 }
 
-// request is the schema's type of that name. What is left out is null there.
+// request is the schema's type of that name, and a few fields that the schema reads
+// from the JSON. What is left out is null there.
 type request struct {
 	ID          int     `json:"id"`
 	Op          string  `json:"op"`
@@ -52,11 +54,27 @@ type request struct {
 	Fences      []int64 `json:"fences,omitempty"`
 	After       bytea   `json:"after,omitempty"`
 	Count       int     `json:"count,omitempty"`
+
+	Attempt  int64     `json:"attempt,omitempty"`
+	Beat     int64     `json:"beat,omitempty"`
+	Received []receipt `json:"received,omitempty"`
+}
+
+// receipt names a wake-up that a heartbeat has brought.
+type receipt struct {
+	TokenHash bytea `json:"token_hash"`
+	Attempt   int64 `json:"attempt"`
+}
+
+// wakeUp is a wake-up in the reply to a heartbeat.
+type wakeUp struct {
+	Payload string `json:"payload"`
+	Key     bytea  `json:"key"`
 }
 
 // size is about how long the request is in JSON.
 func (r *request) size() int {
-	return 256 + 2*(len(r.Key)+len(r.Metadata)+len(r.Value)) + 17*len(r.Fences)
+	return 256 + 2*(len(r.Key)+len(r.Metadata)+len(r.Value)) + 17*len(r.Fences) + 80*len(r.Received)
 }
 
 // reply is the answer to the request with the same ID.
@@ -67,13 +85,14 @@ type reply struct {
 	Value   bytea   `json:"value"`
 	Permits int     `json:"permits"`
 
-	Holder   *party `json:"holder"`
-	Guarded  bool   `json:"guarded"` // the holder stays only until a transaction ends
-	Position int64  `json:"position"`
-	Ahead    int    `json:"ahead"`
+	Due bool `json:"due"` // some key needs to be advanced
+
+	Holder  *party   `json:"holder"`
+	Epoch   int64    `json:"epoch"`   // the address's, for a heartbeat or a token that has a place
+	Recheck micros   `json:"recheck"` // when the key may be the token's with no wake-up, if that is soon
+	Wakes   []wakeUp `json:"wakes"`
 
 	Delayed bool                `json:"delayed"` // the holders leave room, and a lock delay is in force
-	Claimed bool                `json:"claimed"` // the token has a claim, which it keeps as its place meanwhile
 	delay   *backend.DelayError // the one that the transaction ran under, if any
 
 	States  []state `json:"states"`
@@ -92,6 +111,7 @@ const (
 	outcomeLost     outcome = "lost"
 	outcomeMismatch outcome = "mismatch" // the holders have another number of permits
 	outcomeGuarded  outcome = "guarded"  // a ticket's lease is still tied to a transaction
+	outcomeLocked   outcome = "locked"   // another transaction is changing the lease that was to be renewed
 	outcomeDeferred outcome = "deferred" // the request did not run, and is to be sent again
 )
 
@@ -110,12 +130,14 @@ type party struct {
 	Permits  int    `json:"permits"`
 	Weight   int    `json:"weight"`
 	Released bool   `json:"released"`
+	Claimed  bool   `json:"claimed"`
 	Metadata bytea  `json:"metadata"`
 }
 
 func (p *party) holder() backend.Holder {
 	return backend.Holder{
-		Fence: p.Fence, Metadata: string(p.Metadata), TTL: p.TTL.duration(), Weight: p.shownWeight(), Released: p.Released,
+		Fence: p.Fence, Metadata: string(p.Metadata), TTL: p.TTL.duration(), Weight: p.shownWeight(),
+		Released: p.Released, Claimed: p.Claimed,
 	}
 }
 

@@ -1,0 +1,194 @@
+-- What clients call. The procedure run, and the functions guard and apply, keep their
+-- arguments, owners and grants.
+
+-- The apply of version 2 goes on serving the earlier clients, under another name.
+DO $$
+BEGIN
+    EXECUTE format(
+        'CREATE FUNCTION {schema}.apply_earlier(batch jsonb) RETURNS jsonb LANGUAGE plpgsql SET search_path = {schema}, pg_temp AS %L',
+        (SELECT prosrc FROM pg_catalog.pg_proc WHERE oid = '{schema}.apply'::regproc));
+END $$;
+
+-- An earlier client hands no key to this version's waiters. So whichever key it may have
+-- freed is due at once, and the next heartbeat does that.
+CREATE FUNCTION {schema}.serve_earlier(batch jsonb) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+    answer CONSTANT jsonb := apply_earlier(batch);
+    t CONSTANT timestamptz := clock();
+    k bytea;
+BEGIN
+    -- A batch that only replaced the marker has locked no key.
+    IF jsonb_typeof(answer) = 'object' AND NOT answer ? 'delay_left' THEN
+        RETURN answer;
+    END IF;
+    FOR k IN
+        SELECT DISTINCT r.key_hash FROM jsonb_to_recordset(coalesce(batch -> 'requests', batch)) r (op text, key_hash bytea)
+        WHERE r.op <> 'extend' AND (SELECT true FROM queues WHERE key_hash = r.key_hash)
+    LOOP
+        UPDATE queues SET due = least(due, t) WHERE key_hash = k;
+    END LOOP;
+    RETURN answer;
+END $$;
+
+-- Applies requests under their keys' locks. It also reports whether any reply must be on
+-- disk before it counts. ops is the same requests in JSON.
+CREATE FUNCTION {schema}.do_requests(ops jsonb, delay_left bigint, OUT replies jsonb[], OUT durable boolean)
+LANGUAGE plpgsql AS $$
+DECLARE
+    max_reply_bytes CONSTANT integer := 4 << 20;
+    requests {schema}.request[];
+    names text[];
+    answered integer[] := '{}';
+    t timestamptz;
+    stop_at timestamptz;
+    r {schema}.request;
+    reply jsonb;
+    size bigint := 0;
+BEGIN
+    durable := false;
+    SELECT array_agg(x), array_agg(x.op) INTO requests, names FROM jsonb_populate_recordset(NULL::request, ops) x;
+
+    -- Every batch locks its keys in the same order, so none deadlocks.
+    PERFORM pg_advisory_xact_lock(id) FROM (
+        SELECT DISTINCT key_lock(key_hash) AS id FROM unnest(requests) WHERE key_hash IS NOT NULL ORDER BY 1
+    ) sorted;
+
+    -- For a request or two, setting up these statements costs more than they save.
+    IF cardinality(requests) > 2 THEN
+        t := clock();
+        SELECT coalesce(array_agg(id), '{}'), count(fence) > 0, array_agg(
+            jsonb_build_object('id', id, 'outcome', CASE WHEN fence IS NULL THEN 'ok' ELSE 'granted' END, 'fence', fence))
+        INTO answered, durable, replies FROM (
+            SELECT * FROM release_unwanted(requests, t) WHERE 'release' = ANY (names)
+            UNION ALL SELECT * FROM acquire_free(requests, t) WHERE 'acquire' = ANY (names) AND delay_left = 0
+        ) bulk;
+    END IF;
+
+    FOR i IN 1 .. cardinality(requests) LOOP
+        r := requests[i];
+        CONTINUE WHEN r.id = ANY (answered);
+        t := clock();
+        -- Each step is bounded, and this bounds how long all of them keep the keys locked.
+        stop_at := coalesce(stop_at, t + interval '250 milliseconds');
+        CASE
+            WHEN size > max_reply_bytes OR t > stop_at THEN reply := '{"outcome": "deferred"}';
+            WHEN r.op IN ('acquire', 'repair') THEN
+                reply := do_acquire(r, (ops -> (i - 1) ->> 'attempt')::bigint, (ops -> (i - 1) ->> 'beat')::bigint, t,
+                    CASE r.op WHEN 'repair' THEN 0 ELSE delay_left END);
+            WHEN r.op = 'release'   THEN reply := do_release(r, t, delay_left);
+            WHEN r.op = 'transfer'  THEN reply := do_transfer(r, t);
+            WHEN r.op = 'downgrade' THEN reply := do_downgrade(r, t, delay_left);
+            WHEN r.op = 'reserve'   THEN reply := op_reserve(r, t);
+            WHEN r.op = 'inspect'   THEN reply := do_inspect(r, t);
+            WHEN r.op = 'list'      THEN reply := do_list(r, t);
+            WHEN r.op = 'waiters'   THEN reply := do_waiters(r, t);
+            WHEN r.op IN ('break', 'break_fence') THEN reply := do_break(r, t, delay_left);
+            WHEN r.op = 'forget'    THEN reply := do_forget(r, t);
+            WHEN r.op = 'watch'     THEN reply := op_watch(r, t);
+            WHEN r.op = 'advance'   THEN reply := do_advance(t, delay_left);
+            WHEN r.op = 'sweep'     THEN reply := do_sweep(t);
+            ELSE reply := '{"outcome": "unknown"}';
+        END CASE;
+        replies := array_append(replies, reply || jsonb_build_object('id', r.id));
+        size := size + pg_column_size(reply);
+        -- If a crash undoes a plain release or a place, a key is merely taken for longer.
+        -- A claim is no different: its waiter relies on it only after a request of its own,
+        -- whose commit makes all earlier ones durable.
+        durable := durable OR CASE
+            WHEN reply ->> 'outcome' = 'deferred' THEN false
+            WHEN r.op IN ('acquire', 'repair') THEN reply ->> 'outcome' IN ('granted', 'done')
+            WHEN r.op = 'release' THEN num_nonnulls(r.tombstone, r.linger, r.remember) > 0
+            WHEN r.op IN ('break', 'break_fence', 'forget') THEN true
+            WHEN r.op IN ('transfer', 'downgrade', 'reserve') THEN reply ->> 'outcome' = 'ok'
+            ELSE false
+        END;
+    END LOOP;
+
+    -- What was read may be from a commit that the standby has not confirmed, and only a
+    -- transaction that writes to the log waits for the standby. A fence is the cheapest write.
+    IF durable AND current_setting('synchronous_standby_names') <> '' THEN
+        PERFORM take_fences(1, 0);
+    END IF;
+END $$;
+
+-- Applies a batch in one transaction, and returns a reply for each request, in no order.
+--
+-- A batch is {lock_delay, known_epoch, lane, ops}, and its answer is {epoch, delay_left,
+-- replies}. Its lane says what all its requests are: 'heartbeats', 'renewals' or any other
+-- 'requests'. Earlier clients send no lane, and earlier schemas reject a batch like this.
+CREATE OR REPLACE FUNCTION {schema}.apply(batch jsonb) RETURNS jsonb
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = {schema}, pg_temp
+SET bytea_output = hex
+SET jit = off
+SET plan_cache_mode = force_generic_plan
+-- The tables swing between empty and full faster than their statistics follow.
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET enable_hashjoin = off
+SET enable_mergejoin = off
+AS $$
+DECLARE
+    lane CONSTANT text := batch ->> 'lane';
+    ops CONSTANT jsonb := batch -> 'ops';
+    lock_delay CONSTANT bigint := batch ->> 'lock_delay';
+    checked record;
+    epoch bigint;
+    delay_left bigint := 0;
+    t timestamptz;
+    applied record;
+    replies jsonb[];
+    durable boolean := false;
+BEGIN
+    IF lane IS NULL THEN
+        RETURN serve_earlier(batch);
+    END IF;
+    -- What a standby knows is old, so it must not even say that a lease is lost.
+    IF current_setting('transaction_read_only')::boolean THEN
+        RAISE read_only_sql_transaction USING MESSAGE = 'the server is read-only';
+    END IF;
+
+    IF lock_delay > 0 THEN
+        checked := check_marker((batch ->> 'known_epoch')::bigint);
+        epoch := (checked.m).epoch;
+        IF checked.was_stale THEN
+            -- Other clients wait for the new marker, so it is committed alone and at once.
+            -- If a crash undoes that, the delay merely starts again.
+            PERFORM set_config('synchronous_commit', 'off', true);
+            RETURN jsonb_build_object('epoch', epoch, 'replies', (
+                SELECT jsonb_agg(jsonb_build_object('id', op -> 'id', 'outcome', 'deferred')) FROM jsonb_array_elements(ops) op));
+        END IF;
+        -- Given clock() itself, time_left would be planned anew each time.
+        t := clock();
+        delay_left := time_left((checked.m).seen_at + span(lock_delay), t);
+    END IF;
+
+    CASE lane
+        WHEN 'requests' THEN
+            applied := do_requests(ops, delay_left);
+            replies := applied.replies;
+            durable := applied.durable;
+        WHEN 'renewals' THEN
+            replies := do_renewals(ARRAY(SELECT x FROM jsonb_populate_recordset(NULL::request, ops) x), clock());
+            durable := to_jsonb(replies) @> '[{"outcome": "ok"}]';
+        WHEN 'heartbeats' THEN
+            -- A holder's heartbeat has no channel, and asks only for the marker's epoch.
+            replies := ARRAY(
+                SELECT jsonb_build_object('id', op -> 'id', 'outcome', 'ok') || CASE WHEN op ? 'channel' THEN do_heartbeat(op, clock()) ELSE '{}' END
+                FROM jsonb_array_elements(ops) op);
+    END CASE;
+
+    IF durable THEN
+        -- A commit that stops waiting for its standby says so only in a warning.
+        PERFORM set_config('client_min_messages', 'warning', true), set_config('synchronous_commit', 'on', true);
+    ELSE
+        PERFORM set_config('synchronous_commit', 'off', true);
+    END IF;
+    RETURN jsonb_build_object('epoch', epoch, 'delay_left', delay_left, 'replies', replies);
+END $$;
+
+CREATE OR REPLACE FUNCTION {schema}.schema_version() RETURNS integer
+LANGUAGE sql STABLE AS $$
+    SELECT 3
+$$;
