@@ -112,7 +112,7 @@ func TestNoOrphansFromASlowRequestOnAStoreWithoutTombstones(t *testing.T) {
 		return run()
 	}
 	t.Run("a keep-alive", func(t *testing.T) {
-		simulate(t, func(t *testing.T, w *world) {
+		simulate(t, func(_ *testing.T, w *world) {
 			holder := w.occupy("k")
 			waiter := queue(w.ctx, w.client(withoutTombstones{w.link}), "k")
 			w.link.next(opAcquire, slow)
@@ -124,7 +124,7 @@ func TestNoOrphansFromASlowRequestOnAStoreWithoutTombstones(t *testing.T) {
 		})
 	})
 	t.Run("a sweep", func(t *testing.T) {
-		simulate(t, func(t *testing.T, w *world) {
+		simulate(t, func(_ *testing.T, w *world) {
 			w.occupy("other")
 			w.link.next(opAcquire, slow)
 			w.unlock(w.must(w.client(withoutTombstones{w.link}).LockAny(w.ctx, []string{"k", "other"})))
