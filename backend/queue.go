@@ -99,8 +99,8 @@ type Wake struct {
 //     [Place] drops them before that next heartbeat. Leases and claims lapse as usual.
 //   - Heartbeats make the store look at every key that has waiters: within a
 //     HeartbeatInterval of when a lease or a claim lapses, and every few seconds
-//     in case the key was freed behind its back or a transfer shortened its lease.
-//   - If such a look or a release finds a lease about to lapse, the first waiter is woken.
+//     in case the key was freed behind its back.
+//   - If such a look, a release or a transfer finds a lease about to lapse, the first waiter is woken.
 //     The answer to its next request has a [AcquireResult.Recheck] for that moment.
 //   - A waiter with [AcquireRequest.Once] is never told of a [Wake.Claim]. A record wakes
 //     it wherever it stands in the queue.
