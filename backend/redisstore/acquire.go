@@ -54,10 +54,13 @@ func (s *Store) terms(req *backend.AcquireRequest, partition int) string {
 	for _, flag := range [...]bool{req.Resizable && mode > 0, req.WantValue, req.Repair, req.Place.AskFirst, !s.polling} {
 		terms = strconv.AppendInt(terms, bit(flag), 10)
 	}
+	var number, stamp int64
 	if req.Place.Attempt > 0 {
-		terms = s.appendAddress(append(terms, ' '), req.Place.Address, partition, req.Place.Beat)
-	} else {
-		terms = append(terms, "  0 0 0"...)
+		number, stamp = addressNumber(req.Place.Address), s.stamps.highest(req.Place.Address, partition)
+	}
+	terms = append(append(terms, ' '), req.Place.Address...)
+	for _, n := range [...]int64{number, req.Place.Beat, stamp} {
+		terms = strconv.AppendInt(append(terms, ' '), n, 10)
 	}
 	return string(append(append(terms, ':'), req.Metadata...))
 }

@@ -59,7 +59,7 @@ func (s *Store) startRound(slot uint16, page duePageReply) {
 
 // nextDuePage returns an empty page if it fails.
 func (s *Store) nextDuePage(slot uint16, upTo string) duePageReply {
-	reply, _ := s.inBackground(1, func(int) *op { return s.newBeatOp(slot, "", upTo, "") })[0].heartbeat()
+	reply, _ := s.inBackground(1, func(int) *op { return s.newBeatOp(slot, "", "", "", "", upTo, "") })[0].heartbeat()
 	return reply.due
 }
 

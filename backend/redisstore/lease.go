@@ -131,6 +131,7 @@ func (s *Store) buryOp(req *backend.ReleaseRequest) *op {
 
 func (s *Store) transfer(ctx context.Context, req backend.TransferRequest) (int64, error) {
 	o := s.newLeaseOp(opTransfer, req.Key)
+	o.fenced = true
 	s.declareQueue(o, req.Key)
 	s.declare(o, tombstoneKey, req.From)
 	s.declare(o, tombstoneKey, req.To)

@@ -27,6 +27,14 @@ var luaConstants = strings.NewReplacer(
 	// fallen short by the slack.
 	"PARTITION_LIFE", millis(backend.AddressMemory+30*time.Second),
 	"PARTITION_SLACK", millis(25*time.Second),
+	// The longest times between looks at a key with waiters: as a rule; while a spared waiter
+	// or a lock delay is in the way; and if it may be freed unseen, when every heartbeat is to
+	// find it due.
+	"ROUTINE_CHECK", "4000",
+	"SPARED_CHECK", "250",
+	"UNSEEN_CHECK", "750",
+	// Older releases make tokens of this length, and do not see our queues.
+	"OLD_TOKEN_BYTES", "26",
 	"END_OF_TIME", "'"+decimal(leastAddressNumber-1)+"'",
 	"DUE_PAGE", strconv.Itoa(duePage),
 	"PUT_OFF", millis(putOff),
@@ -40,14 +48,19 @@ type program struct{ source, digest string }
 
 var (
 	// mainProgram runs every operation but a waiting client's heartbeat.
+	// Redis defines a script's functions anew for every call, so it goes by stages: the short
+	// cuts for a free lock, then those for a contended one, and only then the full operations.
 	mainProgram = newProgram(lua("base", "common", "delay", "eviction") +
-		"local function defineOperations()\n" +
+		"local function defineWaiting(onlyShortCuts)\n" + lua("wake") +
+		"if onlyShortCuts then\n" + lua("routine", "contended") + "end\n" +
 		lua("encode", "server", "holders", "partition", "queue", "handoff", "run", "acquire", "lease") +
 		onDemand("sets", "clock") + onDemand("limits") + onDemand("once") + onDemand("convert") + onDemand("inspect") +
 		"return run, partition\nend\n" +
 		lua("shortcuts", "batch"))
 
-	heartbeatProgram = newProgram(lua("base", "encode", "partition", "heartbeat"))
+	heartbeatProgram = newProgram(lua("base", "routine", "heartbeat") +
+		"if not reply then\n" + lua("encode", "partition", "mail") + "end\n" +
+		lua("due"))
 )
 
 func newProgram(source string) *program {

@@ -2,7 +2,6 @@ package redisstore
 
 import (
 	"context"
-	"strconv"
 	"sync"
 
 	"github.com/locker/locker/backend"
@@ -72,15 +71,6 @@ func (s *stamps) note(address string, st stamp) {
 func (s *Store) listenAt(ctx context.Context, address string, deliver func(backend.Wake)) {
 	defer s.stamps.byAddress.Delete(address)
 	s.listen(ctx, address, deliver)
-}
-
-// appendAddress appends "ADDRESS NUMBER BEAT STAMP", for partition.hear in the scripts.
-func (s *Store) appendAddress(text []byte, address string, partition int, beat int64) []byte {
-	text = append(text, address...)
-	for _, n := range [...]int64{addressNumber(address), beat, s.stamps.highest(address, partition)} {
-		text = strconv.AppendInt(append(text, ' '), n, 10)
-	}
-	return text
 }
 
 // addressNumber is the top 52 bits of an FNV-1a hash that is multiplied once more, to

@@ -57,7 +57,8 @@ func (s *Store) beatOp(req *backend.HeartbeatRequest) *op {
 		received = append(append(received, w.Token...), ' ')
 		received = append(strconv.AppendInt(received, w.Attempt, 10), ' ')
 	}
-	o := s.newBeatOp(slot, string(s.appendAddress(make([]byte, 0, 128), req.Address, req.Partition, req.Beat)), upTo, string(received))
+	o := s.newBeatOp(slot, req.Address, decimal(addressNumber(req.Address)), decimal(req.Beat),
+		decimal(s.stamps.highest(req.Address, req.Partition)), upTo, string(received))
 	o.Priority = batch.Urgent
 	if req.Partition != s.partitionOf(slot) {
 		o.invalid = fmt.Errorf("%w: the store has no partition %d", backend.ErrInvalid, req.Partition)
@@ -66,10 +67,10 @@ func (s *Store) beatOp(req *backend.HeartbeatRequest) *op {
 }
 
 // newBeatOp returns a call of lua/heartbeat.lua.
-func (s *Store) newBeatOp(slot uint16, address, upTo, received string) *op {
+func (s *Store) newBeatOp(slot uint16, args ...string) *op {
 	o := s.newSlotOp(opBeat, slot)
 	o.alone, o.needsPartition = true, true
-	o.args = append(o.args, address, upTo, received)
+	o.args = append(o.args, args...)
 	return o
 }
 

@@ -121,7 +121,7 @@ function operations.acquire(k, keys, a, args)
     return answer
   end
   queue.delayed = queue.delayed or delayed and admitted and not queue.first
-  answer = enqueue(lock, queue, w, args > 2 and ARGV[a + 2] or sub(lock.key, #ARGV[1] - RESERVED_BYTES + 1))
+  answer = enqueue(lock, queue, w, keyName(k, a, args))
   return delayed and admitted and HELD_BACK .. answer or answer
 end
 

@@ -7,10 +7,3 @@
 local call, try = redis.call, redis.pcall
 local find, format, match, sub = string.find, string.format, string.match, string.sub
 local KEYS, ARGV = KEYS, ARGV
-
--- errorText returns the message of a failure that pcall has caught, with its code
--- first. Redis 6.2 puts a place in the script before the code.
-local function errorText(failure)
-  local message = type(failure) == 'table' and failure.err or tostring(failure)
-  return match(message, '^@user_script: %d+: %-(.-)%s*$') or message
-end

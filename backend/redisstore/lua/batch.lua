@@ -22,18 +22,27 @@ while at <= #ARGV[3] do
 end
 
 if settled < count then
-  defineOnce()
   k, a = firstKey, firstArg
   local i = 0
   for name, n, keys, args in string.gmatch(ARGV[3], RUN) do
     keys, args = tonumber(keys), tonumber(args)
     for _ = 1, tonumber(n) do
       i = i + 1
+      local ok, line = true, lines[i]
+      if not line and (name == 'check' or name == 'lock' and isOpen and not memoryFull) then
+        -- If it fails, the full operation meets the error again.
+        ok, line = pcall(tryContended, name, k, a, args)
+      end
+      if not ok or not line then
+        if not run then
+          run, waiting = defineWaiting()
+        end
+        ok, line = run(i, name, k, keys, a, args)
+      end
       if not lines[i] then
-        local ok, line = run(i, name, k, keys, a, args)
         if not ok then
           -- One operation's failure must not fail the others.
-          line = 'E ' .. errorText(line)
+          line = 'E ' .. line
           if find(line, READONLY, 1, true) then
             -- Nothing was written. Clients look for this error, to drop their
             -- connection to a master that has become a replica.

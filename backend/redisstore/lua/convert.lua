@@ -42,7 +42,7 @@ end
 -- Keys: lock, queue, the old token's tombstone, the new token's.
 -- Arguments: old token, new token, TTL, metadata or nothing.
 function operations.transfer(k, _, a)
-  local lock, ttl = open(k), tonumber(ARGV[a + 2])
+  local ttl, lock, queue = tonumber(ARGV[a + 2]), open(k)
   local resent = holders.withToken(lock, ARGV[a + 1])
   local holder = resent or holders.withToken(lock, ARGV[a])
   if not holder or holder.state ~= HELD or call('EXISTS', KEYS[k + 3]) == 1 then
@@ -53,6 +53,7 @@ function operations.transfer(k, _, a)
   })
   bury(KEYS[k + 2])
   lock.changed = true
+  handOff(lock, queue) -- the lease may now end sooner
   return holder.fence
 end
 

@@ -4,8 +4,6 @@
 -- without seeing our queue is looked at more often. And a script stops when it has
 -- run out of steps: it then leaves the key due, and advance.go goes on with it.
 
-local ROUTINE_CHECK, SPARED_CHECK = 4000, 250
-local UNSEEN_CHECK = 750 -- short enough for each heartbeat to find the key due
 local LEAST_STEPS = 4 -- that a hand-off gets, however long the script has run
 
 -- addressOf returns a waiter's address, or nil if it is forgotten, and how much
@@ -34,24 +32,10 @@ local function isSpared(a)
   return began and began - a.heard <= SILENCE
 end
 
--- wake tells a waiter to ask again or, with a fence, that it has a claim that it can
--- use. The wake-up is also kept for the address's heartbeats, in place of any earlier one.
 local function wake(queue, w, fence)
   local a = addressOf(w)
-  if not a then
-    return -- its next heartbeat finds a new epoch
-  end
-  local message = w.token .. ' ' .. w.attempt .. ' ' .. (fence or '0') .. ' ' .. a.beat
-  if a.beat ~= '0' then
-    local index, mail = 'm' .. a.number .. ' ' .. w.token, 'm' .. a.number .. ' ' .. message .. ' ' .. queues.name(queue)
-    if call('ZADD', partition.key, a.number, index, a.number, mail) == 1 then
-      local rank = call('ZRANK', partition.key, index)
-      local both = call('ZRANGE', partition.key, digits(rank + 1), digits(rank + 2))
-      call('ZREM', partition.key, both[1] == mail and both[2] or both[1])
-    end
-  end
-  if w.listens then
-    publish('wake:' .. w.address, message)
+  if a then -- otherwise the client's next heartbeat finds a new epoch
+    sendWake(w.address, w.number, a.beat, w.listens, w.token, w.attempt, fence, queues.name(queue))
   end
 end
 
@@ -68,8 +52,8 @@ local function dismiss(queue, last)
 end
 
 -- advance gives claims to the first waiters for as long as they fit, and drops the
--- places of dead clients on the way. The caller, if given, is a request for the lock,
--- and needs no wake-up. With tidy, forgotten places go even if the key has no room.
+-- places of dead clients on the way. The caller, if given, is a request for the lock.
+-- With tidy, forgotten places go even if the key has no room.
 local function advance(lock, queue, caller, tidy)
   if not queue.first then
     return
@@ -97,7 +81,9 @@ local function advance(lock, queue, caller, tidy)
     elseif left > 0 then
       local fence = nextFence()
       holders.add(lock, w.mode, { state = w.state, token = w.token, fence = fence, metadata = w.metadata, weight = w.weight, ttl = left })
-      if not caller or caller.token ~= w.token then
+      -- A waiter's new request learns of the claim from its answer. A late or repeated
+      -- one needs a wake-up, since nobody may be listening for that answer.
+      if not caller or caller.token ~= w.token or caller.attempt - w.attempt <= 0 then
         wake(queue, w, w.state == HELD and fence)
       end
       hasRoom, tidy, steps = holders.haveRoom(lock), false, steps - 1

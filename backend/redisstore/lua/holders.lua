@@ -10,9 +10,6 @@ local CLAIMED = 'c' -- handed to a waiter, which must ask before it may use it
 local LINGERING = 'r' -- released, and kept for a minimum hold
 local HEADER = '__locker:1' -- of a set; no member that somebody's data would have
 
--- Older releases make tokens of this length. They keep a queue of their own.
-local OLD_TOKEN_BYTES = 26
-
 local holders = {}
 
 local function parseRecord(record, terms)

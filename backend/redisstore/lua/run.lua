@@ -35,8 +35,8 @@ local function close()
   end
 end
 
--- run is pcall for the operation with this number. It settles the lock even if the
--- operation fails halfway.
+-- run is pcall for the operation with this number, with a failure as text. It settles
+-- the lock even if the operation fails halfway.
 local function run(number, name, k, keys, a, args)
   if not operations[name] then
     need('convert')
@@ -47,12 +47,12 @@ local function run(number, name, k, keys, a, args)
   if openLock then
     local closed, failure = pcall(close)
     if ok and not closed then
-      return false, failure
+      return false, errorText(failure)
     end
   end
   if ok and openQueue and openQueue.unfinished then
     unfinished = unfinished or {}
     unfinished[number] = true
   end
-  return ok, line
+  return ok, ok and line or errorText(line)
 end

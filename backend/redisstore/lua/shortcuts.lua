@@ -5,11 +5,17 @@
 -- Each gets the numbers of its first and last operations, and the indexes of the
 -- first one's keys and arguments. It returns how many it settled.
 
-local lines, run, waiting = {}, nil, nil -- waiting is the table of partition.lua
+local lines = {}
+-- What the script has defined so far: the short cuts of contended.lua, the function
+-- of run.lua, and the table of partition.lua.
+local contended, run, waiting
 
-local function defineOnce()
+-- tryContended returns the line of an operation that contended.lua could settle.
+local function tryContended(name, k, a, args)
+  -- The full operations hold back changes to the partition until the script ends.
   if not run then
-    run, waiting = defineOperations()
+    contended = contended or defineWaiting(true)
+    return contended[name] and contended[name](k, a, args)
   end
 end
 
@@ -47,10 +53,13 @@ local function unlockAll(first, last, k, a)
   for i = 0, last - first do
     if values[2 * i + 1] then
       lines[first + i] = OK
-      if queued and (first == last or try('EXISTS', KEYS[k + 2 * i + 1]) ~= 0) then
-        -- The release has worked even if this fails. The key is then handed on when it is due.
-        defineOnce()
-        run(first + i, 'freed', k + 2 * i)
+      -- The release has worked even if the hand-off fails. The key is then handed on when it is due.
+      local queue = k + 2 * i + 1
+      if queued and (first == last or try('EXISTS', KEYS[queue]) ~= 0) and select(2, pcall(tryContended, 'unlock', queue - 1)) ~= OK then
+        if not run then
+          run, waiting = defineWaiting()
+        end
+        run(first + i, 'freed', queue - 1)
       end
     end
   end
