@@ -171,3 +171,13 @@ func TestShutdownIgnoresAReleaseThatWasGivenUpBeforeIt(t *testing.T) {
 		require.NoError(t, w.locks.Shutdown(w.ctx))
 	})
 }
+
+func TestShutdownDoesNotWaitForPlacesThatLapseOnceTheClientIsSilent(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		w.occupy("k")
+		queue(w.within(time.Second), w.locks, "k")
+		w.link.always(failWith(errNoRoute))
+		pass(time.Minute)
+		assert.Less(t, timed(func() { _ = w.locks.Shutdown(w.ctx) }), time.Second)
+	})
+}

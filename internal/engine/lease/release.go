@@ -42,6 +42,8 @@ type Release struct {
 	HoldUntil time.Time
 	// Lasts is how long the token may keep the key without this release.
 	Lasts time.Duration
+	// Queued means that the token may have a place in a queue.
+	Queued bool
 
 	inDoubt    bool    // a send has failed, and yet may have run
 	doubtSince instant // when the first such send began
@@ -148,11 +150,18 @@ func (k *Keeper) sendFresh() {
 func (k *Keeper) sendFailed() {
 	failing := true
 	for r := k.failed.next(); r != nil; r = k.failed.next() {
-		if failing && k.Now() < r.giveUp {
+		if failing && k.worthTrying(r) {
 			rpc.Sleep(k.life.Running, failedPause)
 		}
 		failing = !k.try(r)
 	}
+}
+
+// worthTrying reports whether a release could still free anything. A place lives for as
+// long as the store hears from its client, which falls silent once it stops accepting calls.
+func (k *Keeper) worthTrying(r *owedRelease) bool {
+	late := k.Now() - r.giveUp
+	return late < 0 || r.Queued && late < backend.AddressMemory && k.life.Accepting.Err() == nil
 }
 
 // try sends a release once, unless it is too late for that. If it fails, try
@@ -162,7 +171,7 @@ func (k *Keeper) try(r *owedRelease) bool {
 	case k.life.Running.Err() != nil:
 		k.drop(r, rpc.ErrClosed)
 		return true
-	case k.Now() >= r.giveUp:
+	case !k.worthTrying(r):
 		k.drop(r, rpc.Unavailable(cmp.Or(r.failure, errBacklog)))
 		return true
 	}

@@ -252,14 +252,7 @@ func (p *place) usableClaim() (sent time.Duration, ok bool) {
 // withdraw forgets the token, and appends the release that the store is owed for it, if any.
 func (p *place) withdraw(owed []lease.Release) []lease.Release {
 	if p.unheard > 0 || p.joined || p.state == granted || p.state == woken {
-		r := lease.Release{Key: p.key, Token: p.token, Tombstone: p.unheard > 0, Lasts: p.group.terms.lasts()}
-		if p.joined && p.group.table.Life.Accepting.Err() == nil {
-			// The place lives for as long as the client is heard from. Heartbeats would find
-			// it only once it had a claim, which costs the queue two round trips for each.
-			// A client that is shutting down falls silent, and its places lapse.
-			r.Lasts = max(r.Lasts, backend.AddressMemory)
-		}
-		owed = append(owed, r)
+		owed = append(owed, lease.Release{Key: p.key, Token: p.token, Tombstone: p.unheard > 0, Lasts: p.group.terms.lasts(), Queued: p.joined})
 	}
 	p.reset()
 	return owed

@@ -167,7 +167,7 @@ func TestAPlaceGoesThroughItsStates(t *testing.T) {
 					want = append(want, lease.Release{Key: "k", Token: req.Token, Tombstone: c.tombstone, Lasts: time.Second})
 				}
 				if c.answer.res.Epoch != 0 {
-					want[0].Lasts = backend.AddressMemory
+					want[0].Queued = true
 				}
 				assert.Equal(r, want, p.withdraw(nil))
 				assert.Equal(r, untried, p.state)
