@@ -125,7 +125,7 @@ func (s *scene) queueName() string {
 	s.t.Helper()
 	holder := s.hold(s.rival)
 	pending := s.enqueue(s.t.Context(), s.rival)
-	names, err := s.server.Do("KEYS", "*:queue:"+key).StringSlice()
+	names, err := s.server.Do("KEYS", "*:waiters:"+key).StringSlice()
 	require.NoError(s.t, err)
 	require.Len(s.t, names, 1)
 	require.NoError(s.t, holder.Unlock())

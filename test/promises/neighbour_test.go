@@ -179,7 +179,7 @@ func TestGoodNeighbourOurOtherKeysAreUnderThePrefixAndExpire(t *testing.T) {
 			}
 		}
 		assert.ElementsMatch(t, []string{prefix + key, prefix + "tick"}, own)
-		assert.Equal(t, map[string]bool{"queue": true, "gone": true, "done": true}, kinds, "the kinds of key that were checked")
+		assert.Equal(t, map[string]bool{"waiters": true, "gone": true, "done": true}, kinds, "the kinds of key that were checked")
 		s.awaitWakeChannels(1)
 		for _, channel := range s.channels("*") {
 			assert.Regexp(t, "^"+namespace, channel)

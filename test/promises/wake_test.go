@@ -106,7 +106,7 @@ func TestSubscriptionIsOnePerClientFromTheFirstWaitUntilClose(t *testing.T) {
 		done := inBackground(func() error {
 			return together(keys, func(i int) error { return locks.Do(t.Context(), names[i], noWork) })
 		})
-		until(t, "each key has a waiter", func() bool { return len(s.server.Admin.Keys(t.Context(), "*:queue:*").Val()) == keys })
+		until(t, "each key has a waiter", func() bool { return len(s.server.Admin.Keys(t.Context(), "*:waiters:*").Val()) == keys })
 		s.awaitSubscriptions(1)
 		require.NoError(t, all.Unlock())
 		require.NoError(t, receive(t, done))

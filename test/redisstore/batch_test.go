@@ -162,7 +162,7 @@ func TestOneOperationsFailureFailsNoOther(t *testing.T) {
 			req := request(bad, "T")
 			req.Place = backend.Place{Address: "HOME", Attempt: 1}
 			acquire(t, store, req, backend.Busy)
-			queues := server.Admin.Keys(t.Context(), "*:queue:*").Val()
+			queues := server.Admin.Keys(t.Context(), "*:waiters:*").Val()
 			require.Len(t, queues, 1)
 			server.Do("SET", queues[0], "not a queue")
 		},
@@ -230,9 +230,9 @@ func TestTwoCopiesOfAReleaseInOneBatchHandOffOnce(t *testing.T) {
 
 	// Timing cannot be relied on to put both in one batch, so the call is made up.
 	conn.intercept = func(_ context.Context, cmd *redisstore.Command) bool {
-		head, counter, keys, rest := cmd.Args[:2], cmd.Args[3:4], cmd.Args[4:6], cmd.Args[6:]
-		assert.Equal(t, []string{"unlock 1 2 1 ", rest[3], "H"}, rest[2:])
-		cmd.Args = slices.Concat(head, []string{"5"}, counter, keys, keys, rest[:2], []string{"unlock 2 2 1 ", rest[3], "H", "H"})
+		head, counter, keys, partition, rest := cmd.Args[:2], cmd.Args[3:4], cmd.Args[4:6], cmd.Args[6:7], cmd.Args[7:]
+		assert.Equal(t, []string{"unlock 1 2 1 ", rest[3], "H"}, rest[2:5])
+		cmd.Args = slices.Concat(head, []string{"6"}, counter, keys, keys, partition, rest[:2], []string{"unlock 2 2 1 ", rest[3], "H", "H"}, rest[5:])
 		return false
 	}
 	require.ErrorContains(t, store.Release(t.Context(), backend.ReleaseRequest{Key: "job", Token: "H"}), `"K\nK"`)

@@ -17,12 +17,12 @@ func TestAClockThatStepsBackKeepsNoDeadWaiterAlive(t *testing.T) {
 	g := startGolden(t)
 	g.takes(job("ALICE", "", exclusive))
 	g.isRefused(waitingAt("HOME", job("DEAD", "", exclusive)))
-	g.step(-time.Hour, v1Lock, v1Queue)
+	g.step(-time.Hour, v1Lock, v1Queue, v1Waiting)
 
 	g.isRefused(waitingAt("HOME", job("BOB", "", exclusive)))
 	g.releases("ALICE")
 	assert.LessOrEqual(t, inspect(t, g).TTL, 3*time.Second, "the dead waiter's claim")
-	g.assertLife(v1Queue, 2*time.Minute)
+	g.assertLife(v1Waiting, 150*time.Second)
 }
 
 func TestAClockThatStepsBackLeavesASetInOrder(t *testing.T) {
@@ -63,8 +63,8 @@ func TestBreakFreesWhateverStateOfOursItFinds(t *testing.T) {
 		"a header alone":           {{"ZADD", v1Lock, 0, "__locker:1"}},
 		"an end with no record":    {{"ZADD", v1Lock, -1, "__locker:1", 90000, "tGONE.2"}},
 		"a queue that is a string": {{"SET", v1Lock, "locker1:h:ALICE:41:"}, {"SET", v1Queue, "junk"}},
-		"a queue with no clock":    {{"SET", v1Lock, "locker1:r:ALICE:41:"}, {"ZADD", v1Queue, 1, "junk"}},
-		"only dead waiters":        {{"ZADD", v1Queue, -4000, "clock", 1, "#A", 1, "@A:-57000:0:h:0:1:HOME:", 2, "#B", 2, "junk"}},
+		"a queue with no name":     {{"SET", v1Lock, "locker1:r:ALICE:41:"}, {"ZADD", v1Queue, 1, "junk"}},
+		"only damaged waiters":     {{"ZADD", v1Queue, 0, "key:job", 1, "@A", 2, "junk"}, {"ZADD", v1Waiting, -1200000, "h1260000 0 0 0"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			g := startGolden(t)

@@ -2,6 +2,8 @@ package redisstore_test
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -21,9 +23,11 @@ type meter struct {
 	spy
 	measuring    sync.Mutex // between reading longestReply and raising it
 	longestReply atomic.Int64
+	exchanges    atomic.Int64
 }
 
 func (m *meter) Send(ctx context.Context, cmds []redisstore.Command) {
+	m.exchanges.Add(1)
 	m.spy.Send(ctx, cmds)
 	m.measuring.Lock()
 	defer m.measuring.Unlock()
@@ -74,100 +78,6 @@ func TestWaitersGoesThroughALongQueueInPages(t *testing.T) {
 	}
 }
 
-func TestALongDeadQueueKeepsNobodyFromAFreeKey(t *testing.T) {
-	for name, clear := range map[string]func(golden){
-		"a caller that does not wait": func(g golden) { g.takes(job("BOB", "", exclusive)) },
-		"the same in a batch":         func(g golden) { g.crowd(1, "BOB", job("", "", exclusive), backend.Granted) },
-		"Break":                       func(g golden) { require.NoError(g.t, g.breaks()) },
-	} {
-		t.Run(name, func(t *testing.T) {
-			g := startGolden(t)
-			g.takes(job("ALICE", "", exclusive))
-			g.crowd(1000, "DEAD", waitingAt("HOME", job("", "", exclusive)), backend.Busy)
-			g.lapsePlaces()
-			g.releases("ALICE")
-			clear(g)
-			assert.NotContains(t, g.keys(), v1Queue)
-		})
-	}
-}
-
-func TestAReleaseThatEndsAPauseKeepsTheOrder(t *testing.T) {
-	g := startGolden(t)
-	nextMessage := g.subscribe()
-	g.takes(job("ALICE", "", exclusive))
-	first := waitingAt("HOME", job("FIRST", "", exclusive))
-	g.isRefused(first)
-	others := waitingAt("HOME", job("", "", exclusive))
-	before := g.crowd(100, "W", others, backend.Busy)
-	g.lapsePlaces()
-
-	g.releases("ALICE")
-	assert.Equal(t, "FIRST 1 0", nextMessage())
-	g.takes(first)
-	for i, res := range g.crowd(100, "W", others, backend.Busy) {
-		assert.Equal(t, before[i].Position, res.Position)
-	}
-}
-
-func TestParkedWaitersOfALivingClientKeepTheirTurn(t *testing.T) {
-	const parked = 300 // for each of two clients: more than one script moves
-	for name, mode := range map[string]backend.Mode{"shared": shared, "permits": {Permits: 1000}} {
-		t.Run(name, func(t *testing.T) {
-			g := startGolden(t)
-			g.takes(job("ALICE", "", exclusive))
-			a, b := waitingAt("A", job("A", "", mode)), waitingAt("B", job("B", "", mode))
-			g.isRefused(a)
-			g.isRefused(b)
-			g.crowd(parked, "A", a, backend.Busy)
-			g.crowd(10, "DEAD", waitingAt("DEAD", job("", "", mode)), backend.Busy)
-			g.crowd(parked, "B", b, backend.Busy)
-			writer := waitingAt("C", job("WRITER", "", exclusive))
-			g.isRefused(writer)
-			g.lapsePlaces()
-			for _, living := range []backend.AcquireRequest{writer, a, b} {
-				g.isRefused(living)
-			}
-
-			g.releases("ALICE")
-			g.takes(a) // B is vouched for by the script before
-			g.takes(a)
-			state := inspect(t, g)
-			assert.Len(t, state.Holders, 2+2*parked)
-			assert.Equal(t, 1, state.Waiters)
-			for _, claim := range state.Holders[1:] {
-				require.LessOrEqual(t, claim.TTL, 3*time.Second)
-			}
-		})
-	}
-}
-
-func TestAKeepAliveIsSmallWhateverTheMetadata(t *testing.T) {
-	g, conn := startGolden(t).metered()
-	big := strings.Repeat("m", 4096)
-	fence := g.takes(job("ALICE", big, exclusive))
-	req := waitingAt("HOME", job("BOB", big+"b", exclusive))
-	req.Place.Purpose, req.Place.KnownHolder = backend.KeepAlive, fence
-	conn.commands()
-
-	position := g.isRefused(req).Position
-	assert.Len(t, conn.commands(), 2, "it had no place, so it goes again in full")
-	assert.Equal(t, position, g.isRefused(req).Position)
-	sent := conn.commands()
-	require.Len(t, sent, 1)
-	assert.Less(t, len(strings.Join(sent[0], "")), 400)
-	assert.Less(t, conn.longestReply.Load(), int64(100))
-
-	g.crowd(1, "CAROL", req, backend.Busy)
-	g.releases("ALICE")
-	g.takes(req)
-	assert.Equal(t, req.Metadata, inspect(t, g).Holders[0].Metadata)
-	g.releases("BOB")
-	req.Token = "CAROL0"
-	g.takes(req)
-	assert.Equal(t, req.Metadata, inspect(t, g).Holders[0].Metadata)
-}
-
 func TestEveryWaiterGetsAValueWhoseRecordHasLapsed(t *testing.T) {
 	const waiters = 600 // more than are named
 	g := startGolden(t)
@@ -175,6 +85,7 @@ func TestEveryWaiterGetsAValueWhoseRecordHasLapsed(t *testing.T) {
 	req := waitingAt("HOME", onceValue(""))
 	g.crowd(waiters, "W", req, backend.Busy)
 	g.release(backend.ReleaseRequest{Token: "ALICE", Remember: ttl, Value: "a\nb"})
+	g.await("all are dismissed", func() bool { return inspect(t, g).Waiters == 0 })
 	g.server.Do("DEL", v1Record)
 
 	req.Place.KnownHolder = fence
@@ -197,16 +108,6 @@ func TestLargeValuesDoNotShareAReply(t *testing.T) {
 	assert.Less(t, conn.longestReply.Load(), int64(2<<20))
 }
 
-func TestAWeightHasALimit(t *testing.T) {
-	g := startGolden(t)
-	g.takes(permits("ALICE", 10000, 4096))
-	_, err := g.Acquire(t.Context(), permits("BOB", 10000, 4097))
-	require.ErrorIs(t, err, backend.ErrInvalid)
-	require.ErrorContains(t, err, strconv.Itoa(4096))
-	g.releases("ALICE")
-	assert.Equal(t, []string{v1Counter}, g.keys())
-}
-
 func TestHeavyHoldersAreRenewedInSeveralScripts(t *testing.T) {
 	const holders, weight = 8, 4096
 	g := startGolden(t)
@@ -224,22 +125,6 @@ func TestHeavyHoldersAreRenewedInSeveralScripts(t *testing.T) {
 	assert.GreaterOrEqual(t, len(conn.commands()), holders)
 }
 
-func TestTheLeastLimitIsNotSoughtAgainAndAgain(t *testing.T) {
-	g := startGolden(t)
-	g.crowd(300, "WIDE", resizable("", 2000), backend.Granted)
-	fence := g.takes(resizable("NARROW", 1000))
-	require.NoError(t, g.extend("NARROW", fence))
-
-	g.server.Do("CONFIG", "RESETSTAT")
-	require.NoError(t, g.extend("NARROW", fence))
-	stats, err := g.server.Admin.Info(t.Context(), "commandstats").Result()
-	require.NoError(t, err)
-	assert.Regexp(t, `cmdstat_zscore:calls=\d\d?,`, stats)
-
-	g.releases("NARROW")
-	assert.Equal(t, 2000, inspect(t, g).Permits)
-}
-
 func TestANewcomerBehindAMinimumHoldIsNotGivenALapsedRecord(t *testing.T) {
 	g := startGolden(t)
 	fence := g.takes(onceValue("RUNNER"))
@@ -251,4 +136,92 @@ func TestANewcomerBehindAMinimumHoldIsNotGivenALapsedRecord(t *testing.T) {
 	newcomer.Place.KnownHolder = fence
 	g.isRefused(newcomer)
 	assert.Equal(t, "result", acquire(t, g, waiter, backend.Done).Value)
+}
+
+func TestALongDeadQueueKeepsNobodyFromAFreeKey(t *testing.T) {
+	for name, take := range map[string]func(golden){
+		"a caller that does not wait": func(g golden) { g.takes(job("BOB", "", exclusive)) },
+		"the same in a batch":         func(g golden) { g.crowd(1, "BOB", job("", "", exclusive), backend.Granted) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			g := startGolden(t)
+			g.takes(job("ALICE", "", exclusive))
+			g.crowd(3000, "DEAD", waitingAt("HOME", job("", "", exclusive)), backend.Busy)
+			g.pass(4 * time.Second)
+			g.releases("ALICE")
+			take(g)
+			assert.NotContains(t, g.keys(), v1Queue)
+		})
+	}
+}
+
+// The dead lapse within 3 s, and a heartbeat comes within another. That leaves a second
+// of the five, which is 12 round trips of 80 ms.
+func TestTwentyThousandDeadWaitersAreDroppedInAFewRoundTrips(t *testing.T) {
+	const dead, clients = 20_000, 100
+	g := startGolden(t)
+	g.takes(job("ALICE", "", exclusive))
+	reqs := make([]backend.AcquireRequest, dead)
+	for i := range reqs {
+		reqs[i] = waitingAt("DEAD"+strconv.Itoa(i%clients), job("T"+strconv.Itoa(i), "", exclusive))
+	}
+	acquireBatch(t, g.Store, reqs, backend.Busy)
+	g.isRefused(waitingAt("HOME", job("LIVING", "", exclusive)))
+	g.kill("HOME")
+	nextMessage := g.subscribe()
+	g, conn := g.metered()
+	g.beat("HOME")
+	conn.exchanges.Store(0)
+	g.keepPlaces()
+	g.releases("ALICE")
+	assert.Regexp(t, "^LIVING 1 ", nextMessage())
+	assert.LessOrEqual(t, conn.exchanges.Load(), int64(11))
+}
+
+func TestFortyThousandReadersBehindAWriterAreAllServed(t *testing.T) {
+	const readers = 40_000
+	g := startGolden(t)
+	g.takes(job("WRITER", "", exclusive))
+	g.crowd(readers, "R", waitingAt("HOME", job("", "", shared)), backend.Busy)
+	g, conn := g.metered()
+	g.beat("HOME")
+	g.releases("WRITER")
+
+	served := make(map[string]bool)
+	var res backend.HeartbeatResult
+	g.await("all have claims", func() bool {
+		res = g.beat("HOME", res.Wakes...)
+		for _, w := range res.Wakes {
+			served[w.Token] = served[w.Token] || w.Claim > 0
+		}
+		return len(served) == readers
+	})
+	assert.NotContains(t, slices.Collect(maps.Values(served)), false)
+	assert.Greater(t, len(conn.commands()), readers/256, "no script admits them all")
+}
+
+func TestARecordDismissesItsWaitersBehindAPlainOne(t *testing.T) {
+	const waiters = 1000 // more than one script wakes
+	g := startGolden(t)
+	g.takes(onceValue("RUNNER"))
+	g.isRefused(waitingAt("AWAY", job("FIRST", "", exclusive)))
+	g.isRefused(waitingAt("AWAY", job("SECOND", "second", exclusive)))
+	g.crowd(waiters, "W", waitingAt("HOME", onceValue("")), backend.Busy)
+	g.release(backend.ReleaseRequest{Token: "RUNNER", Remember: ttl, Linger: ttl})
+
+	g.await("all are woken", func() bool { return len(g.beat("HOME").Wakes) == waiters })
+	assert.Equal(t, 2, inspect(t, g).Waiters)
+}
+
+func TestALowerLimitBesideManyHoldersTakesFewCommands(t *testing.T) {
+	g := startGolden(t)
+	g.crowd(3000, "WIDE", resizable("", 5000), backend.Granted)
+	for _, token := range []string{"NARROW", "ANOTHER"} {
+		assert.Less(t, g.cost(func() {
+			require.NoError(t, g.extend(token, g.takes(resizable(token, 4000))))
+			g.isRefused(job("WRITER", "", exclusive))
+			g.releases(token)
+		}), 200)
+		assert.Equal(t, 5000, inspect(t, g).Permits)
+	}
 }

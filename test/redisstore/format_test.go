@@ -2,6 +2,7 @@ package redisstore_test
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -28,7 +29,8 @@ const (
 	v1Counter   = "app:__locker:fence"
 	v1Servers   = "app:__locker:servers"
 	v1Ends      = "app:__locker:ends"
-	v1Queue     = "app:__locker:{239}:queue:job"
+	v1Queue     = "app:__locker:{239}:waiters:job"
+	v1Waiting   = "app:__locker:waiting"
 	v1Record    = "app:__locker:{239}:done:job"
 	v1Tombstone = "app:__locker:{239}:gone:ALICE"
 	v1Value     = "app:__locker:{239}:value:job"
@@ -37,6 +39,9 @@ const (
 	v1Breaks    = "app:__locker:broken"
 	v1Changes   = "app:__locker:watch:45627c193a5b605c"
 )
+
+// home is the number of the address HOME.
+const home = "7658737300032774"
 
 // base is a fence beyond the clock, so that the counter alone decides the next.
 const base = 8000000000000000
@@ -176,41 +181,46 @@ func TestFormatWritesHoldersThatHoldTogether(t *testing.T) {
 func TestFormatWritesAQueueAndItsWakeUps(t *testing.T) {
 	for name, test := range map[string]struct {
 		change                func(*backend.AcquireRequest)
-		entry, claim, message string
+		index                 float64
+		terms, claim, message string
 	}{
-		"exclusive": {
-			func(*backend.AcquireRequest) {},
-			"@BOB:3000:0:h:0:7:HOME:b:c", "locker1:h:BOB:8000000000000002:b:c", "BOB 7 8000000000000002",
+		"exclusive":   {func(*backend.AcquireRequest) {}, -1, "0 1 h001", "locker1:h:BOB:8000000000000002:b:c", "BOB 7 8000000000000002 9"},
+		"short lease": {func(r *backend.AcquireRequest) { r.TTL = time.Second }, -1, "0 1 c001", "locker1:c:BOB:8000000000000002:b:c", "BOB 7 0 9"},
+		"once":        {func(r *backend.AcquireRequest) { r.Once = true }, 1 - 1<<50, "0 1 c011", "locker1:c:BOB:8000000000000002:b:c", "BOB 7 0 9"},
+		"shared":      {func(r *backend.AcquireRequest) { r.Mode = shared }, -1, "-1 1 h001", "", "BOB 7 8000000000000002 9"},
+		"permits": {
+			func(r *backend.AcquireRequest) { r.Mode.Permits, r.Weight, r.Resizable = 3, 2, true }, -1, "3 2 h101", "", "BOB 7 8000000000000002 9",
 		},
-		"short lease": {
-			func(r *backend.AcquireRequest) { r.TTL = time.Second },
-			"@BOB:3000:0:c:0:7:HOME:b:c", "locker1:c:BOB:8000000000000002:b:c", "BOB 7 0",
-		},
-		"once": {
-			func(r *backend.AcquireRequest) { r.Once = true },
-			"@BOB:3000:0:h:1:7:HOME:b:c", "locker1:h:BOB:8000000000000002:b:c", "BOB 7 0",
-		},
-		"shared":  {func(r *backend.AcquireRequest) { r.Mode = shared }, "@BOB:3000:-1:h:0:7:HOME:b:c", "", "BOB 7 8000000000000002"},
-		"permits": {func(r *backend.AcquireRequest) { r.Mode.Permits = 3 }, "@BOB:3000:3:h:0:7:HOME:b:c", "", "BOB 7 8000000000000002"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			g := startGolden(t)
 			nextMessage := g.subscribe()
 			acquire(t, g, job("ALICE", "", exclusive), backend.Granted)
 			waiter := job("BOB", "b:c", exclusive)
-			waiter.Place = backend.Place{Address: "HOME", Attempt: 7}
+			waiter.Place = backend.Place{Address: "HOME", Attempt: 7, Beat: 9}
 			test.change(&waiter)
-			acquire(t, g, waiter, backend.Busy)
+			epoch := acquire(t, g, waiter, backend.Busy).Epoch
 
-			assert.ElementsMatch(t, []string{v1Counter, v1Lock, v1Queue}, g.keys())
+			assert.ElementsMatch(t, []string{v1Counter, v1Lock, v1Queue, v1Waiting}, g.keys())
 			assert.Equal(t, []redis.Z{
-				{Score: -120000, Member: "clock"}, {Score: 1, Member: "#BOB"}, {Score: 1, Member: test.entry},
+				{Score: test.index, Member: "#BOB"}, {Score: 0, Member: "key:job"}, {Score: 1, Member: "@BOB 7 " + test.terms + " " + home + " HOME:b:c"},
 			}, g.members(v1Queue))
-			g.assertLife(v1Queue, 2*time.Minute)
+			g.assertLife(v1Queue, 124*time.Second)
+			number, err := strconv.ParseFloat(home, 64)
+			require.NoError(t, err)
+			assert.Equal(t, []redis.Z{
+				{Score: -1200000, Member: "h1350000 0 0 1203000"}, {Score: 1204000, Member: "kjob"},
+				{Score: number, Member: fmt.Sprintf("aHOME 1200000 9 %d 1200000 1", epoch)},
+			}, g.members(v1Waiting))
+			g.assertLife(v1Waiting, 150*time.Second)
 
+			g.keepPlaces()
 			g.release(backend.ReleaseRequest{Token: "ALICE"})
 			assert.Equal(t, test.message, nextMessage())
-			assert.ElementsMatch(t, []string{v1Counter, v1Lock}, g.keys())
+			assert.Equal(t, []redis.Z{
+				{Score: number, Member: "m" + home + " BOB"}, {Score: number, Member: "m" + home + " " + test.message + " job"},
+			}, g.members(v1Waiting)[2:])
+			assert.ElementsMatch(t, []string{v1Counter, v1Lock, v1Waiting}, g.keys())
 			g.assertLife(v1Lock, 3*time.Second)
 			if test.claim != "" {
 				assert.Equal(t, test.claim, g.server.Do("GET", v1Lock).Val())
@@ -235,48 +245,48 @@ func TestFormatWritesWeightsAndLimits(t *testing.T) {
 	bob.Resizable, bob.TTL = true, time.Hour
 	g.takes(bob)
 
+	g.isRefused(job("CAROL", "", exclusive)) // any request brings the index up to date
 	got := g.members(v1Lock)
-	require.Len(t, got, 11)
-	assert.InDelta(t, 3605000, got[10].Score, 5000)
+	require.Len(t, got, 12)
+	assert.InDelta(t, 3605000, got[11].Score, 5000)
 	assert.Equal(t, []redis.Z{
+		{Score: -(1 << 62) + 3*1024, Member: "limit:8000000000000002"},
 		{Score: -(base + 2), Member: "fBOB"},
 		{Score: -(base + 2), Member: "grant:8000000000000002:2:3"},
 		{Score: -(base + 2), Member: "locker1:h:BOB:8000000000000002:"},
 		{Score: -(base + 1), Member: "fALICE"},
-		{Score: -(base + 1), Member: "grant:8000000000000001:1:5"},
 		{Score: -(base + 1), Member: "locker1:h:ALICE:8000000000000001:"},
 		{Score: -3, Member: "__locker:1"},
 		{Score: 0, Member: "resized"},
+		{Score: 0, Member: "since:8000000000000002:5:8000000000000002"},
 		{Score: 60000, Member: "tALICE"},
-		{Score: got[10].Score, Member: "tBOB"},
-		{Score: got[10].Score, Member: "tBOB.2"},
+		{Score: got[11].Score, Member: "tBOB"},
+		{Score: got[11].Score, Member: "tBOB.2"},
 	}, got)
-
-	bob.Token, bob.Metadata = "CAROL", "c"
-	g.isRefused(waitingAt("HOME", bob))
-	assert.Equal(t, "@CAROL:3000:03:c:0:1:HOME:2:1:c", g.members(v1Queue)[2].Member)
 }
 
-func TestFormatWritesAVoucher(t *testing.T) {
+func TestFormatReadsLimitsThatAnOlderReleaseWrote(t *testing.T) {
 	g := startGolden(t)
-	g.takes(job("ALICE", "", exclusive))
-	g.isRefused(waitingAt("HOME", job("BOB", "", shared)))
-	g.isRefused(waitingAt("AWAY", job("CAROL", "", exclusive)))
-	g.keepPlaces()
-	g.releases("ALICE")
-	got := g.members(v1Lock)
-	assert.Equal(t, redis.Z{Score: -(1 << 53) - 2*got[len(got)-1].Score, Member: "aHOME"}, got[0])
+	g.server.Do("ZADD", v1Lock, -2, "__locker:1", 0, "resized", 0, "least:BOB", -(1<<53)-6000, "aHOME",
+		-41, "fALICE", -41, "grant:41:1:5", -41, "locker1:h:ALICE:41:", 60000, "tALICE",
+		-42, "fBOB", -42, "locker1:h:BOB:42:", 60000, "tBOB")
+	g.server.Do("PEXPIRE", v1Lock, 60000)
+	assert.Equal(t, 2, inspect(t, g).Permits)
+	g.isRefused(resizable("CAROL", 9))
+	g.releases("BOB")
+	assert.Equal(t, 5, inspect(t, g).Permits)
 }
 
 func TestFormatWritesAValueAndWhoWaitedForIt(t *testing.T) {
 	g := startGolden(t)
 	g.takes(onceValue("ALICE"))
 	g.isRefused(waitingAt("HOME", onceValue("BOB")))
+	g.keepPlaces()
 	g.release(backend.ReleaseRequest{Token: "ALICE", Remember: time.Hour, Value: "a:\x00"})
-	assert.ElementsMatch(t, []string{v1Counter, v1Record, v1Value, v1Found}, g.keys())
+	assert.ElementsMatch(t, []string{v1Counter, v1Record, v1Value, v1Found, v1Waiting}, g.keys())
 	g.assertString(v1Record, "ALICE", time.Hour)
 	g.assertString(v1Value, "ALICE:a:\x00", time.Hour)
-	assert.Equal(t, []redis.Z{{Score: base + 2, Member: "BOB"}}, g.members(v1Found))
+	assert.Equal(t, []redis.Z{{Score: 1210000 - 1<<50, Member: "BOB"}}, g.members(v1Found))
 	g.assertLife(v1Found, 10*time.Second)
 }
 
@@ -293,9 +303,8 @@ func TestFormatWritesAWatchAndItsMessages(t *testing.T) {
 	g := startGolden(t)
 	nextChange, nextBreak := g.subscribeTo(v1Changes), g.subscribeTo(v1Breaks)
 	g.watch()
-	assert.Equal(t, []redis.Z{
-		{Score: -120000, Member: "clock"}, {Score: 0, Member: "watch"}, {Score: 0, Member: "watch:30000:" + name},
-	}, g.members(v1Queue))
+	assert.Equal(t, []redis.Z{{Score: 0, Member: "watch:1230000:" + name}}, g.members(v1Queue))
+	g.assertLife(v1Queue, 30*time.Second)
 
 	g.takes(job("ALICE", "", exclusive))
 	assert.Equal(t, name, nextChange())
@@ -303,9 +312,9 @@ func TestFormatWritesAWatchAndItsMessages(t *testing.T) {
 	assert.Equal(t, name, nextChange())
 	assert.Equal(t, "job", nextBreak())
 
-	g.step(31*time.Second, v1Queue)
+	g.step(31*time.Second, v1Waiting)
 	g.takes(job("BOB", "", exclusive))
-	assert.ElementsMatch(t, []string{v1Counter, v1Lock}, g.keys(), "the key is back on the short cuts")
+	assert.ElementsMatch(t, []string{v1Counter, v1Lock, v1Waiting}, g.keys(), "the key is back on the short cuts")
 }
 
 func TestFormatReadsAnExclusiveLock(t *testing.T) {
@@ -367,22 +376,25 @@ func TestFormatReadsAQueue(t *testing.T) {
 	g := startGolden(t)
 	nextMessage := g.subscribe()
 	g.server.Do("SET", v1Lock, "locker1:h:ALICE:41:", "PX", 60000)
-	// The clock says that now is 10,000.
-	g.server.Do("ZADD", v1Queue, -100000, "clock",
-		4, "#DEAD", 4, "@DEAD:9000:0:h:0:1:HOME:d",
-		5, "#BOB", 5, "@BOB:70000:0:h:0:7:HOME:b:c",
-		6, "#CAROL", 6, "@CAROL:70000:-1:c:0:2:HOME:")
+	g.server.Do("ZADD", v1Queue, 0, "key:job",
+		-4, "#DEAD", 4, "@DEAD 1 0 1 h001 5000000000000000 AWAY:d",
+		-5, "#BOB", 5, "@BOB 7 0 1 h001 "+home+" HOME:b:c",
+		-6, "#CAROL", 6, "@CAROL 2 -1 1 c001 "+home+" HOME:")
 	g.server.Do("PEXPIRE", v1Queue, 90000)
+	g.server.Do("ZADD", v1Waiting, -1300000, "h1450000 0 0 0", 1304000, "kjob",
+		5000000000000000, "aAWAY 1290000 3 77 1200000 1", home, "aHOME 1300000 9 78 1200000 2")
 	assert.Equal(t, 3, inspect(t, g).Waiters)
 
-	g.release(backend.ReleaseRequest{Token: "ALICE"})
-	assert.Equal(t, "DEAD 1 0", nextMessage(), "a lapsed place is told that it was dropped")
-	assert.Equal(t, "BOB 7 8000000000000001", nextMessage())
-	g.assertString(v1Lock, "locker1:h:BOB:8000000000000001:b:c", time.Minute)
+	g.keepPlaces()
+	g.releases("ALICE")
+	assert.Equal(t, "BOB 7 8000000000000001 9", nextMessage())
+	g.assertString(v1Lock, "locker1:h:BOB:8000000000000001:b:c", 3*time.Second)
 
-	g.release(backend.ReleaseRequest{Token: "BOB"})
-	assert.Equal(t, "CAROL 2 0", nextMessage())
-	assert.Equal(t, backend.KindShared, inspect(t, g).Kind)
+	g.keepPlaces()
+	g.releases("BOB")
+	assert.Equal(t, "CAROL 2 0 9", nextMessage())
+	assert.EqualValues(t, 78, g.beat("HOME").Epoch)
+	assert.NotEqualValues(t, 77, g.beat("AWAY").Epoch, "its place was dropped")
 }
 
 func TestFormatReadsATombstoneAndARecord(t *testing.T) {
@@ -409,9 +421,9 @@ func TestFormatReadsWakeUps(t *testing.T) {
 	require.Zero(t, <-wakes, "the subscription has begun")
 
 	for message, want := range map[string]backend.Wake{
-		"BOB 7 41":             {Token: "BOB", Attempt: 7, Fence: 41, Claim: 3 * time.Second},
-		"BOB 7 0":              {Token: "BOB", Attempt: 7},
-		"BOB 7 0 future field": {Token: "BOB", Attempt: 7},
+		"BOB 7 41 9":             {Token: "BOB", Attempt: 7, Beat: 9, Fence: 41, Claim: 3 * time.Second},
+		"BOB 7 0 0":              {Token: "BOB", Attempt: 7},
+		"BOB 7 0 9 future field": {Token: "BOB", Attempt: 7, Beat: 9},
 	} {
 		g.server.Do("PUBLISH", v1Channel, message)
 		assert.Equal(t, want, <-wakes, message)

@@ -30,6 +30,8 @@ type spy struct {
 	// intercept, if set, sees each command first, and reports whether it has
 	// set the outcome. It may block.
 	intercept func(ctx context.Context, cmd *redisstore.Command) bool
+	// seesEcho treats the question of isEcho as any other command.
+	seesEcho bool
 
 	mu   sync.Mutex
 	sent [][]string
@@ -53,7 +55,7 @@ func isEcho(cmd redisstore.Command) bool {
 func (s *spy) Send(ctx context.Context, cmds []redisstore.Command) {
 	for i := range cmds {
 		cmd := &cmds[i]
-		if isEcho(*cmd) {
+		if isEcho(*cmd) && !s.seesEcho {
 			cmd.Reply = cmd.Args[3]
 			continue
 		}

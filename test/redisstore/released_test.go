@@ -19,6 +19,8 @@ import (
 //go:embed testdata/first_release.lua
 var firstScript string
 
+const oldQueue = "app:__locker:{239}:queue:job"
+
 // firstRelease is a client of that release. Its modes are 0 for exclusive, -1
 // for shared, or a number of permits.
 type firstRelease struct{ g golden }
@@ -34,32 +36,27 @@ func (old firstRelease) run(letter string, keys []string, args ...any) string {
 	return line
 }
 
-func (old firstRelease) acquire(token string, mode, attempt int, record ...string) string {
+func (old firstRelease) acquire(token string, mode int, record ...string) string {
 	old.g.t.Helper()
-	keys := append([]string{v1Lock, v1Queue, "app:__locker:{239}:gone:" + token}, record...)
-	return old.run("A", keys, token, fmt.Sprintf("60000 %d 0 %d OLD:", mode, attempt))
+	keys := append([]string{v1Lock, oldQueue, "app:__locker:{239}:gone:" + token}, record...)
+	return old.run("A", keys, token, fmt.Sprintf("60000 %d 0 0 OLD:", mode))
 }
 
 func (old firstRelease) takes(token string, mode int) int64 {
 	old.g.t.Helper()
-	fence, err := strconv.ParseInt(old.acquire(token, mode, 0), 10, 64)
+	fence, err := strconv.ParseInt(old.acquire(token, mode), 10, 64)
 	require.NoError(old.g.t, err, token)
 	return fence
 }
 
 func (old firstRelease) isRefused(token string, mode int) {
 	old.g.t.Helper()
-	require.Regexp(old.g.t, "^[BP] ", old.acquire(token, mode, 0), token)
-}
-
-func (old firstRelease) waits(token string, mode int) {
-	old.g.t.Helper()
-	require.Regexp(old.g.t, `^B \d`, old.acquire(token, mode, 1), token)
+	require.Regexp(old.g.t, "^[BP] ", old.acquire(token, mode), token)
 }
 
 func (old firstRelease) releases(token string) {
 	old.g.t.Helper()
-	require.Equal(old.g.t, "K", old.run("r", []string{v1Lock, v1Queue}, token))
+	require.Equal(old.g.t, "K", old.run("r", []string{v1Lock, oldQueue}, token))
 }
 
 func TestTheFirstReleaseCountsAWeight(t *testing.T) {
@@ -70,48 +67,12 @@ func TestTheFirstReleaseCountsAWeight(t *testing.T) {
 	old.isRefused("B", 4)
 	require.NoError(t, g.extend("HEAVY", fence))
 	old.isRefused("B", 4)
-	assert.Contains(t, old.run("I", []string{v1Lock, v1Queue}), strconv.FormatInt(fence, 10))
+	assert.Contains(t, old.run("I", []string{v1Lock, oldQueue}), strconv.FormatInt(fence, 10))
 
 	g.releases("HEAVY")
 	for _, token := range []string{"B", "C", "D"} {
 		old.takes(token, 4)
 	}
-}
-
-func TestAHeavyWaiterIsNeitherOveradmittedNorStarvedByTheFirstRelease(t *testing.T) {
-	g := startGolden(t)
-	old := firstRelease{g}
-	for _, token := range []string{"A", "B", "C"} {
-		old.takes(token, 3)
-	}
-	heavy, second := waitingAt("HOME", permits("HEAVY", 3, 3)), waitingAt("HOME", permits("SECOND", 3, 2))
-	heavy.Metadata = "heavy"
-	g.isRefused(heavy)
-	g.isRefused(second)
-	old.waits("LIGHT", 3)
-	g.keepPlaces()
-
-	old.releases("A") // which hands each of them one permit
-	old.releases("B")
-	g.isRefused(second)
-	assert.Positive(t, g.isRefused(heavy).Recheck)
-	old.waits("LIGHT", 3)
-	g.isRefused(heavy)
-	old.releases("C")
-	old.waits("LIGHT", 3)
-
-	g.isRefused(second)
-	g.takes(heavy)
-	g.isRefused(second)
-	holders := inspect(t, g).Holders
-	require.Len(t, holders, 2, "the lease, and the claim that waits for it")
-	assert.Equal(t, backend.Holder{Fence: holders[1].Fence, TTL: holders[1].TTL, Metadata: "heavy", Weight: 3}, holders[1])
-	g.assertLife(v1Lock, ttl)
-
-	g.keepPlaces()
-	g.releases("HEAVY")
-	g.takes(second)
-	old.takes("LIGHT", 3)
 }
 
 func TestTheFirstReleaseKeepsWithinTheLeastLimit(t *testing.T) {
@@ -139,16 +100,13 @@ func TestTheFirstReleaseReadsBesideADowngradedLease(t *testing.T) {
 	g := startGolden(t)
 	old := firstRelease{g}
 	fence := g.takes(job("ALICE", "", exclusive))
-	old.waits("READER", -1)
-	old.waits("WRITER", 0)
-	g.keepPlaces()
 	require.NoError(t, g.Features().Downgrade(t.Context(), backend.DowngradeRequest{Key: "job", Token: "ALICE", Fence: fence}))
 
 	assert.Greater(t, old.takes("READER", -1), fence)
 	assert.Equal(t, fence, g.takes(job("ALICE", "", exclusive)), "a late copy")
 	assert.Equal(t, backend.KindShared, inspect(t, g).Kind)
 	old.releases("READER")
-	old.waits("WRITER", 0)
+	old.isRefused("WRITER", 0)
 	g.releases("ALICE")
 	old.takes("WRITER", 0)
 }
@@ -158,11 +116,11 @@ func TestTheFirstReleaseSharesRecordsButNoValues(t *testing.T) {
 	old := firstRelease{g}
 	g.takes(onceValue("ALICE"))
 	g.release(backend.ReleaseRequest{Token: "ALICE", Remember: ttl, Value: "stale"})
-	assert.Equal(t, "D", old.acquire("BOB", 0, 0, v1Record))
+	assert.Equal(t, "D", old.acquire("BOB", 0, v1Record))
 
 	g.server.Do("DEL", v1Record)
 	old.takes("BOB", 0)
-	require.Equal(t, "K", old.run("R", []string{v1Lock, v1Queue, v1Record}, "BOB", 0, 60000))
+	require.Equal(t, "K", old.run("R", []string{v1Lock, oldQueue, v1Record}, "BOB", 0, 60000))
 	assert.Empty(t, acquire(t, g, onceValue("CAROL"), backend.Done).Value)
 }
 
@@ -176,34 +134,4 @@ func TestTheFirstReleaseFencesAboveWhatIsReserved(t *testing.T) {
 	assert.Equal(t, strconv.FormatInt(last, 10), g.server.Do("GET", v1Counter).Val())
 	g.releases("ALICE")
 	assert.Greater(t, firstRelease{g}.takes("BOB", 0), last)
-}
-
-func TestTheFirstReleaseTakesAWatchedKey(t *testing.T) {
-	g := startGolden(t)
-	old := firstRelease{g}
-	g.watch()
-	old.takes("A", 0)
-	old.waits("B", 0)
-	g.watch()
-	assert.Equal(t, 1, inspect(t, g).Waiters)
-	g.keepPlaces()
-	old.releases("A")
-	old.takes("B", 0)
-}
-
-func TestAHeavyClaimFromTheFirstReleaseGetsAFenceAboveThoseWhoWentBefore(t *testing.T) {
-	g := startGolden(t)
-	old := firstRelease{g}
-	old.takes("WRITER", 0)
-	heavy := waitingAt("HOME", permits("HEAVY", 3, 3))
-	g.isRefused(heavy)
-	old.waits("LIGHT", 3)
-	g.keepPlaces()
-	old.releases("WRITER") // which hands each of them one permit
-	light := old.takes("LIGHT", 3)
-	old.releases("LIGHT")
-
-	fence := g.takes(heavy)
-	assert.Greater(t, fence, light)
-	assert.Equal(t, fence, g.takes(heavy), "a resend")
 }

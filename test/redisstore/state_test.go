@@ -1,6 +1,7 @@
 package redisstore_test
 
 import (
+	"regexp"
 	"strconv"
 	"time"
 
@@ -30,7 +31,7 @@ func onceValue(token string) backend.AcquireRequest {
 }
 
 func waitingAt(address string, req backend.AcquireRequest) backend.AcquireRequest {
-	req.Place = backend.Place{Address: address, Attempt: 1}
+	req.Place = backend.Place{Address: address, Attempt: 1, Beat: 1}
 	return req
 }
 
@@ -75,9 +76,64 @@ func (g golden) step(by time.Duration, keys ...string) {
 	}
 }
 
-// lapsePlaces lets every place in the queue lapse.
-func (g golden) lapsePlaces() { g.step(4*time.Second, v1Queue) }
+// pass moves the clock of the waiters on.
+func (g golden) pass(d time.Duration) { g.step(d, v1Waiting) }
 
-// keepPlaces stops the places from lapsing while a slow machine runs the test.
-// It holds the queue's clock where the last request left it.
-func (g golden) keepPlaces() { g.server.Do("PEXPIRE", v1Queue, 120000) }
+// keepPlaces stops the places from lapsing while a slow machine runs the test. It sets
+// the waiters' clock far back, which the next script corrects to the last heartbeat.
+func (g golden) keepPlaces() { g.server.Do("PEXPIRE", v1Waiting, time.Hour.Milliseconds()) }
+
+// beat sends a heartbeat of the unsharded layout.
+func (g golden) beat(address string, received ...backend.Wake) backend.HeartbeatResult {
+	g.t.Helper()
+	return g.beats(backend.HeartbeatRequest{Address: address, Beat: 1, Received: received})[0]
+}
+
+func (g golden) beats(reqs ...backend.HeartbeatRequest) []backend.HeartbeatResult {
+	g.t.Helper()
+	results, errs := make([]backend.HeartbeatResult, len(reqs)), make(chan error, len(reqs))
+	g.Features().QueueHeartbeat(g.t.Context(), reqs, func(i int, res backend.HeartbeatResult, err error) {
+		results[i] = res
+		errs <- err
+	})
+	for range reqs {
+		require.NoError(g.t, <-errs)
+	}
+	return results
+}
+
+// kill lets every address lapse but the given one, with no sign of a pause of the server.
+func (g golden) kill(survivor string) {
+	g.keepPlaces()
+	g.beat(survivor)
+	for range 7 {
+		g.pass(time.Second)
+		g.beat(survivor)
+	}
+}
+
+func (g golden) await(what string, condition func() bool) {
+	g.t.Helper()
+	for deadline := time.Now().Add(patience); !condition(); time.Sleep(5 * time.Millisecond) {
+		require.True(g.t, time.Now().Before(deadline), "gave up waiting until %s", what)
+	}
+}
+
+// dueIn returns how long after the last heartbeat the key "job" is due.
+func (g golden) dueIn() time.Duration {
+	return time.Duration(g.server.Admin.ZScore(g.t.Context(), v1Waiting, "kjob").Val()+g.members(v1Waiting)[0].Score) * time.Millisecond
+}
+
+var scriptedCalls = regexp.MustCompile(`cmdstat_(?:z\w+|m?get|set|del|exists|type|pttl|pexpire|publish):calls=(\d+)`)
+
+// cost returns how many commands on keys and channels the server runs for action.
+func (g golden) cost(action func()) (commands int) {
+	g.server.Do("CONFIG", "RESETSTAT")
+	action()
+	for _, row := range scriptedCalls.FindAllStringSubmatch(g.server.Admin.Info(g.t.Context(), "commandstats").Val(), -1) {
+		n, err := strconv.Atoi(row[1])
+		require.NoError(g.t, err)
+		commands += n
+	}
+	return commands
+}

@@ -144,10 +144,10 @@ func FuzzLockKey(f *testing.F) {
 
 // A damaged queue may fail its lock's waiters, but never costs a holder its lease.
 func FuzzQueueKey(f *testing.F) {
-	m, store := startFuzz(f, []string{"", "clock"}, []string{
-		"1 alice\n2 bob\n3 carol", "-4000 clock", "-4000 clock\n1 #T", "-inf clock\n1 a\ninf b", "-4000 clock\n1 #T\n2 @junk",
-		"-61000 clock\n1 #T\n1 @T:3000:0:h:0:1:HOME:m", "-61000 clock\n1 #T\n1 @T:3000:-2:h:0:1::",
-		"-61000 clock\n1 #T\n1 @T:99999999999999999999:99999999999999999999:c:1:0::\n1.5 #U\n1.5 @U:3000:-1:h:0:1::",
+	m, store := startFuzz(f, []string{"", "key:job"}, []string{
+		"1 alice\n2 bob\n3 carol", "0 key:job", "0 key:job\n-1 #T", "-inf #T\n1 a\ninf b", "0 done:x\n0 watch:\n-1 #T\n2 @junk",
+		"0 key:job\n-1 #T\n1 @T 1 0 1 h001 5000000000000000 HOME:m", "0 key:job\n-1 #T\n1 @T 1 -2 1 h001 0 :",
+		"0 key:\n1 @T 99999999999999999999 99999999999999999999 0 c111 1 :\n1.5 @U 1 -1 1 h001 1 :",
 	})
 	f.Fuzz(func(t *testing.T, text string, isSet, expires bool) {
 		ctx := t.Context()
@@ -173,12 +173,13 @@ func FuzzQueueKey(f *testing.F) {
 // The same goes for the queue of a foreign key: no entry gets to overwrite it.
 func FuzzQueueOfAForeignKey(f *testing.F) {
 	m, store := startFuzz(f, nil, []string{
-		"-61000 clock\n1 #T\n1 @T:3000:0:h:0:1:HOME:m", "-61000 clock\n1 #T\n1 @T:3000:-2:h:0:1::",
+		"0 key:job\n-1 #T\n1 @T 1 0 1 h001 5000000000000000 HOME:m", "0 key:job\n-1 #T\n1 @T 1 -2 1 h001 5000000000000000 HOME:",
 	})
 	f.Fuzz(func(t *testing.T, text string, isSet, expires bool) {
 		m.FlushAll()
 		data := stored{members: map[string]float64{"alice": 1}}
 		data.write(t, m, v1Lock)
+		storedFrom("-1200000 h1260000 0 0 0\n5000000000000000 aHOME 1200000 1 7 1200000 1", true, true).write(t, m, v1Waiting)
 		storedFrom(text, isSet, expires).write(t, m, v1Queue)
 
 		res, _ := store.Acquire(t.Context(), strangers()[0])
