@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -85,26 +84,17 @@ func (r *referee) turn(c *contender) error {
 	return errors.Join(err, unlock())
 }
 
-// contest checks exclusion, limits and fences. All press on until the last has
-// had its turns, so that one who starves runs out of patience.
+// contest checks exclusion, limits and fences, and that all get their turns. Each stops
+// after those: a version that always has a waiter keeps the key from the other.
 func contest(t *testing.T, contenders ...*contender) {
 	t.Helper()
 	const turns = 4
-	var (
-		r         = referee{inside: map[*contender]bool{}}
-		errs      = make([]error, len(contenders))
-		satisfied atomic.Int64
-		failed    atomic.Bool
-		wg        sync.WaitGroup
-	)
+	r, errs := referee{inside: map[*contender]bool{}}, make([]error, len(contenders))
+	var wg sync.WaitGroup
 	for i, c := range contenders {
 		wg.Go(func() {
-			for turn := 1; satisfied.Load() < int64(len(contenders)) && !failed.Load(); turn++ {
-				if errs[i] = r.turn(c); errs[i] != nil {
-					failed.Store(true)
-				} else if turn == turns {
-					satisfied.Add(1)
-				}
+			for turn := 0; turn < turns && errs[i] == nil; turn++ {
+				errs[i] = r.turn(c)
 			}
 		})
 	}

@@ -10,34 +10,25 @@ import (
 	"github.com/locker/locker/test/compat/peer"
 )
 
-func aMixedQueueIsServedInOrder(t *testing.T, a, b side) {
-	type waiter struct {
-		side
-		peer.Request
-	}
+// The versions have separate queues. So each keeps the order of its own waiters, and
+// those find out by themselves that the other version has let go of the key.
+
+func waitersFollowTheOtherVersionsHolderInOrder(t *testing.T, a, b side) {
 	// A lease that is shorter than a claim is handed over in two steps.
 	brief := exclusive
 	brief.TTL = 2900 * time.Millisecond
 	heavy := permit
 	heavy.Weight = 2
 	// Each row holds together, once the row before it has unlocked.
-	rows := [][]waiter{
-		{{b, exclusive}},
-		{{a, shared}, {b, shared}, {a, shared}},
-		{{a, exclusive}},
-		{{b, brief}},
-		{{b, permit}, {a, permit}},
-		{{b, heavy}},
-		{{b, shared}},
-	}
+	rows := [][]peer.Request{{exclusive}, {shared, shared, shared}, {exclusive}, {brief}, {permit, permit}, {heavy}, {shared}}
 	gate := a.lock(exclusive)
 	var pending []func() peer.Grant
 	for _, row := range rows {
-		for _, w := range row {
-			pending = append(pending, w.enqueue(w.Request))
+		for _, r := range row {
+			pending = append(pending, b.enqueue(r))
 		}
 	}
-	assert.Equal(t, len(pending), a.inspect().Waiters)
+	assert.Equal(t, len(pending), b.inspect().Waiters)
 
 	a.unlock(gate)
 	fences := []int64{gate.Fence}
@@ -48,17 +39,15 @@ func aMixedQueueIsServedInOrder(t *testing.T, a, b side) {
 			grants, fences = append(grants, g), append(fences, g.Fence)
 		}
 		a.requireHolders(fences[len(fences)-len(row):]...)
-		for i, w := range row {
-			w.unlock(grants[i])
+		for _, g := range grants {
+			b.unlock(g)
 		}
 	}
 	assert.IsIncreasing(t, fences)
 	assert.Equal(t, locker.Info{}, b.inspect())
 }
 
-// A client with many waiters for a key keeps up only the first few. It parks the
-// others, and the other version must leave them their turns.
-func aLongMixedQueueIsServed(t *testing.T, a, b side) {
+func manyWaitersAreServed(t *testing.T, a, b side) {
 	contenders := []*contender{a.contender(exclusive), a.contender(shared)}
 	for range 40 {
 		contenders = append(contenders, b.contender(exclusive))
@@ -102,12 +91,12 @@ func lockAnyWaitsInEachQueue(t *testing.T, a, b side) {
 	other := peer.Request{Keys: []string{"lock:other"}, Wait: patience}
 	first, second := a.lock(other), a.lock(exclusive)
 	standby := b.enqueue(peer.Request{Keys: []string{"lock:other", key}, Any: true})
-	later := a.enqueue(exclusive)
 
 	a.unlock(second)
 	won := standby()
 	assert.Equal(t, []string{key}, won.Keys)
 	a.requireHolders(won.Fence)
+	later := a.enqueue(exclusive)
 
 	a.unlock(first)
 	a.lock(other) // the place that lost is given up

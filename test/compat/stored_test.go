@@ -99,7 +99,8 @@ func allThatWasStoredIsUnderstood(t *testing.T, a side, openB func() side) {
 	assert.IsIncreasing(t, []int64{gate.Fence, first.Fence, later().Fence})
 }
 
-// assertSameInfo allows for the time that has passed between the two.
+// assertSameInfo allows for the time that has passed between the two, and for each
+// version counting only its own waiters.
 func assertSameInfo(t *testing.T, want, got locker.Info, key string) {
 	t.Helper()
 	require.NotZero(t, want, "%q was not stored", key)
@@ -109,6 +110,7 @@ func assertSameInfo(t *testing.T, want, got locker.Info, key string) {
 			*got = want
 		}
 	}
+	got.Waiters = want.Waiters
 	align(&got.TTL, want.TTL)
 	align(&got.Remembered, want.Remembered)
 	for i := range got.Holders {

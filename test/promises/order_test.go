@@ -22,7 +22,7 @@ func (s *scene) crowd(ctx context.Context, c *locker.Client, n int, work func(co
 	return done
 }
 
-func counting(n *atomic.Int64) func(context.Context) error {
+func tally(n *atomic.Int64) func(context.Context) error {
 	return func(context.Context) error {
 		n.Add(1)
 		return nil
@@ -34,7 +34,7 @@ func TestFairAWriterDoesNotOvertakeReadersThatPoll(t *testing.T) {
 	onOneAdapter(t, func(t *testing.T, s *scene) {
 		holder := s.hold(s.rival)
 		var served atomic.Int64
-		done := s.crowd(t.Context(), s.clientOn(s.store(redisstore.WithPolling())), readers, counting(&served), locker.Shared())
+		done := s.crowd(t.Context(), s.clientOn(s.store(redisstore.WithPolling())), readers, tally(&served), locker.Shared())
 		writer := s.enqueue(t.Context(), s.rival)
 
 		require.NoError(t, holder.Unlock())
@@ -52,7 +52,7 @@ func TestFairWaitersKeepTheirTurnWhenThoseAheadGiveUp(t *testing.T) {
 		defer giveUp()
 		gone := s.crowd(ctx, locks, leaving, noWork)
 		var served atomic.Int64
-		done := s.crowd(t.Context(), locks, staying, counting(&served))
+		done := s.crowd(t.Context(), locks, staying, tally(&served))
 
 		giveUp()
 		require.NoError(t, holder.Unlock())
