@@ -53,8 +53,8 @@ func (s *Store) send(ctx context.Context, ops []*op) error {
 	return s.run(ctx, exchange{wait: replicaWait(ops), scripts: s.pack(ops)})
 }
 
-// replicaWait leaves the callers half of their time. All of a batch's operations
-// or none wait for replicas.
+// replicaWait returns how long a batch waits for replicas, which is half of its callers'
+// time at most. Either all of a batch's operations wait for them, or none does.
 func replicaWait(ops []*op) time.Duration {
 	if !ops[0].confirm {
 		return 0
@@ -146,7 +146,7 @@ func (s *Store) settle(ctx context.Context, ex exchange, cmds []Command) error {
 			}
 			again = append(again, alone)
 		case (isMigrating(err) || hasCode(err, "NOPERM ")) && len(ops) > 1:
-			// One operation's keys may be to blame.
+			// The error may concern only one operation's keys, so each goes by itself.
 			singles = slices.AppendSeq(singles, slices.Chunk(ops, 1))
 		default:
 			failure = s.classify(err)

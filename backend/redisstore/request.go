@@ -131,8 +131,8 @@ func (s *Store) declareRecord(o *op, key string) {
 	s.declare(o, foundKey, key)
 }
 
-// complete runs an operation as often as it takes. The script leaves one
-// unfinished sooner than keep the server from its other clients.
+// complete sends an operation until the script has finished it. A script stops after a
+// bounded amount of work, so that it does not hold up the server's other clients.
 func (s *Store) complete(ctx context.Context, build func() *op) outcome {
 	for {
 		if out := s.do(ctx, build()); !out.unfinished() {
@@ -141,8 +141,8 @@ func (s *Store) complete(ctx context.Context, build func() *op) outcome {
 	}
 }
 
-// order sorts a batch into runs that a short cut can settle together. None of
-// its callers has had its answer, so their order is free.
+// order sorts a batch into runs that a short cut can settle together, and puts last the
+// operations that need a script each. They are all concurrent, so any order is correct.
 func order(ops []*op) {
 	if len(ops) == 1 {
 		return

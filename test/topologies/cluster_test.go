@@ -187,14 +187,16 @@ func TestShardedAndUnshardedClientsExcludeEachOther(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
 	clients := []*locker.Client{open(t, adapters.GoRedis, at(server)), open(t, adapters.Rueidis, at(server), redisstore.WithSharding())}
+	var all contests
 	for i, holders := range clients {
 		for _, kind := range kinds {
 			c := &contest{key: fmt.Sprint(kind.name, i), kind: kind.name}
 			c.hold(t, holders, kind.hold)
 			c.wait(t, clients[1-i], kind.wait)
-			awaitWaiters(t, holders, c.key, 1)
-			contests{c}.finish(t)
+			awaitWaiters(t, clients[1-i], c.key, 1) // each layout has its own queues
+			all = append(all, c)
 		}
 	}
+	all.finish(t)
 	contend(t, clients, spellings)
 }

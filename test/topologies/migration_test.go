@@ -1,6 +1,7 @@
 package topologies
 
 import (
+	"context"
 	"fmt"
 	"testing"
 	"time"
@@ -57,6 +58,62 @@ func TestClusterLocksSurviveSlotMigration(t *testing.T) {
 		cluster.BeginMigration("{afterwards}").Finish()
 		all.finish(t)
 	})
+}
+
+func TestClusterWaitersKeepTheirOrderThroughSlotMigration(t *testing.T) {
+	slow(t)
+	cluster := redistest.StartCluster(t)
+	for name, move := range map[string]func(m *redistest.Migration, key string){
+		"no key has moved":    func(*redistest.Migration, string) {},
+		"the lock has moved":  func(m *redistest.Migration, key string) { m.Move(key) },
+		"all keys have moved": func(m *redistest.Migration, _ string) { m.MoveAll() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			key, store := "{"+name+"}", adapters.GoRedis.Open(t, atCluster(cluster))
+			_, err := store.Acquire(t.Context(), backend.AcquireRequest{Key: key, Token: "HOLDER", TTL: longTTL})
+			require.NoError(t, err)
+			var place backend.AcquireResult
+			for _, token := range []string{"FIRST", "SECOND"} {
+				place, err = store.Acquire(t.Context(), backend.AcquireRequest{
+					Key: key, Token: token, TTL: longTTL, Place: backend.Place{Address: "HOME", Attempt: 1, Beat: 1},
+				})
+				require.NoError(t, err)
+			}
+			beat := func(t require.TestingT) (res backend.HeartbeatResult) {
+				failure := make(chan error, 1)
+				reqs := []backend.HeartbeatRequest{{Address: "HOME", Partition: place.Partition, Beat: 2}}
+				store.Features().QueueHeartbeat(context.Background(), reqs, func(_ int, got backend.HeartbeatResult, err error) {
+					res = got
+					failure <- err
+				})
+				require.NoError(t, <-failure)
+				require.Equal(t, place.Epoch, res.Epoch)
+				return res
+			}
+
+			m := cluster.BeginMigration(key)
+			move(m, key)
+			beat(t)
+			require.NoError(t, store.Release(t.Context(), backend.ReleaseRequest{Key: key, Token: "HOLDER"}))
+			m.Finish()
+
+			set := cluster.MasterOf(key).Admin
+			partition := set.Keys(t.Context(), "*:waiting").Val()[0]
+			header := set.ZRange(t.Context(), partition, 0, 0).Val()[0]
+			var expiry float64
+			_, err = fmt.Sscanf(header, "h%f", &expiry)
+			require.NoError(t, err)
+			now := expiry - float64(set.PTTL(t.Context(), partition).Val().Milliseconds())
+			assert.Less(t, set.ZScore(t.Context(), partition, "k"+key).Val(), now+1000, "the key does not wait for its routine check")
+			var wakes []backend.Wake
+			eventually(t, "the hand-off", func(c *assert.CollectT) {
+				wakes = beat(c).Wakes
+				assert.NotEmpty(c, wakes)
+			})
+			assert.Equal(t, "FIRST", wakes[0].Token)
+			cluster.MasterOf(key).Do("FLUSHALL")
+		})
+	}
 }
 
 func TestClusterAcquireWaitsOutSlotMigration(t *testing.T) {

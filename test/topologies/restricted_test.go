@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/locker/locker"
+	"github.com/locker/locker/backend"
 	"github.com/locker/locker/backend/redisstore"
 	"github.com/locker/locker/internal/testkit/adapters"
 	"github.com/locker/locker/internal/testkit/redistest"
@@ -172,6 +173,23 @@ func requireNothingDenied(t *testing.T, servers ...*redistest.Server) {
 	}
 }
 
+// replaceAWakeUp has a token woken twice with no heartbeat in between, which a client
+// does only by chance.
+func replaceAWakeUp(t *testing.T, store backend.Backend) {
+	for attempt := range int64(2) {
+		for _, req := range []backend.AcquireRequest{
+			{Key: "twice", Token: "HOLDER", TTL: longTTL},
+			{Key: "twice", Token: "WAITER", TTL: longTTL, Place: backend.Place{Address: "HOME", Attempt: attempt + 1, Beat: 1}},
+		} {
+			_, err := store.Acquire(t.Context(), req)
+			require.NoError(t, err)
+		}
+		for _, token := range []string{"HOLDER", "WAITER"} {
+			require.NoError(t, store.Release(t.Context(), backend.ReleaseRequest{Key: "twice", Token: token}))
+		}
+	}
+}
+
 func TestDocumentedACLIsEnough(t *testing.T) {
 	t.Parallel()
 	least, prefix := documentedACL(t, "least ACL")+documentedACL(t, "ACL for List"), redisstore.WithPrefix("locks:")
@@ -181,6 +199,7 @@ func TestDocumentedACLIsEnough(t *testing.T) {
 		addUser(least, server)
 		defer requireNothingDenied(t, server)
 		useEveryFeature(t, asUser(at(server)), prefix)
+		replaceAWakeUp(t, adapters.GoRedis.Open(t, asUser(at(server)), prefix))
 
 		for _, allowed := range regexp.MustCompile(`\+(\w+)`).FindAllStringSubmatch(least, -1) {
 			eventually(t, "a use of "+allowed[0]+", without which the ACL is not the least", func(c *assert.CollectT) {

@@ -1,4 +1,5 @@
--- What a holder seldom does with its lease.
+-- The rarer operations on a lease, and the one-key scripts that stand in for others
+-- while a slot migrates.
 
 -- Keys: tombstone.
 function operations.bury(k)
@@ -7,14 +8,15 @@ function operations.bury(k)
 end
 
 -- makeDue brings forward the time at which a key is due, if it has waiters.
+-- Keys: none, or the queue in place of the arguments.
 -- Arguments: the user's name for the key, and a time or nothing for now.
-function operations.makeDue(_, _, a)
-  local member = 'k' .. ARGV[a]
+function operations.makeDue(k, keys, a)
+  local member = 'k' .. (keys > 0 and queues.name(queues.open(KEYS[k])) or ARGV[a])
   local due = call('ZSCORE', partition.key, member)
   if due then
     partition.open()
     assertMaster(partition.key)
-    call('ZADD', partition.key, digits(min(tonumber(due), tonumber(ARGV[a + 1]) or partition.now)), member)
+    call('ZADD', partition.key, digits(min(tonumber(due), keys == 0 and tonumber(ARGV[a + 1]) or partition.now)), member)
   end
   return OK
 end
@@ -85,8 +87,8 @@ function operations.reserve(k, keys, a)
   local own = max(tonumber(holder.fence), tonumber(adopt) or 0)
   lock.changed = own > tonumber(holder.fence)
   holders.update(lock, holder, { fence = digits(own), ttl = holder.ttl })
-  -- Unlike a grant's, this fence does not pass the counter, which would gain on
-  -- the clock with every call.
+  -- A grant adds one to the counter. This does not, or repeated calls would take the
+  -- counter ever further ahead of the clock.
   fence = max(lastFence(), own, (serverMicros() or tonumber(ARGV[2])) + tonumber(ARGV[a + 3]))
   fenceText = digits(fence)
   call('SET', KEYS[1], fenceText)

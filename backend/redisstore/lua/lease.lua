@@ -1,4 +1,4 @@
--- What a holder does with its lease.
+-- Renewing and releasing a lease, and advancing a key. This follows machine/lease.go.
 
 local TOMBSTONE_MS = '30000'
 
@@ -62,7 +62,7 @@ function operations.release(k, keys, a, args)
   if remember > 0 then
     need('once')
   end
-  -- An evicted key was kept from others, so its work is done all the same.
+  -- Nobody else could take an evicted key, so its holder's work still counts as done.
   if remember > 0 and (holder or reclaimed) then
     once.record(k + keys - 3, token, remember, ARGV[a + 3], queue, holder and linger > 0 and holder.fence)
     released = true
@@ -76,7 +76,8 @@ end
 
 operations.unlock = operations.release
 
--- heartbeat leaves its work to delay.lua. A replica's answer would prove nothing.
+-- heartbeat is a holder's. delay.lua has already checked the server, so all that is
+-- left is to keep a replica from answering.
 function operations.heartbeat()
   if not serverID or serverID == UNIDENTIFIED then
     assertMaster(KEYS[1])

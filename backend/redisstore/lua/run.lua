@@ -19,6 +19,7 @@ local function open(k, read)
   return lock, openQueue
 end
 
+-- close finishes what the operation has changed, and tells the watchers.
 local function close()
   if openQueue then
     queues.flush(openQueue)

@@ -22,13 +22,13 @@ local function assertMaster(key)
 end
 
 -- lost is the answer for a token that has no lease. A replica may lack a lease
--- that its master has, so it does not get to say so.
+-- that its master has, so on a replica this fails instead.
 local function lost(key)
   assertMaster(key)
   return LOST
 end
 
--- assertMemory comes before a new lease or place.
+-- assertMemory refuses a new lease or place if the server was full when the script began.
 local function assertMemory()
   if memoryFull then
     error("OOM command not allowed when used memory > 'maxmemory'.", 0)
@@ -41,7 +41,7 @@ local function publish(channel, message)
 end
 
 -- Redis defines a script's functions anew for every call, which can take longer
--- than running them. So script.go wraps the parts that a contended exclusive
+-- than running them. So script.go wraps the parts that an exclusive
 -- lock does without, and need defines one of those. Each fills a table below.
 local onDemand, operations, sets, limits, once = {}, {}, {}, {}, {}
 

@@ -1,11 +1,11 @@
--- Most operations are on an exclusive lock that nobody else wants. A short cut
--- settles a run of them with a few calls. Only what it leaves pays for defining
--- the operations in full, which Redis would otherwise do for every batch.
+-- Most operations are on an exclusive lock that nobody else wants. A short cut settles a
+-- run of them with a few calls. Defining a function takes time in every script call, so
+-- most are defined only if the plan names them.
 --
--- Each gets the numbers of its first and last operations, and the indexes of the
--- first one's keys and arguments. It returns how many it settled.
+-- Each gets the numbers of its first and last operations, the indexes of the first one's
+-- keys and arguments, and how many arguments each has. It returns how many it settled.
 
-local lines = {}
+local shortCuts, lines = {}, {}
 -- What the script has defined so far: the short cuts of contended.lua, the function
 -- of run.lua, and the table of partition.lua.
 local contended, run, waiting
@@ -19,56 +19,63 @@ local function tryContended(name, k, a, args)
   end
 end
 
--- Once a release has written, a full server would let new locks in with it. So
--- such a batch starts with a write that it refuses, and that changes nothing.
-local function checkMemory()
-  local reply = try('SET', KEYS[1], '0', 'NX')
-  memoryFull = reply and reply.err and find(reply.err, 'OOM ', 1, true)
-  return 0
+-- After a script's first write, a full server accepts all its others, so a release could
+-- let new locks in. Such a batch therefore starts with a write that changes nothing, and
+-- that a full server refuses.
+if find(ARGV[3], 'checkMemory', 1, true) then
+  function shortCuts.checkMemory()
+    local reply = try('SET', KEYS[1], '0', 'NX')
+    memoryFull = reply and reply.err and find(reply.err, 'OOM ', 1, true)
+    return 0
+  end
 end
 
 -- Keys: lock, queue. Arguments: token.
-local function unlockAll(first, last, k, a)
-  local lastKey = k + 2 * (last - first) + 1
-  local values, own, n = call('MGET', unpack(KEYS, k, lastKey)), {}, 0
-  for i = 0, last - first do
-    local value = values[2 * i + 1]
-    if value and find(value, 'locker1:h:' .. ARGV[a + i] .. ':', 1, true) == 1 then
-      n = n + 1
-      own[n] = KEYS[k + 2 * i]
-    else
-      values[2 * i + 1] = false
-    end
-  end
-  if n == 0 then
-    return 0
-  end
-  call('DEL', unpack(own))
-  for i = 0, leaseEnds and last - first or -1 do
-    if values[2 * i + 1] then
-      leaseEnds.set(KEYS[k + 2 * i], ARGV[a + i], 0)
-    end
-  end
-  local queued = try('EXISTS', unpack(KEYS, k, lastKey)) ~= 0
-  for i = 0, last - first do
-    if values[2 * i + 1] then
-      lines[first + i] = OK
-      -- The release has worked even if the hand-off fails. The key is then handed on when it is due.
-      local queue = k + 2 * i + 1
-      if queued and (first == last or try('EXISTS', KEYS[queue]) ~= 0) and select(2, pcall(tryContended, 'unlock', queue - 1)) ~= OK then
-        if not run then
-          run, waiting = defineWaiting()
-        end
-        run(first + i, 'freed', queue - 1)
+if find(ARGV[3], 'unlock', 1, true) then
+  function shortCuts.unlock(first, last, k, a)
+    local lastKey = k + 2 * (last - first) + 1
+    local values, own, n = call('MGET', unpack(KEYS, k, lastKey)), {}, 0
+    for i = 0, last - first do
+      local value = values[2 * i + 1]
+      if value and find(value, 'locker1:h:' .. ARGV[a + i] .. ':', 1, true) == 1 then
+        n = n + 1
+        own[n] = KEYS[k + 2 * i]
+      else
+        values[2 * i + 1] = false
       end
     end
+    if n == 0 then
+      return 0
+    end
+    call('DEL', unpack(own))
+    for i = 0, leaseEnds and last - first or -1 do
+      if values[2 * i + 1] then
+        leaseEnds.set(KEYS[k + 2 * i], ARGV[a + i], 0)
+      end
+    end
+    local queued = try('EXISTS', unpack(KEYS, k, lastKey)) ~= 0
+    for i = 0, last - first do
+      if values[2 * i + 1] then
+        lines[first + i] = OK
+        -- The release has worked even if the hand-off fails.
+        local queue = k + 2 * i + 1
+        if queued and (first == last or try('EXISTS', KEYS[queue]) ~= 0) and select(2, pcall(tryContended, 'unlock', queue - 1)) ~= OK then
+          if not run then
+            run, waiting = defineWaiting()
+          end
+          if not run(first + i, 'freed', queue - 1) then
+            run(first + i, 'makeDue', queue, 1) -- while the slot migrates, a deleted key cannot be written
+          end
+        end
+      end
+    end
+    return n
   end
-  return n
 end
 
--- Fences need differ only for one key, so these grants share one.
+-- These grants share one fence, since fences only have to rise for each key.
 -- Keys: lock, queue, tombstone. Arguments: those of acquire.
-local function lockAll(first, last, k, a, args)
+function shortCuts.lock(first, last, k, a, args)
   if memoryFull or not mayGrant() then
     return 0
   end
@@ -97,21 +104,21 @@ local function lockAll(first, last, k, a, args)
 end
 
 -- Keys: lock. Arguments: token, TTL, fence.
-local function extendAll(first, last, k, a)
-  local values, n = call('MGET', unpack(KEYS, k, k + last - first)), 0
-  for i = first, last do
-    local value, ttl = values[i - first + 1], ARGV[a + 1]
-    if value and find(value, 'locker1:h:' .. ARGV[a] .. ':' .. ARGV[a + 2] .. ':', 1, true) == 1
-      and call('PTTL', KEYS[k]) <= tonumber(ttl) then
-      call('PEXPIRE', KEYS[k], ttl)
-      lines[i], n = OK, n + 1
-      if leaseEnds then
-        leaseEnds.set(KEYS[k], ARGV[a], tonumber(ttl))
+if find(ARGV[3], 'extend', 1, true) then
+  function shortCuts.extend(first, last, k, a)
+    local values, n = call('MGET', unpack(KEYS, k, k + last - first)), 0
+    for i = first, last do
+      local value, ttl = values[i - first + 1], ARGV[a + 1]
+      if value and find(value, 'locker1:h:' .. ARGV[a] .. ':' .. ARGV[a + 2] .. ':', 1, true) == 1
+        and call('PTTL', KEYS[k]) <= tonumber(ttl) then
+        call('PEXPIRE', KEYS[k], ttl)
+        lines[i], n = OK, n + 1
+        if leaseEnds then
+          leaseEnds.set(KEYS[k], ARGV[a], tonumber(ttl))
+        end
       end
+      k, a = k + 1, a + 3
     end
-    k, a = k + 1, a + 3
+    return n
   end
-  return n
 end
-
-local shortCuts = { checkMemory = checkMemory, unlock = unlockAll, lock = lockAll, extend = extendAll }

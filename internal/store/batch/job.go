@@ -14,12 +14,13 @@ type Priority uint8
 const (
 	// Normal is for new work, such as an acquire.
 	Normal Priority = iota
-	// Urgent is for renewals and releases.
+	// Urgent is for renewals, releases and heartbeats.
 	Urgent
 	// Collect is for a waiter whose turn has come.
 	Collect
-	// KeepAlive is for keeping up a place. It is sure of a small share of
-	// whatever room the urgent items leave, or places would lapse under load.
+	// KeepAlive is for routine work on behalf of waiters: checking a due key, or repeating
+	// a request where there are no heartbeats. It always gets a small share of the room
+	// that urgent items leave, so that load cannot stop it.
 	KeepAlive
 
 	priorities = iota
