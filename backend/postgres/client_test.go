@@ -2,6 +2,7 @@ package postgres_test
 
 import (
 	"context"
+	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -78,6 +79,33 @@ func TestGuardWithLocalHandOff(t *testing.T) {
 	}
 	all.Wait()
 	assert.EqualValues(t, goroutines*turns, s.number("SELECT n FROM counter"))
+}
+
+func TestLockAnySeatsEveryCallOnFreeKeys(t *testing.T) {
+	s := newSite(t)
+	const clients, calls = 20, 8
+	keys := make([]string, clients*calls)
+	for i := range keys {
+		keys[i] = strconv.Itoa(i)
+	}
+	ctx, cancel := context.WithTimeout(s.ctx, patience)
+	defer cancel()
+	var all, seated sync.WaitGroup
+	seated.Add(len(keys))
+	for range clients {
+		locks := s.client(s.store)
+		for range calls {
+			all.Go(func() {
+				lock, err := locks.LockAny(ctx, keys, locker.WithTTL(long))
+				seated.Done()
+				if assert.NoError(t, err) {
+					seated.Wait()
+					assert.NoError(t, lock.Unlock())
+				}
+			})
+		}
+	}
+	all.Wait()
 }
 
 func TestManyWaitersOfTwoClientsAreAllServed(t *testing.T) {

@@ -34,7 +34,6 @@ var (
 	errClosed  = fmt.Errorf("%w: the PostgreSQL store is closed; close its clients first", backend.ErrInvalid)
 
 	errUnconfirmed = errors.New("postgres: the commit was not confirmed by the synchronous standby")
-	errLeaseLocked = fmt.Errorf("postgres: %w: another transaction is changing the lease", backend.ErrNotApplied)
 )
 
 // sqlState returns the code of a server's error, from any driver that tells it.

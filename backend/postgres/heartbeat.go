@@ -62,10 +62,6 @@ type advancer struct {
 	done    sync.WaitGroup
 }
 
-func anyDue(replies []reply) bool {
-	return slices.ContainsFunc(replies, func(r reply) bool { return r.Due })
-}
-
 // advanceSoon has the due keys advanced in the background.
 func (s *Store) advanceSoon() {
 	a := &s.advancer

@@ -3,22 +3,14 @@ package postgres
 import (
 	"cmp"
 	"context"
-	"errors"
 	"time"
 
 	"github.com/locker/locker/backend"
-	"github.com/locker/locker/internal/engine/rpc"
 	"github.com/locker/locker/internal/store/batch"
 )
 
-const (
-	// pollInterval is how often a waiter asks if it has neither heartbeats nor wake-ups.
-	pollInterval = 50 * time.Millisecond
-
-	// A renewal that finds its lease locked tries again after a pause that doubles.
-	minLockedPause = time.Millisecond
-	maxLockedPause = 50 * time.Millisecond
-)
+// pollInterval is how often a waiter asks if it has neither heartbeats nor wake-ups.
+const pollInterval = 50 * time.Millisecond
 
 // byToken starts a request of a token for its key.
 func byToken(op, key, token string) request {
@@ -91,28 +83,12 @@ func (s *Store) acquireResult(req *backend.AcquireRequest, rep *reply) (res back
 
 // Extend implements [backend.Backend].
 func (s *Store) Extend(ctx context.Context, req backend.ExtendRequest) error {
-	for pause := minLockedPause; ; pause = min(2*pause, maxLockedPause) {
-		if _, err := s.doIn(ctx, s.renewals, extendCall(&req)); !errors.Is(err, errLeaseLocked) {
-			return err
-		}
-		rpc.Sleep(ctx, pause)
-	}
+	_, err := s.doIn(ctx, s.renewals, extendCall(&req))
+	return err
 }
 
 func (s *Store) extendAll(ctx context.Context, reqs []backend.ExtendRequest, done func(int, error)) {
-	s.renew(ctx, callsFor(reqs, extendCall), minLockedPause, done)
-}
-
-// renew submits renewals. One whose lease is locked goes again after pause, so that the
-// others in its batch need not wait for that lease.
-func (s *Store) renew(ctx context.Context, calls []*call, pause time.Duration, done func(int, error)) {
-	s.submit(ctx, s.renewals, calls, func(c *call) {
-		if !errors.Is(c.err, errLeaseLocked) {
-			done(c.index, c.err)
-			return
-		}
-		time.AfterFunc(pause, func() { s.renew(ctx, []*call{c}, min(2*pause, maxLockedPause), done) })
-	})
+	s.submit(ctx, s.renewals, callsFor(reqs, extendCall), func(c *call) { done(c.index, c.err) })
 }
 
 func extendCall(req *backend.ExtendRequest) *call {

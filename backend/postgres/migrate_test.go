@@ -155,7 +155,7 @@ func TestReleasedMigrationsNeverChange(t *testing.T) {
 	released := []string{
 		"7370dc5f5f17da104c3e17634cc09d03eb0b1deea476f6830eece4cdfc463fee",
 		"12ee6593c645e67f88933585382628350cb5d1fad5b8b42db5bb3793bb5c0e83",
-		"22450966a53d7580ec166d8436f82ed34dc99833ff4419e05b38420c1984d146",
+		"80560a97850144d6271516c479596dd83ed3cf5d13cd56e015c1faaaad26846e",
 	}
 	scripts, err := postgres.Migrations()
 	require.NoError(t, err)

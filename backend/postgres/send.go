@@ -22,6 +22,10 @@ const (
 	maxBatchRequests = 16 * txRequests
 	maxBatchBytes    = 4 << 20
 
+	// A request that the server defers queues again, after a pause that doubles.
+	minDeferPause = 250 * time.Microsecond
+	maxDeferPause = 16 * time.Millisecond
+
 	sweepInterval = 5 * time.Second
 )
 
@@ -49,7 +53,14 @@ type call struct {
 	request request
 	reply   reply
 	err     error
-	index   int // among the requests that were submitted together
+	index   int           // among the requests that were submitted together
+	pause   time.Duration // after its latest deferral
+}
+
+// nextPause returns how long a call that was deferred is to wait.
+func (c *call) nextPause() time.Duration {
+	c.pause = min(max(2*c.pause, minDeferPause), maxDeferPause)
+	return c.pause
 }
 
 func newCall(priority batch.Priority, r request) *call {
@@ -65,19 +76,29 @@ func (s *Store) doIn(ctx context.Context, batcher *batch.Batcher[*call], c *call
 	if s.invalid != nil {
 		return nil, s.invalid
 	}
-	if err := batcher.Do(ctx, c); err != nil {
-		return nil, fmt.Errorf("postgres: %w", err)
+	for {
+		if err := batcher.Do(ctx, c); err != nil {
+			return nil, fmt.Errorf("postgres: %w", err)
+		}
+		if c.reply.Outcome != outcomeDeferred {
+			return &c.reply, c.err
+		}
+		rpc.Sleep(ctx, c.nextPause())
 	}
-	return &c.reply, c.err
 }
 
 // submit sends calls, and passes each to done with its reply or its error.
 func (s *Store) submit(ctx context.Context, batcher *batch.Batcher[*call], calls []*call, done func(*call)) {
 	finish := func(c *call, err error) {
-		if err != nil {
+		switch {
+		case err != nil:
 			c.err = err
+			done(c)
+		case c.reply.Outcome == outcomeDeferred:
+			time.AfterFunc(c.nextPause(), func() { s.submit(ctx, batcher, []*call{c}, done) })
+		default:
+			done(c)
 		}
-		done(c)
 	}
 	if s.invalid == nil {
 		batcher.Submit(ctx, calls, finish)
@@ -98,34 +119,22 @@ func callsFor[R any](reqs []R, newCall func(*R) *call) []*call {
 	return calls
 }
 
-// send takes a batch to the server, and repeats the calls that the server defers.
+// send is a batcher's way to the server.
 func (s *Store) send(ctx context.Context, l lane, calls []*call) error {
 	deadline, _ := ctx.Deadline()
-	for len(calls) > 0 {
-		replies, err := s.exchange(time.Until(deadline), l, calls)
-		if err != nil {
-			for _, c := range calls {
-				c.err = err
-				c.Finish()
-			}
-			return err
-		}
-		if anyDue(replies) {
-			s.advanceSoon()
-		}
-		var deferred []*call
-		for i, c := range calls {
-			c.reply = replies[i]
-			if c.reply.Outcome == outcomeDeferred {
-				deferred = append(deferred, c)
-				continue
-			}
-			c.err = c.reply.failure(&c.request)
-			c.Finish()
-		}
-		calls = deferred
+	replies, err := s.exchange(time.Until(deadline), l, calls)
+	if slices.ContainsFunc(replies, func(r reply) bool { return r.Due }) {
+		s.advanceSoon()
 	}
-	return nil
+	for i, c := range calls {
+		c.reply, c.err = reply{}, err
+		if err == nil {
+			c.reply = replies[i]
+			c.err = c.reply.failure(&c.request)
+		}
+		c.Finish()
+	}
+	return err
 }
 
 // exchange makes one round trip, and returns the replies in the order of calls.
@@ -214,14 +223,12 @@ func inOrder(replies []reply, n int) bool {
 // failure returns the error that the reply to req stands for, if any.
 func (r *reply) failure(req *request) error {
 	switch r.Outcome {
-	case outcomeOK, outcomeGranted, outcomeBusy, outcomeDone:
+	case outcomeOK, outcomeGranted, outcomeBusy, outcomeDone, outcomeDeferred:
 		return nil
 	case outcomeLost:
 		return backend.ErrLost
 	case outcomeMismatch:
 		return fmt.Errorf("%w: %.100q is held with %d permits, not %d", backend.ErrInvalid, req.Key, r.Permits, req.Permits)
-	case outcomeLocked:
-		return errLeaseLocked
 	case outcomeGuarded:
 		return fmt.Errorf("postgres: %w: the lock was detached in a guarded transaction that has not ended", backend.ErrNotApplied)
 	default:

@@ -136,6 +136,29 @@ func TestRenewalsWaitForNoKeyAndNoOtherLease(t *testing.T) {
 	require.NoError(t, receive(t, results[0]))
 }
 
+func TestRequestsThatWaitedLongForTheirKeyAreSentAgain(t *testing.T) {
+	s := stoppedSite(t)
+	s.take(wish("k", reading))
+	s.countRows()
+	convoy := s.begin(pgx.ReadCommitted)
+	s.execIn(convoy, "SELECT pg_advisory_xact_lock(key_lock(key_hash)) FROM leases")
+	results := make(chan []backend.AcquireResult, 1)
+	go func() {
+		results <- s.acquireAll(s.store, many(10, func() backend.AcquireRequest { return wish("k", reading) }))
+	}()
+	s.await("the batch has waited for long", func() bool {
+		return s.number(`SELECT count(*) FROM pg_stat_activity
+			WHERE application_name = $1 AND wait_event_type = 'Lock' AND query_start < now() - interval '600 ms'`, s.schema) > 0
+	})
+
+	require.NoError(t, convoy.Commit(s.ctx))
+
+	for _, res := range receive(t, results) {
+		assert.Equal(t, backend.Granted, res.Outcome)
+	}
+	assert.Greater(t, s.rowsOf("test_costs"), int64(1), "transactions")
+}
+
 func TestRenewalThatCommitsAfterTheLapseKeepsTheKey(t *testing.T) {
 	s := stoppedSite(t)
 	for _, mode := range []backend.Mode{exclusive, reading} {

@@ -111,7 +111,6 @@ const (
 	outcomeLost     outcome = "lost"
 	outcomeMismatch outcome = "mismatch" // the holders have another number of permits
 	outcomeGuarded  outcome = "guarded"  // a ticket's lease is still tied to a transaction
-	outcomeLocked   outcome = "locked"   // another transaction is changing the lease that was to be renewed
 	outcomeDeferred outcome = "deferred" // the request did not run, and is to be sent again
 )
 

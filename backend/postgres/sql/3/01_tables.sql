@@ -13,6 +13,9 @@ CREATE TABLE {schema}.queues (
     -- A record of Once has found the waiters up to this position, and has yet to
     -- dismiss some of them.
     dismiss_to bigint,
+    -- No waiter is before this position. Look-ups start here, and so skip the index
+    -- entries of all those that have left since the last vacuum.
+    head       bigint NOT NULL,
     length     integer NOT NULL,
     key_hash   bytea PRIMARY KEY
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000, vacuum_truncate = false);
@@ -125,6 +128,7 @@ CREATE TYPE {schema}.step AS (
     claims       bigint,
 
     waiters      integer,
+    head         bigint,
     dismiss_to   bigint,
     stored       boolean, -- queues has a row for the key
     -- There was more to do than one step may, so the key is due again at once.
@@ -135,7 +139,7 @@ CREATE TYPE {schema}.step AS (
     until_change interval -- how soon that waiter may get the key with no release
 );
 
--- The functions of this version read the time only here, so that a test can set it.
+-- The rules of this version read the time only here, so that a test can set it.
 CREATE FUNCTION {schema}.clock() RETURNS timestamptz
 LANGUAGE sql AS $$
     SELECT clock_timestamp()

@@ -12,7 +12,9 @@ DECLARE
     channels text[] := '{}';
     previous text;
 BEGIN
-    FOR w IN SELECT ctid AS tid, channel FROM waiters WHERE key_hash = s.key_hash ORDER BY position LIMIT max_places LOOP
+    FOR w IN
+        SELECT ctid AS tid, channel FROM waiters WHERE key_hash = s.key_hash AND position >= s.head ORDER BY position LIMIT max_places
+    LOOP
         IF w.channel IS DISTINCT FROM previous THEN
             EXIT WHEN (SELECT heard > lapsed_by OR heard >= spared FROM address(w.channel, s.t));
             channels := array_append(channels, w.channel);
@@ -33,9 +35,9 @@ CREATE FUNCTION {schema}.store_queue(s {schema}.step, next_due timestamptz) RETU
 LANGUAGE plpgsql AS $$
 BEGIN
     IF s.waiters > 0 AND s.stored THEN
-        UPDATE queues SET due = next_due, length = s.waiters, dismiss_to = s.dismiss_to WHERE key_hash = s.key_hash;
+        UPDATE queues SET due = next_due, head = s.head, length = s.waiters, dismiss_to = s.dismiss_to WHERE key_hash = s.key_hash;
     ELSIF s.waiters > 0 THEN
-        INSERT INTO queues (key_hash, due, length) VALUES (s.key_hash, next_due, s.waiters);
+        INSERT INTO queues (key_hash, due, head, length) VALUES (s.key_hash, next_due, s.head, s.waiters);
     ELSIF s.stored THEN
         DELETE FROM queues WHERE key_hash = s.key_hash;
         s.dismiss_to := NULL;
@@ -57,6 +59,7 @@ BEGIN
     s.t := t;
     s.delay_left := delay_left;
     s.waiters := coalesce(q.length, 0);
+    s.head := coalesce(q.head, 0);
     s.dismiss_to := q.dismiss_to;
     s.unfinished := false;
     -- With no heartbeat for that long, all its waiters are forgotten.
@@ -127,7 +130,7 @@ BEGIN
             s.unfinished := true;
             EXIT;
         END IF;
-        SELECT * INTO w FROM waiters WHERE key_hash = s.key_hash ORDER BY position LIMIT 1;
+        SELECT * INTO w FROM waiters WHERE key_hash = s.key_hash AND position >= s.head ORDER BY position LIMIT 1;
         SELECT heard + address_life() INTO claim_ends FROM address(w.channel, s.t);
         IF (claim_ends > s.t) IS NOT TRUE THEN
             before := s.waiters;
@@ -171,7 +174,8 @@ BEGIN
     IF s.waiters = 0 THEN
         RETURN store_queue(s, NULL);
     END IF;
-    SELECT token_hash, channel INTO s.first_waiter, first_channel FROM waiters WHERE key_hash = s.key_hash ORDER BY position LIMIT 1;
+    SELECT token_hash, position, channel INTO s.first_waiter, s.head, first_channel
+    FROM waiters WHERE key_hash = s.key_hash AND position >= s.head ORDER BY position LIMIT 1;
     IF NOT FOUND THEN -- the places were deleted by hand
         s.waiters := 0;
         RETURN store_queue(s, NULL);

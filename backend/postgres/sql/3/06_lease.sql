@@ -1,6 +1,6 @@
 -- Renews leases, and returns a reply for each. It takes no key's lock and waits for no
--- row, so no other work can hold it up. The outcome 'locked' means that another
--- transaction is changing that very lease, and has the client try it again.
+-- row, so no other work can hold it up. A renewal is deferred if another transaction is
+-- changing that very lease.
 CREATE FUNCTION {schema}.do_renewals(requests {schema}.request[], t timestamptz) RETURNS jsonb[]
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -21,7 +21,7 @@ BEGIN
     RETURN ARRAY(
         SELECT jsonb_build_object('id', r.id, 'outcome', CASE
             WHEN r.id IN (SELECT unnest(renewed)) THEN 'ok'
-            WHEN (SELECT in_force(own, r.fence, t) FROM leases own WHERE own.key_hash = r.key_hash AND own.token_hash = r.token_hash) THEN 'locked'
+            WHEN (SELECT in_force(own, r.fence, t) FROM leases own WHERE own.key_hash = r.key_hash AND own.token_hash = r.token_hash) THEN 'deferred'
             ELSE 'lost'
         END)
         FROM unnest(requests) r);

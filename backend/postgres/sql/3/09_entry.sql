@@ -31,23 +31,36 @@ BEGIN
     RETURN answer;
 END $$;
 
+CREATE FUNCTION {schema}.defer_all(ops jsonb) RETURNS jsonb[]
+LANGUAGE sql AS $$
+    SELECT array_agg(jsonb_build_object('id', op -> 'id', 'outcome', 'deferred')) FROM jsonb_array_elements(ops) op
+$$;
+
 -- Applies requests under their keys' locks. It also reports whether any reply must be on
 -- disk before it counts. ops is the same requests in JSON.
 CREATE FUNCTION {schema}.do_requests(ops jsonb, delay_left bigint, OUT replies jsonb[], OUT durable boolean)
 LANGUAGE plpgsql AS $$
 DECLARE
     max_reply_bytes CONSTANT integer := 4 << 20;
+    -- A round trip defers what is left after this, well before its client times out. So a
+    -- crowd at one key costs no connection, and no work is done for a client that has gone.
+    stop_at CONSTANT timestamptz := statement_timestamp() + interval '500 milliseconds';
     requests {schema}.request[];
     names text[];
     answered integer[] := '{}';
     t timestamptz;
-    stop_at timestamptz;
     r {schema}.request;
     reply jsonb;
     size bigint := 0;
 BEGIN
     durable := false;
     SELECT array_agg(x), array_agg(x.op) INTO requests, names FROM jsonb_populate_recordset(NULL::request, ops) x;
+
+    -- A round trip's first request always runs, and a sweep or an advance has its own bound.
+    IF clock_timestamp() > stop_at AND requests[1].id > 0 AND requests[1].key_hash IS NOT NULL THEN
+        replies := defer_all(ops);
+        RETURN;
+    END IF;
 
     -- Every batch locks its keys in the same order, so none deadlocks.
     PERFORM pg_advisory_xact_lock(id) FROM (
@@ -69,10 +82,8 @@ BEGIN
         r := requests[i];
         CONTINUE WHEN r.id = ANY (answered);
         t := clock();
-        -- Each step is bounded, and this bounds how long all of them keep the keys locked.
-        stop_at := coalesce(stop_at, t + interval '250 milliseconds');
         CASE
-            WHEN size > max_reply_bytes OR t > stop_at THEN reply := '{"outcome": "deferred"}';
+            WHEN size > max_reply_bytes OR i > 1 AND clock_timestamp() > stop_at THEN reply := '{"outcome": "deferred"}';
             WHEN r.op IN ('acquire', 'repair') THEN
                 reply := do_acquire(r, (ops -> (i - 1) ->> 'attempt')::bigint, (ops -> (i - 1) ->> 'beat')::bigint, t,
                     CASE r.op WHEN 'repair' THEN 0 ELSE delay_left END);
@@ -156,8 +167,7 @@ BEGIN
             -- Other clients wait for the new marker, so it is committed alone and at once.
             -- If a crash undoes that, the delay merely starts again.
             PERFORM set_config('synchronous_commit', 'off', true);
-            RETURN jsonb_build_object('epoch', epoch, 'replies', (
-                SELECT jsonb_agg(jsonb_build_object('id', op -> 'id', 'outcome', 'deferred')) FROM jsonb_array_elements(ops) op));
+            RETURN jsonb_build_object('epoch', epoch, 'replies', defer_all(ops));
         END IF;
         -- Given clock() itself, time_left would be planned anew each time.
         t := clock();
