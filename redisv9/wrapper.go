@@ -25,9 +25,9 @@ func clientsIn(v reflect.Value, depth int) (clients []reflect.Value) {
 	if v.Kind() != reflect.Struct || depth > maxEmbedding {
 		return nil
 	}
-	switch v.Type() {
-	case reflect.TypeFor[redis.Client](), reflect.TypeFor[redis.ClusterClient](),
-		reflect.TypeFor[redis.Ring](), reflect.TypeFor[redis.MultiDBClient](), reflect.TypeFor[redis.AutoPipeliner]():
+	switch t := v.Type(); {
+	case t == reflect.TypeFor[redis.Client](), t == reflect.TypeFor[redis.ClusterClient](),
+		t == reflect.TypeFor[redis.AutoPipeliner](), movesKeys(t):
 		return []reflect.Value{v}
 	}
 	for field, value := range v.Fields() {
@@ -38,13 +38,21 @@ func clientsIn(v reflect.Value, depth int) (clients []reflect.Value) {
 	return clients
 }
 
+// movesKeys reports whether t is a client that moves keys to another server when
+// one fails. MultiDBClient is matched by its name, because the type is new in
+// go-redis 9.24 and this package builds with older versions too.
+func movesKeys(t reflect.Type) bool {
+	ring := reflect.TypeFor[redis.Ring]()
+	return t == ring || t.Name() == "MultiDBClient" && t.PkgPath() == ring.PkgPath()
+}
+
 // unfit returns an error if one of the clients cannot keep locks.
 func unfit(clients []reflect.Value) error {
 	for _, client := range clients {
-		switch t := client.Type(); t {
-		case reflect.TypeFor[redis.Ring](), reflect.TypeFor[redis.MultiDBClient]():
+		switch t := client.Type(); {
+		case movesKeys(t):
 			return fmt.Errorf("%w: *%v moves keys when a server fails, so it cannot keep locks", backend.ErrInvalid, t)
-		case reflect.TypeFor[redis.AutoPipeliner]():
+		case t == reflect.TypeFor[redis.AutoPipeliner]():
 			return fmt.Errorf("%w: pass the client that the AutoPipeliner was made from", backend.ErrInvalid)
 		}
 	}

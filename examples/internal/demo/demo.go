@@ -84,8 +84,8 @@ func (e *Env) NewLocks(opts ...locker.Option) *locker.Client {
 
 func (e *Env) deleteKeys(ctx context.Context) error {
 	keys := e.Redis.Scan(ctx, 0, e.Prefix+"*", 1000).Iterator()
-	for key := range keys.Vals(ctx) {
-		if err := e.Redis.Del(ctx, key).Err(); err != nil {
+	for keys.Next(ctx) {
+		if err := e.Redis.Del(ctx, keys.Val()).Err(); err != nil {
 			return err
 		}
 	}
