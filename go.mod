@@ -3,28 +3,31 @@ module github.com/locker/locker
 go 1.26.0
 
 require (
-	github.com/alecthomas/kong v1.17.0
+	github.com/alecthomas/kong v1.11.0
 	github.com/alicebob/miniredis/v2 v2.40.0
-	github.com/gomodule/redigo v1.9.3
-	github.com/jackc/pgx/v5 v5.9.2
+	github.com/gomodule/redigo v1.8.9
+	github.com/jackc/pgx/v5 v5.8.0
 	github.com/mna/redisc v1.4.0
-	github.com/redis/go-redis/v9 v9.24.0
-	github.com/redis/rueidis v1.0.80
-	github.com/stretchr/testify v1.12.1
-	github.com/valkey-io/valkey-go v1.0.73
+	github.com/redis/go-redis/v9 v9.22.0
+	github.com/redis/rueidis v1.0.69
+	github.com/stretchr/testify v1.11.1
+	github.com/valkey-io/valkey-go v1.0.67
 	go.uber.org/goleak v1.3.0
-	golang.org/x/sys v0.51.0
-	golang.org/x/term v0.49.0
+	golang.org/x/sys v0.31.0
+	golang.org/x/term v0.30.0
 )
 
 require (
 	github.com/cespare/xxhash/v2 v2.3.0 // indirect
+	github.com/davecgh/go-spew v1.1.1 // indirect
 	github.com/jackc/pgpassfile v1.0.0 // indirect
 	github.com/jackc/pgservicefile v0.0.0-20240606120523-5a60cdf6a761 // indirect
 	github.com/jackc/puddle/v2 v2.2.2 // indirect
+	github.com/pmezard/go-difflib v1.0.0 // indirect
+	github.com/rogpeppe/go-internal v1.6.1 // indirect
 	github.com/yuin/gopher-lua v1.1.1 // indirect
-	go.uber.org/atomic v1.12.0 // indirect
-	go.yaml.in/yaml/v3 v3.0.6 // indirect
-	golang.org/x/sync v0.25.0 // indirect
-	golang.org/x/text v0.44.0 // indirect
+	go.uber.org/atomic v1.11.0 // indirect
+	golang.org/x/sync v0.17.0 // indirect
+	golang.org/x/text v0.29.0 // indirect
+	gopkg.in/yaml.v3 v3.0.1 // indirect
 )

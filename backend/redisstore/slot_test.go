@@ -1,17 +1,24 @@
 package redisstore
 
 import (
+	"bufio"
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"math/rand/v2"
+	"net"
+	"os"
+	"os/exec"
+	"strconv"
 	"strings"
 	"testing"
+	"time"
 
-	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/locker/locker/internal/testkit/redistest"
+	"github.com/locker/locker/internal/testkit/freeport"
+	"github.com/locker/locker/internal/testkit/testproc"
 )
 
 // Clients whose tags differed would keep separate queues for one lock.
@@ -22,7 +29,7 @@ func TestFormatSlotTags(t *testing.T) {
 
 func TestSlotsAgreeWithTheServer(t *testing.T) {
 	t.Parallel()
-	server := redistest.Start(t, "--cluster-enabled", "yes")
+	server := dialClusterNode(t)
 
 	want := make(map[string]uint16)
 	for slot, tag := range slotTags() {
@@ -42,13 +49,38 @@ func TestSlotsAgreeWithTheServer(t *testing.T) {
 		want[key] = slotOf(key)
 	}
 
-	pipe, got := server.Admin.Pipeline(), make(map[string]*redis.IntCmd)
-	for key := range want {
-		got[key] = pipe.ClusterKeySlot(t.Context(), key)
-	}
-	_, err := pipe.Exec(t.Context())
-	require.NoError(t, err)
+	replies := bufio.NewReader(server)
 	for key, slot := range want {
-		require.EqualValues(t, got[key].Val(), slot, "%q", key)
+		_, err := fmt.Fprintf(server, "*3\r\n$7\r\nCLUSTER\r\n$7\r\nKEYSLOT\r\n$%d\r\n%s\r\n", len(key), key)
+		require.NoError(t, err)
+		reply, err := replies.ReadString('\n')
+		require.NoError(t, err)
+		require.Equal(t, fmt.Sprintf(":%d\r\n", slot), reply, "%q", key)
 	}
+}
+
+// dialClusterNode starts a server and returns a bare connection to it. The tests
+// of this package cannot use redistest, which would put go-redis in the go.sum of
+// every adapter's users.
+func dialClusterNode(t *testing.T) net.Conn {
+	t.Helper()
+	program, err := exec.LookPath(cmp.Or(os.Getenv("REDIS_SERVER"), "redis-server"))
+	if err != nil && os.Getenv("CI") == "" && os.Getenv("REDIS_SERVER") == "" {
+		t.Skip("needs a real Redis: put redis-server on PATH or name it in REDIS_SERVER")
+	}
+	require.NoError(t, err)
+	port, err := freeport.Reserve()
+	require.NoError(t, err)
+	t.Cleanup(port.Release)
+
+	server := testproc.Command(t, exec.Command(program,
+		"--bind", "127.0.0.1", "--port", strconv.Itoa(port.Number), "--dir", t.TempDir(), "--save", "", "--cluster-enabled", "yes"))
+	for ready := false; !ready; {
+		ready = strings.Contains(server.Receive(), "Ready to accept connections")
+	}
+	conn, err := net.Dial("tcp", port.Addr())
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	require.NoError(t, conn.SetDeadline(time.Now().Add(2*time.Minute)))
+	return conn
 }

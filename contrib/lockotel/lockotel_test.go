@@ -75,7 +75,7 @@ func (r *rig) children(ctx context.Context) (lines []string) {
 		attrs := attribute.NewSet(span.Attributes()...)
 		for _, key := range []attribute.Key{"lock.key", "lock.outcome", "lock.end", "lock.delay.cause", "lock.delay.left_ms"} {
 			if value, ok := attrs.Value(key); ok {
-				words = append(words, value.String())
+				words = append(words, fmt.Sprint(value.AsInterface()))
 			}
 		}
 		if span.Status().Code == codes.Error {

@@ -13,9 +13,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/prometheus/client_golang/api"
-	v1 "github.com/prometheus/client_golang/api/prometheus/v1"
-	"github.com/prometheus/common/model"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
@@ -50,16 +47,18 @@ func TestEveryQueryHasDataInARealPrometheus(t *testing.T) {
 	prom := scrapeExample(t)
 	board := readDashboard(t)
 
-	var rules v1.RulesResult
+	var rules struct {
+		Groups []struct {
+			Rules []struct{ Type, Name, Query string }
+		}
+	}
 	require.EventuallyWithT(t, func(c *assert.CollectT) {
-		var err error
-		rules, err = prom.Rules(t.Context(), nil)
-		require.NoError(c, err)
+		prom.get(c, "rules", nil, &rules)
 		require.Len(c, rules.Groups, 1)
 	}, patience, tick)
 	require.NotEmpty(t, rules.Groups[0].Rules)
-	for _, rule := range rules.Groups[0].Rules {
-		alert := rule.(v1.AlertingRule)
+	for _, alert := range rules.Groups[0].Rules {
+		require.Equal(t, "alerting", alert.Type)
 		query := strings.TrimSuffix(alert.Query, " > 600") // no hold gets that old here
 		t.Run(alert.Name, func(t *testing.T) { requireData(t, prom, query) })
 	}
@@ -81,8 +80,8 @@ func TestEveryQueryHasDataInARealPrometheus(t *testing.T) {
 		}
 		call := labelValues.FindStringSubmatch(grafana.Replace(variable.Query))
 		require.NotNil(t, call, variable.Query)
-		values, _, _, err := prom.LabelValues(t.Context(), call[2], call[1:2], time.Time{}, time.Time{})
-		require.NoError(t, err, variable.Query)
+		var values []string
+		prom.get(t, "label/"+call[2]+"/values", url.Values{"match[]": call[1:2]}, &values)
 		assert.NotEmpty(t, values, variable.Query)
 	}
 }
@@ -109,17 +108,21 @@ func readDashboard(t *testing.T) (board dashboard) {
 
 // requireData waits for query to give a positive number. Zero or NaN would show
 // only that the series exist, which they do without any traffic.
-func requireData(t *testing.T, prom v1.API, query string) {
+func requireData(t *testing.T, prom api, query string) {
 	t.Helper()
 	require.EventuallyWithT(t, func(c *assert.CollectT) {
-		value, _, _, err := prom.Query(t.Context(), "("+query+") > 0", time.Time{})
-		require.NoError(c, err)
-		assert.NotEmpty(c, value.(model.Vector))
+		var value struct {
+			ResultType string
+			Result     []json.RawMessage
+		}
+		prom.get(c, "query", url.Values{"query": {"(" + query + ") > 0"}}, &value)
+		assert.Equal(c, "vector", value.ResultType)
+		assert.NotEmpty(c, value.Result)
 	}, patience, tick, query)
 }
 
 // scrapeExample starts the example, and a Prometheus with its configuration.
-func scrapeExample(t *testing.T) v1.API {
+func scrapeExample(t *testing.T) api {
 	prometheus := program(t, "prometheus")
 	target, err := url.Parse(testproc.Start(t, "example").Expect("serving"))
 	require.NoError(t, err)
@@ -141,9 +144,28 @@ func scrapeExample(t *testing.T) v1.API {
 
 	transport := new(http.Transport)
 	t.Cleanup(transport.CloseIdleConnections)
-	client, err := api.NewClient(api.Config{Address: "http://" + port.Addr(), RoundTripper: transport})
+	return api{&http.Client{Transport: transport, Timeout: patience}, "http://" + port.Addr() + "/api/v1/"}
+}
+
+// api is a Prometheus server's HTTP API. The Go client for it is of no use here,
+// since its methods differ between the oldest and the newest client_golang.
+type api struct {
+	client *http.Client
+	base   string
+}
+
+// get decodes the data of a successful answer.
+func (a api) get(t require.TestingT, path string, params url.Values, data any) {
+	response, err := a.client.Get(a.base + path + "?" + params.Encode())
 	require.NoError(t, err)
-	return v1.NewAPI(client)
+	defer response.Body.Close()
+	var answer struct {
+		Status, Error string
+		Data          json.RawMessage
+	}
+	require.NoError(t, json.NewDecoder(response.Body).Decode(&answer))
+	require.Equal(t, "success", answer.Status, "%s %v: %s", path, params, answer.Error)
+	require.NoError(t, json.Unmarshal(answer.Data, data))
 }
 
 func program(t *testing.T, name string) string {

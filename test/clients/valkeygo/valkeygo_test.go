@@ -14,7 +14,7 @@ import (
 	"github.com/locker/locker/valkeygo"
 )
 
-// The tests of package rueidis cover the code that the two adapters share.
+// The tests in ../rueidis cover the code that the two adapters share.
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 

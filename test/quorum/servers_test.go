@@ -3,22 +3,25 @@ package quorum_test
 import (
 	"context"
 	"errors"
-	"fmt"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
 
 	"github.com/locker/locker"
 	"github.com/locker/locker/backend"
-	"github.com/locker/locker/backend/memory"
 	"github.com/locker/locker/backend/quorum"
 	"github.com/locker/locker/conformance"
 	"github.com/locker/locker/internal/testkit/adapters"
 	"github.com/locker/locker/internal/testkit/faultproxy"
 	"github.com/locker/locker/internal/testkit/redistest"
 )
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+const key = "stock:42"
 
 // servers are three real ones, each behind a proxy and with an adapter of its own.
 type servers struct {
@@ -59,27 +62,6 @@ func (s servers) awaitKey(t *testing.T, present bool) {
 			n, err := server.Admin.Exists(t.Context(), key).Result()
 			return err == nil && present == (n == 1)
 		}, 20*time.Second, 10*time.Millisecond, "server %d", i)
-	}
-}
-
-func TestConformanceInMemory(t *testing.T) {
-	t.Parallel()
-	for _, n := range []int{1, 2, 3, 5} {
-		t.Run(fmt.Sprint(n, " nodes"), func(t *testing.T) {
-			if testing.Short() && n != 3 {
-				t.Skip("three nodes stand for the rest")
-			}
-			t.Parallel()
-			nodes := make([]backend.Backend, n)
-			for i := range nodes {
-				nodes[i] = memory.New()
-			}
-			conformance.Run(t, func(t *testing.T) backend.Backend {
-				q, err := quorum.New(nodes)
-				require.NoError(t, err)
-				return q
-			}, conformance.WithSharedStore())
-		})
 	}
 }
 

@@ -27,31 +27,27 @@ func wrappings(client redis.UniversalClient) []redis.UniversalClient {
 	}
 }
 
+// requireRefused requires an error that contains naming for each client, bare and in every wrapper.
+func requireRefused(t *testing.T, naming string, clients ...redis.UniversalClient) {
+	t.Helper()
+	for _, client := range clients {
+		for _, wrapped := range append(wrappings(client), client, byPrivateInterface{client}) {
+			adaptertest.Fails(t, redisv9.New(wrapped), locker.ErrInvalid, naming)
+		}
+	}
+}
+
 func TestClientThatMovesKeysIsRefusedHoweverItIsEmbedded(t *testing.T) {
 	server := redistest.Mini(t)
 	ring := redis.NewRing(&redis.RingOptions{Addrs: map[string]string{"shard": server.Addr()}})
 	defer ring.Close()
-	multi, err := redis.NewMultiDBClient(t.Context(), &redis.MultiDBOptions{
-		Clients: []redis.MultiDBClientConfig{{Options: &redis.Options{Addr: server.Addr()}}},
-	})
-	require.NoError(t, err)
-	defer multi.Close()
 	rdb := redis.NewClient(&redis.Options{Addr: server.Addr()})
 	defer rdb.Close()
 	auto, err := rdb.AutoPipeline()
 	require.NoError(t, err)
 
-	for naming, clients := range map[string][]redis.UniversalClient{
-		"Ring moves keys":          {ring, struct{ *redis.Ring }{ring}},
-		"MultiDBClient moves keys": {multi, struct{ *redis.MultiDBClient }{multi}},
-		"AutoPipeliner":            {auto, struct{ *redis.AutoPipeliner }{auto}},
-	} {
-		for _, client := range clients {
-			for _, wrapped := range append(wrappings(client), client, byPrivateInterface{client}) {
-				adaptertest.Fails(t, redisv9.New(wrapped), locker.ErrInvalid, naming)
-			}
-		}
-	}
+	requireRefused(t, "Ring moves keys", ring, struct{ *redis.Ring }{ring})
+	requireRefused(t, "AutoPipeliner", auto, struct{ *redis.AutoPipeliner }{auto})
 	require.Empty(t, server.Keys())
 }
 

@@ -1,4 +1,4 @@
-package lockcron_test
+package contrib
 
 import (
 	"testing"
@@ -9,12 +9,15 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
 
 	"github.com/locker/locker"
 	"github.com/locker/locker/contrib/lockcron"
 	"github.com/locker/locker/internal/testkit/redistest"
 	"github.com/locker/locker/redisv9"
 )
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func TestShortJobRunsOnceOnRedis(t *testing.T) {
 	server := redistest.Start(t)
