@@ -1,0 +1,121 @@
+package imports
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+const (
+	module = "github.com/locker/locker"
+	root   = "../.."
+)
+
+// pkg is what "go list" says of a package. Its tests are left out.
+type pkg struct {
+	ImportPath, Name string
+	Deps             []string // all that it imports, directly or not
+}
+
+// under reports whether path is one of the trees, or is inside one.
+func under(path string, trees ...string) bool {
+	return slices.ContainsFunc(trees, func(tree string) bool { return strings.HasPrefix(path+"/", tree+"/") })
+}
+
+func (p pkg) isEngine() bool {
+	return p.ImportPath == module+"/backend" || under(p.ImportPath, module+"/internal/engine", module+"/internal/store/batch")
+}
+
+// isProduct is false for the packages that serve only tests and benchmarks.
+func (p pkg) isProduct() bool {
+	return !under(p.ImportPath, module+"/test", module+"/bench", module+"/internal/testkit", module+"/examples/internal/demotest")
+}
+
+// isLibrary reports whether users can import the package.
+func (p pkg) isLibrary() bool {
+	return p.isProduct() && p.Name != "main" && !strings.Contains(p.ImportPath+"/", "/internal/")
+}
+
+// goCommand runs the go command in dir, with more variables in its environment.
+func goCommand(dir string, env []string, args ...string) ([]byte, error) {
+	var stderr strings.Builder
+	cmd := exec.Command("go", args...)
+	cmd.Dir, cmd.Env, cmd.Stderr = dir, append(os.Environ(), env...), &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		return nil, fmt.Errorf("%v: %w\n%s", cmd, err, &stderr)
+	}
+	return out, nil
+}
+
+// workspace lists the packages of every module, once for each system.
+var workspace = sync.OnceValues(func() (all []pkg, err error) {
+	for _, system := range []string{"linux", "darwin", "windows"} {
+		out, err := goCommand(root, []string{"GOOS=" + system}, "list", "-json=ImportPath,Name,Deps", "work")
+		if err != nil {
+			return nil, err
+		}
+		for list := json.NewDecoder(bytes.NewReader(out)); list.More(); {
+			var p pkg
+			if err := list.Decode(&p); err != nil {
+				return nil, err
+			}
+			all = append(all, p)
+		}
+	}
+	return all, nil
+})
+
+// packages returns those that match. There must be some, or a rule would pass
+// only because a folder has moved.
+func packages(t *testing.T, match func(pkg) bool) []pkg {
+	t.Helper()
+	all, err := workspace()
+	require.NoError(t, err)
+	found := slices.DeleteFunc(slices.Clone(all), func(p pkg) bool { return !match(p) })
+	require.NotEmpty(t, found)
+	return found
+}
+
+// forbid fails if a package that matches depends on a forbidden one.
+func forbid(t *testing.T, match func(pkg) bool, forbidden func(path string) bool) {
+	t.Helper()
+	var breaches []string
+	for _, p := range packages(t, match) {
+		if i := slices.IndexFunc(p.Deps, forbidden); i >= 0 {
+			breaches = append(breaches, p.ImportPath+" depends on "+p.Deps[i])
+		}
+	}
+	slices.Sort(breaches)
+	assert.Empty(t, slices.Compact(breaches))
+}
+
+func TestCoreAndEngineUseOnlyTheStandardLibrary(t *testing.T) {
+	forbid(t, func(p pkg) bool { return p.ImportPath == module || p.isEngine() }, func(path string) bool {
+		first, _, _ := strings.Cut(path, "/")
+		standard := !strings.Contains(first, ".")
+		return !standard && path != module && path != module+"/backend" && !under(path, module+"/internal")
+	})
+}
+
+func TestEngineNeverImportsTheRoot(t *testing.T) {
+	forbid(t, pkg.isEngine, func(path string) bool { return path == module })
+}
+
+func TestNoLibraryButPostgresImportsPgx(t *testing.T) {
+	forbid(t, func(p pkg) bool { return p.isLibrary() && p.ImportPath != module+"/backend/postgres" },
+		func(path string) bool { return under(path, "github.com/jackc") })
+}
+
+func TestProductNeverImportsTheTestKit(t *testing.T) {
+	forbid(t, pkg.isProduct, func(path string) bool { return under(path, module+"/internal/testkit") })
+}
