@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/locker/locker/cmd/lockctl/internal/exit"
 	"github.com/locker/locker/internal/testkit/redistest"
 )
 
@@ -101,23 +102,23 @@ func TestPasswordIsNeverPrinted(t *testing.T) {
 		reason string
 		args   []string
 	}{
-		{exitUnavailable, "WRONGPASS", []string{"list", "--redis", url}},
-		{exitUnavailable, "WRONGPASS", []string{"run", "--redis", url, "--wait", "1h", "k", "--", s.command().Path}},
-		{exitUsage, "database number", []string{"list", "--redis", url + "/x"}},
-		{exitUsage, "unexpected argument", []string{url, "list"}},
-		{exitUsage, "unexpected argument", []string{"inspect", "k", "ann:hunter2@" + server.Addr()}},
-		{exitUsage, "unknown flag", []string{"list", "--redsi=" + url}},
-		{exitUsage, "unknown flag", []string{"list", "--redis " + url}},
-		{exitUsage, "unknown flag", []string{"list", "-ahunter2"}},
-		{exitUsage, "--replicas", []string{"list", "--replicas", url}},
-		{exitUsage, "bool", []string{"list", "--cluster=" + url}},
-		{exitUsage, "bool", []string{"list", "--cluster=Ann:HUNTER2@" + server.Addr()}},
-		{exitUsage, "--cacert", []string{"list", "--cacert", url}},
-		{exitUsage, "--redis", []string{"inspect", url}},
-		{exitUsage, "--redis", []string{"break", url}},
-		{exitUsage, "--redis", []string{"list", url}},
-		{exitUsage, "--redis", []string{"run", url, "--", s.command().Path}},
-		{exitNotFound, "cannot run", []string{"run", "k", "--", url}},
+		{exit.Unavailable, "WRONGPASS", []string{"list", "--redis", url}},
+		{exit.Unavailable, "WRONGPASS", []string{"run", "--redis", url, "--wait", "1h", "k", "--", s.command().Path}},
+		{exit.Usage, "database number", []string{"list", "--redis", url + "/x"}},
+		{exit.Usage, "unexpected argument", []string{url, "list"}},
+		{exit.Usage, "unexpected argument", []string{"inspect", "k", "ann:hunter2@" + server.Addr()}},
+		{exit.Usage, "unknown flag", []string{"list", "--redsi=" + url}},
+		{exit.Usage, "unknown flag", []string{"list", "--redis " + url}},
+		{exit.Usage, "unknown flag", []string{"list", "-ahunter2"}},
+		{exit.Usage, "--replicas", []string{"list", "--replicas", url}},
+		{exit.Usage, "bool", []string{"list", "--cluster=" + url}},
+		{exit.Usage, "bool", []string{"list", "--cluster=Ann:HUNTER2@" + server.Addr()}},
+		{exit.Usage, "--cacert", []string{"list", "--cacert", url}},
+		{exit.Usage, "--redis", []string{"inspect", url}},
+		{exit.Usage, "--redis", []string{"break", url}},
+		{exit.Usage, "--redis", []string{"list", url}},
+		{exit.Usage, "--redis", []string{"run", url, "--", s.command().Path}},
+		{exit.NotFound, "cannot run", []string{"run", "k", "--", url}},
 	} {
 		assert.NotContains(t, strings.ToLower(s.fails(tc.code, tc.reason, tc.args...).stderr), "hunter2")
 	}
@@ -127,7 +128,7 @@ func TestPasswordThatTheServerEchoesIsNotPrinted(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t, "--rename-command", "AUTH", "")
 	s := &site{t: t, url: "redis://ann:hunter2@" + server.Addr}
-	assert.NotContains(t, s.fails(exitUnavailable, "unknown command", "list").stderr, "hunter2")
+	assert.NotContains(t, s.fails(exit.Unavailable, "unknown command", "list").stderr, "hunter2")
 }
 
 func TestPasswordInTheWrongVariableIsNotPrinted(t *testing.T) {
@@ -135,7 +136,7 @@ func TestPasswordInTheWrongVariableIsNotPrinted(t *testing.T) {
 	server := redistest.Mini(t)
 	for _, variable := range []string{"LOCKCTL_CLUSTER", "LOCKCTL_REPLICAS", "LOCKCTL_POSTGRES"} {
 		s := &site{t: t, url: server.Addr(), env: append(defaultPostgres(t, server.Addr()), variable+"=ann:hunter2@"+server.Addr()+"/db?sslmode=disable")}
-		assert.NotContains(t, s.fails(exitUsage, "", "list").stderr, "hunter2", variable)
+		assert.NotContains(t, s.fails(exit.Usage, "", "list").stderr, "hunter2", variable)
 	}
 	assert.Zero(t, server.TotalConnectionCount())
 }

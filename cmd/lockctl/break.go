@@ -8,6 +8,8 @@ import (
 
 	"github.com/locker/locker"
 	"github.com/locker/locker/backend"
+	"github.com/locker/locker/cmd/lockctl/internal/exit"
+	"github.com/locker/locker/cmd/lockctl/internal/reach"
 )
 
 type breakCommand struct {
@@ -68,7 +70,7 @@ func (c *breakCommand) checkGone(ctx context.Context, locks *locker.Client, evic
 	info, err := locks.Inspect(ctx, c.Key)
 	for _, h := range info.Holders {
 		if slices.ContainsFunc(evicted, func(e locker.Holder) bool { return e.Fence == h.Fence }) {
-			return &exitError{code: exitBusy, cause: fmt.Errorf(
+			return &exit.Error{Code: exit.Busy, Cause: fmt.Errorf(
 				"the lease with fence %d has ended, but a transaction that it guards keeps %.100q until that ends too", h.Fence, c.Key)}
 		}
 	}
@@ -82,7 +84,7 @@ func (c *breakCommand) evictOne(ctx context.Context, store backend.Features, hol
 		return nil, locker.ErrLost
 	}
 	resent := false
-	return holders[i : i+1], send(ctx, func(ctx context.Context) error {
+	return holders[i : i+1], reach.Send(ctx, func(ctx context.Context) error {
 		err := store.BreakFence(ctx, backend.BreakFenceRequest{Key: c.Key, Fence: int64(*c.Fence)})
 		if resent && errors.Is(err, locker.ErrLost) {
 			return nil // the first request may have done it
@@ -97,7 +99,7 @@ func (c *breakCommand) evictOne(ctx context.Context, store backend.Features, hol
 // waiters or damage may keep busy.
 func (c *breakCommand) evictAll(ctx context.Context, store backend.Features) ([]locker.Holder, error) {
 	var seen backend.State
-	err := send(ctx, func(ctx context.Context) (err error) {
+	err := reach.Send(ctx, func(ctx context.Context) (err error) {
 		seen, err = store.Inspect(ctx, backend.InspectRequest{Key: c.Key})
 		return err
 	})
@@ -107,7 +109,7 @@ func (c *breakCommand) evictAll(ctx context.Context, store backend.Features) ([]
 	if seen.Kind == backend.KindForeign && !c.Force {
 		return nil, usagef("%.100q was written by another program, and may be its data; if you are sure that it is a lock, give --force", c.Key)
 	}
-	return seen.Holders, send(ctx, func(ctx context.Context) error {
+	return seen.Holders, reach.Send(ctx, func(ctx context.Context) error {
 		return store.Break(ctx, backend.BreakRequest{Key: c.Key, Version: seen.Version})
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/locker/locker/cmd/lockctl/internal/exit"
 	"github.com/locker/locker/internal/testkit/pgtest"
 	"github.com/locker/locker/internal/testkit/redistest"
 )
@@ -57,7 +58,7 @@ func (s *site) obeysLockDelay() {
 	assert.Regexp(s.t, `for another (59m|1h)`, p.Expect(failoverNotice))
 	assert.Equal(s.t, "ran\n", s.output(runArgs("echo ran", "-n", "--lock-delay=0")...))
 	require.NoError(s.t, syscall.Kill(p.PID(), syscall.SIGTERM))
-	assert.Equal(s.t, exitSignal+15, status(s.t, p))
+	assert.Equal(s.t, exit.Signal+15, status(s.t, p))
 }
 
 func TestLockDelayFlagOnRedis(t *testing.T) {
@@ -91,14 +92,14 @@ func TestJobIsDeadBeforeARestartedServerGrantsItsLockAgain(t *testing.T) {
 
 	r := s.lockctl(runArgs("kill -0 "+job+" 2>/dev/null || echo alone", "-nq")...)
 	assert.Equal(t, result{stdout: "alone\n"}, r)
-	assert.Equal(t, exitLost, status(t, first))
+	assert.Equal(t, exit.Lost, status(t, first))
 }
 
 func TestServerThatEvictsAnyKeyIsRefusedWithTheFlagThatOverridesIt(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t, "--maxmemory-policy", "allkeys-lru", "--maxmemory", "100mb")
 	s := &site{t: t, url: server.Addr}
-	s.fails(exitUnavailable, "--lock-delay 0", runArgs("echo ran", "-nq", "-E0")...)
+	s.fails(exit.Unavailable, "--lock-delay 0", runArgs("echo ran", "-nq", "-E0")...)
 	assert.Equal(t, "ran\n", s.output(runArgs("echo ran", "--lock-delay=0")...))
 }
 

@@ -6,17 +6,14 @@ import (
 	"crypto/tls"
 	"io"
 	"net"
-	"time"
-)
 
-// answerTime is how long a server that is alive may take to answer. It is the
-// library's operation timeout.
-const answerTime = 2 * time.Second
+	"github.com/locker/locker/cmd/lockctl/internal/reach"
+)
 
 // dialAnswering returns a connection on which a Redis server has answered. The
 // kernel accepts connections for a server that is frozen.
 func dialAnswering(ctx context.Context, addr string, secure *tls.Config) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, answerTime)
+	ctx, cancel := context.WithTimeout(ctx, reach.AnswerTime)
 	defer cancel()
 	dial := new(net.Dialer).DialContext
 	if secure != nil {

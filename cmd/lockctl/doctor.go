@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
@@ -10,6 +9,8 @@ import (
 	"time"
 
 	"github.com/locker/locker"
+	"github.com/locker/locker/cmd/lockctl/internal/doctor"
+	"github.com/locker/locker/cmd/lockctl/internal/exit"
 )
 
 type doctorCommand struct {
@@ -25,82 +26,44 @@ func (*doctorCommand) Help() string {
 The exit status is 0 if locks are safe, perhaps with warnings; 78 if they are not; and 69 if no lock can be taken.`
 }
 
-// verdict is the result of a check. Later ones are worse.
-type verdict int
-
-const (
-	sound   verdict = iota
-	unknown         // the server does not tell
-	risky           // locks are safe until some fault, or are slow
-	broken          // locks can fail with no fault at all
-)
-
-func (v verdict) String() string { return [...]string{"ok", "unknown", "warn", "fail"}[v] }
-
-func (v verdict) MarshalText() ([]byte, error) { return []byte(v.String()), nil } //nolint:unparam // It implements encoding.TextMarshaler.
-
-// finding is what one check found.
-type finding struct {
-	Status verdict `json:"status"`
-	Check  string  `json:"check"`
-	Node   string  `json:"node,omitempty"`
-	Detail string  `json:"detail"`
-	Advice string  `json:"advice,omitempty"`
-}
-
-// checkup is doctor's whole output.
-type checkup struct {
-	Status   verdict   `json:"status"`
-	Findings []finding `json:"findings"`
-}
-
 func (c *doctorCommand) Run(server *serverFlags) error {
 	ttl := time.Duration(c.TTL)
 	if ttl == 0 {
 		return usagef("--ttl must be more than 0")
 	}
-	guard := safeguard{delay: time.Duration(server.LockDelay), ttl: ttl}
-	delays := &delayLog{setting: guard.delay, met: map[string]*locker.DelayError{}}
-	locks, err := server.connectFor(c.Stem, locker.WithHook(delays.observe))
+	exam := &doctor.Exam{TTL: ttl, LockDelay: time.Duration(server.LockDelay), Explain: explain, OnDelay: sayDelay}
+	locks, err := server.connectFor(c.Stem, locker.WithHook(exam.Observe))
 	if err != nil {
 		return err
 	}
 	defer locks.Close()
 
-	ctx := context.Background()
-	settings := make(chan []finding, 1)
-	go func() {
-		if locks.pool != nil {
-			settings <- checkPostgres(ctx, locks.pool, guard)
-		} else {
-			settings <- server.checkRedis(ctx, guard)
-		}
-	}()
-	trials, err := tryLocks(ctx, locks, delays, server.Prefix, c.Stem+rand.Text(), ttl)
-	if exitCode(err) == exitUsage {
+	target := &doctor.Target{Client: locks.Client, Store: locks.store, Postgres: locks.pool}
+	if locks.pool == nil {
+		target.Redis, target.Clients, target.Prefix = server.deployment(), locks.clients, server.Prefix
+	}
+	result, err := exam.Run(context.Background(), target, c.Stem)
+	if exit.Code(err) == exit.Usage {
 		return err
 	}
-
-	result := checkup{Findings: append(<-settings, trials...)}
 	for i := range result.Findings {
-		f := &result.Findings[i]
-		f.Detail, result.Status = redact(f.Detail), max(result.Status, f.Status)
+		result.Findings[i].Detail = redact(result.Findings[i].Detail)
 	}
 	if err := c.print(result); err != nil {
 		return err
 	}
 	switch {
 	case err != nil:
-		return &exitError{code: exitUnavailable, cause: errors.New("no lock can be taken")}
-	case result.Status == broken:
-		return &exitError{code: exitUnsafe, cause: errors.New("the deployment is not safe for locks")}
-	case result.Status != sound && c.Strict:
-		return &exitError{code: exitUnsafe, cause: errors.New("not every check is ok")}
+		return &exit.Error{Code: exit.Unavailable, Cause: errors.New("no lock can be taken")}
+	case result.Unsafe():
+		return &exit.Error{Code: exit.Unsafe, Cause: errors.New("the deployment is not safe for locks")}
+	case !result.Sound() && c.Strict:
+		return &exit.Error{Code: exit.Unsafe, Cause: errors.New("not every check is ok")}
 	}
 	return nil
 }
 
-func (c *doctorCommand) print(result checkup) error {
+func (c *doctorCommand) print(result doctor.Report) error {
 	if c.JSON {
 		return printJSON(result)
 	}

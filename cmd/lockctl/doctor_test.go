@@ -4,11 +4,11 @@ import (
 	"encoding/json"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/locker/locker/cmd/lockctl/internal/exit"
 	"github.com/locker/locker/internal/testkit/redistest"
 )
 
@@ -44,19 +44,19 @@ func TestDoctorJudgesEvictionByWhatTheStoreDoesAboutIt(t *testing.T) {
 	server := redistest.Start(t, "--maxmemory-policy", "volatile-lru")
 	s := &site{t: t, url: server.Addr}
 	assert.Equal(t, "warn", s.doctor(0)["eviction"].Status)
-	assert.Equal(t, "warn", s.doctor(exitUnsafe, "--strict")["persistence"].Status)
+	assert.Equal(t, "warn", s.doctor(exit.Unsafe, "--strict")["persistence"].Status)
 
 	server.Do("CONFIG", "SET", "maxmemory", "100mb")
 	found := s.doctor(0)["eviction"]
 	assert.Equal(t, "warn", found.Status)
 	assert.Contains(t, found.Detail, "the key stays taken")
 	r := s.lockctl("doctor", "--lock-delay=0")
-	assert.Equal(t, exitUnsafe, r.code)
+	assert.Equal(t, exit.Unsafe, r.code)
 	assert.Regexp(t, `(?s)\nfail +eviction +\S+ +maxmemory-policy is volatile-lru.*granted again.*What to change:.*noeviction`, r.stdout)
 
 	server.Do("CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
-	assert.Contains(t, s.doctor(exitUnavailable)["eviction"].Detail, "every lock is refused")
-	assert.Contains(t, s.doctor(exitUnsafe, "--lock-delay=0")["eviction"].Detail, "granted again")
+	assert.Contains(t, s.doctor(exit.Unavailable)["eviction"].Detail, "every lock is refused")
+	assert.Contains(t, s.doctor(exit.Unsafe, "--lock-delay=0")["eviction"].Detail, "granted again")
 }
 
 func TestDoctorSaysWhatIsMissingWithoutInfoInScripts(t *testing.T) {
@@ -75,13 +75,6 @@ func TestDoctorSaysWhatIsMissingWithoutInfoInScripts(t *testing.T) {
 	assert.Contains(t, s.doctor(0, "--ttl=1m")["persistence"].Advice, "--lock-delay 1m0s")
 }
 
-func TestDoctorKnowsThatConfirmingReplicasWaiveTheDelay(t *testing.T) {
-	n, guard := &node{info: map[string]string{"connected_slaves": "2"}}, safeguard{delay: time.Minute, ttl: time.Second}
-	assert.Contains(t, n.checkReplicas(0, false, guard).Detail, "stop first")
-	assert.Contains(t, n.checkReplicas(1, false, guard).Detail, "granted again at once")
-	assert.Equal(t, sound, n.checkReplicas(2, false, guard).Status)
-}
-
 func TestDoctorCopesWithRefusedCommands(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t, "--maxmemory-policy", "allkeys-lru", "--maxmemory", "100mb", "--appendonly", "yes")
@@ -90,13 +83,13 @@ func TestDoctorCopesWithRefusedCommands(t *testing.T) {
 		return &site{t: t, url: "app:hunter2@" + server.Addr}
 	}
 
-	found := as("-config").doctor(exitUnavailable)
+	found := as("-config").doctor(exit.Unavailable)
 	assert.Equal(t, []string{"fail", "unknown"}, []string{found["eviction"].Status, found["persistence"].Status})
-	assert.Equal(t, "fail", as("-info").doctor(exitUnsafe)["eviction"].Status)
+	assert.Equal(t, "fail", as("-info").doctor(exit.Unsafe)["eviction"].Status)
 
 	found = as("-config", "-info", "resetkeys", "~jobs:*", "~__locker:*").doctor(0, "jobs:")
 	assert.Equal(t, []string{"unknown", "ok"}, []string{found["eviction"].Status, found["locking"].Status})
-	assert.Contains(t, as("-eval", "-evalsha").doctor(exitUnavailable)["locking"].Detail, "NOPERM")
+	assert.Contains(t, as("-eval", "-evalsha").doctor(exit.Unavailable)["locking"].Detail, "NOPERM")
 }
 
 func TestDoctorFindsThatWakeUpsAreLost(t *testing.T) {
@@ -116,23 +109,13 @@ func TestDoctorExaminesEachServerOfAQuorum(t *testing.T) {
 	found := s.doctor(0, "--quorum")
 	assert.Equal(t, []string{"ok", "warn"}, []string{found["node "+a.Addr].Status, found["node "+c.Addr].Status})
 	b.Kill()
-	assert.Equal(t, "fail", s.doctor(exitUnavailable, "--quorum")["locking"].Status)
-}
-
-func TestDoctorJudgesTimesAgainstTheTTL(t *testing.T) {
-	const ms = time.Millisecond
-	for usual, want := range map[time.Duration]verdict{10 * ms: sound, 150 * ms: risky, 400 * ms: broken} {
-		assert.Equal(t, want, judgeLatency([]time.Duration{0, usual, time.Minute}, time.Second).Status, usual)
-	}
-	assert.Contains(t, checkFailover("timeout", "30000", 10*time.Second).Advice, "at least 1m4s")
-	assert.Equal(t, sound, checkFailover("timeout", "1000", 10*time.Second).Status)
-	assert.Equal(t, unknown, checkFailover("timeout", "", 10*time.Second).Status)
+	assert.Equal(t, "fail", s.doctor(exit.Unavailable, "--quorum")["locking"].Status)
 }
 
 func TestDoctorWarnsOfRewritesThatSkipTheDisk(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t, "--appendonly", "yes", "--appendfsync", "always", "--no-appendfsync-on-rewrite", "yes")
-	found := (&site{t: t, url: server.Addr}).doctor(exitUnsafe, "--strict", "--ttl=1m")["persistence"]
+	found := (&site{t: t, url: server.Addr}).doctor(exit.Unsafe, "--strict", "--ttl=1m")["persistence"]
 	assert.Equal(t, "warn", found.Status)
 	assert.Contains(t, found.Detail, "no-appendfsync-on-rewrite")
 }
@@ -147,15 +130,6 @@ func TestDoctorExaminesTheReplicasOfAPlainMaster(t *testing.T) {
 	replica.Do("CONFIG", "SET", "maxmemory", "100mb")
 	for _, policy := range []string{"volatile-lru", "allkeys-lru"} {
 		replica.Do("CONFIG", "SET", "maxmemory-policy", policy)
-		assert.Contains(t, s.doctor(exitUnsafe, flags...)["eviction "+replica.Addr].Detail, policy)
-	}
-}
-
-func TestDoctorCountsTheStandbysThatMustConfirm(t *testing.T) {
-	for names, want := range map[string]verdict{
-		"": risky, "a": risky, "a, b": risky, "*": risky, "2": risky, "ANY 1 (a, b)": risky, "first 1 (a, b)": risky,
-		"2 (a, b)": sound, "FIRST 2 (a, b)": sound, " any 2(*)": sound, "3 (a, b, c)": broken,
-	} {
-		assert.Equal(t, want, checkStandbys(2, names, safeguard{}).Status, names)
+		assert.Contains(t, s.doctor(exit.Unsafe, flags...)["eviction "+replica.Addr].Detail, policy)
 	}
 }

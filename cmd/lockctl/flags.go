@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"math"
 	"os"
 	"reflect"
@@ -13,6 +14,8 @@ import (
 	"time"
 
 	"github.com/alecthomas/kong"
+
+	"github.com/locker/locker/cmd/lockctl/internal/exit"
 )
 
 var (
@@ -101,4 +104,8 @@ func fromEnvironment() kong.Option {
 		}
 		return value, nil
 	}))
+}
+
+func usagef(format string, args ...any) error {
+	return &exit.Error{Code: exit.Usage, Cause: fmt.Errorf(format, args...)}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/locker/locker"
+	"github.com/locker/locker/cmd/lockctl/internal/exit"
 )
 
 func TestFlocksFlags(t *testing.T) {
@@ -21,7 +22,7 @@ func TestFlocksFlags(t *testing.T) {
 	assert.Equal(t, 3, s.lockctl("run", "-E", "9", "--command", "exit 3", "k").code)
 
 	hold(t, s.locks, "k", locker.Shared())
-	s.fails(exitBusy, "busy", runArgs("echo ran", "-xn")...)
+	s.fails(exit.Busy, "busy", runArgs("echo ran", "-xn")...)
 	s.fails(9, "busy", runArgs("echo ran", "--nonblock", "-E", "9")...)
 	s.fails(0, "busy", runArgs("echo ran", "--timeout", "0.2", "--conflict-exit-code=0")...)
 }
@@ -30,9 +31,9 @@ func TestQuietHidesOnlyABusyLock(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	hold(t, s.locks, "k", locker.WithPermits(1))
-	assert.Equal(t, result{code: exitBusy}, s.lockctl(runArgs("echo ran", "-nq")...))
+	assert.Equal(t, result{code: exit.Busy}, s.lockctl(runArgs("echo ran", "-nq")...))
 	assert.Equal(t, result{}, s.lockctl(runArgs("echo ran", "-q", "-w", "0.2", "-E0")...))
-	s.fails(exitUsage, "permits", runArgs("echo ran", "-nq", "-E0", "--permits=2")...)
+	s.fails(exit.Usage, "permits", runArgs("echo ran", "-nq", "-E0", "--permits=2")...)
 }
 
 func TestVerbose(t *testing.T) {
@@ -76,11 +77,11 @@ func TestOnceCountsOnlySuccess(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	assert.Equal(t, result{code: 3, stdout: "ran\n"}, s.lockctl(runArgs("echo ran; exit 3", "--once=1d")...))
-	s.fails(exitLost, "--max-hold", runArgs("trap 'exit 0' TERM; sleep 60 & wait", "--once=1d", "--max-hold=0.2")...)
+	s.fails(exit.Lost, "--max-hold", runArgs("trap 'exit 0' TERM; sleep 60 & wait", "--once=1d", "--max-hold=0.2")...)
 
 	first := s.start(untilEOF, "--once=1d")
 	first.Expect("ready")
-	s.fails(exitBusy, "busy", runArgs("echo ran", "--once=1d", "-n")...)
+	s.fails(exit.Busy, "busy", runArgs("echo ran", "--once=1d", "-n")...)
 	second := s.start("exit 4", "--once=1d")
 	s.awaitWaiters(1)
 	assert.Equal(t, []int{0, 0}, []int{status(t, first), status(t, second)})
@@ -95,7 +96,7 @@ func TestKeyWithNoExpiryIsALoudError(t *testing.T) {
 	s := newSite(t)
 	require.NoError(t, s.rdb.Set(t.Context(), "k", "data", 0).Err())
 	for _, flags := range [][]string{{"-n"}, {"-w", "1h"}, {}, {"--shared"}, {"--permits=2"}, {"-n", "--once=1h"}} {
-		s.fails(exitUsage, "no expiry", runArgs("echo ran", append(flags, "-q", "-E0")...)...)
+		s.fails(exit.Usage, "no expiry", runArgs("echo ran", append(flags, "-q", "-E0")...)...)
 	}
 	assert.Equal(t, "data", s.rdb.Get(t.Context(), "k").Val())
 }
@@ -107,7 +108,7 @@ func TestKeyThatLosesItsExpiryEndsTheWait(t *testing.T) {
 	p := s.start("echo ran", "-q", "-E0")
 	s.awaitWaiters(1)
 	require.NoError(t, s.rdb.Persist(t.Context(), "k").Err())
-	assert.Equal(t, exitUsage, status(t, p))
+	assert.Equal(t, exit.Usage, status(t, p))
 	assert.Contains(t, p.Stderr(), "no expiry")
 	assert.Zero(t, s.info().Waiters)
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/locker/locker"
+	"github.com/locker/locker/cmd/lockctl/internal/job"
 )
 
 // describeSelf returns the metadata of lockctl's holds. It names the program and
@@ -51,8 +52,7 @@ func (r *runCommand) warnOfAncestor(ctx context.Context, locks *locker.Client) {
 		return // the wait reports what is wrong with the server
 	}
 	var ancestors []string
-	parentOf := parents()
-	for pid := os.Getppid(); pid > 0 && len(ancestors) <= len(parentOf); pid = parentOf[pid] {
+	for _, pid := range job.Ancestors() {
 		ancestors = append(ancestors, describeProcess(pid)+" ")
 	}
 	others := slices.DeleteFunc(slices.Clone(info.Holders), func(h locker.Holder) bool {

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/locker/locker"
+	"github.com/locker/locker/cmd/lockctl/internal/exit"
 	"github.com/locker/locker/internal/testkit/faultproxy"
 	"github.com/locker/locker/internal/testkit/redistest"
 )
@@ -67,7 +68,7 @@ func TestLeastACLWithScanServesEveryCommand(t *testing.T) {
 	assert.Equal(t, []string{"ok", "ok"}, []string{found["permissions"].Status, found["wake-ups"].Status})
 
 	server.Do("ACL", "SETUSER", "app", "-scan")
-	s.fails(exitUnavailable, "+scan", "list")
+	s.fails(exit.Unavailable, "+scan", "list")
 }
 
 func TestWaitersUnderAPrefixThatWasNotGivenAreCounted(t *testing.T) {
@@ -172,7 +173,7 @@ func TestWatchShowsEachChangeAndOutlastsAnOutage(t *testing.T) {
 
 	proxy.Down()
 	require.Eventually(t, func() bool { return strings.Contains(objects.Stderr(), "still watching") }, patience, 10*time.Millisecond)
-	s.fails(exitUnavailable, proxy.Addr+" cannot be reached", "watch", "--redis", proxy.Addr, "k")
+	s.fails(exit.Unavailable, proxy.Addr+" cannot be reached", "watch", "--redis", proxy.Addr, "k")
 	require.NoError(t, lock.Unlock())
 	proxy.Up()
 	assert.Equal(t, "free", decode[record](t, objects.Receive()).Kind)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/locker/locker"
 	"github.com/locker/locker/backend"
+	"github.com/locker/locker/cmd/lockctl/internal/reach"
 )
 
 // maxWaiters is the most places that a store describes.
@@ -37,7 +38,7 @@ func (c *inspectCommand) Run(server *serverFlags) error {
 	server.findWaiters(ctx, locks, shown)
 	var queue []backend.Waiter
 	if c.Waiters {
-		err := send(ctx, func(ctx context.Context) (err error) {
+		err := reach.Send(ctx, func(ctx context.Context) (err error) {
 			queue, err = waiters(ctx, backend.WaitersRequest{Key: c.Key, Limit: maxWaiters})
 			return err
 		})

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/locker/locker"
+	"github.com/locker/locker/cmd/lockctl/internal/exit"
 	"github.com/locker/locker/internal/testkit/faultproxy"
 	"github.com/locker/locker/internal/testkit/testproc"
 )
@@ -52,7 +53,7 @@ func TestLossTerminatesAndThenKillsTheWholeJob(t *testing.T) {
 
 	s.output("break", "k")
 	p.Expect("terminated")
-	assert.Equal(t, exitLost, status(t, p))
+	assert.Equal(t, exit.Lost, status(t, p))
 	assert.Contains(t, p.Stderr(), "lost")
 	assert.Empty(t, running(pids))
 }
@@ -69,7 +70,7 @@ func TestToldFirstJobIsDeadBeforeARivalHasTheLock(t *testing.T) {
 	require.NoError(t, err)
 	assert.Empty(t, running(pids))
 	require.NoError(t, lock.Unlock())
-	assert.Equal(t, exitLost, status(t, p))
+	assert.Equal(t, exit.Lost, status(t, p))
 }
 
 func TestChildrenOfASignalledCommandDoNotOutliveTheLock(t *testing.T) {
@@ -79,7 +80,7 @@ func TestChildrenOfASignalledCommandDoNotOutliveTheLock(t *testing.T) {
 	pids := expectRunning(t, p, 1)
 
 	require.NoError(t, syscall.Kill(p.PID(), syscall.SIGTERM))
-	assert.Equal(t, exitSignal+15, status(t, p))
+	assert.Equal(t, exit.Signal+15, status(t, p))
 	assert.Empty(t, running(pids))
 	assert.Equal(t, locker.KindFree, s.info().Kind)
 }
@@ -93,7 +94,7 @@ func TestChildrenOfASignalledCommandCleanUpUnderTheLock(t *testing.T) {
 
 	require.NoError(t, syscall.Kill(p.PID(), syscall.SIGTERM))
 	p.Expect("exclusive")
-	assert.Equal(t, exitSignal+15, status(t, p))
+	assert.Equal(t, exit.Signal+15, status(t, p))
 }
 
 func TestOtherProcessesAreLeftAlone(t *testing.T) {
@@ -141,7 +142,7 @@ func TestWholeJobDiesWithAKilledKeeper(t *testing.T) {
 	pids := expectRunning(t, p, 4)
 
 	require.NoError(t, syscall.Kill(keeper, syscall.SIGKILL))
-	assert.Equal(t, exitSignal+9, status(t, p))
+	assert.Equal(t, exit.Signal+9, status(t, p))
 	assert.Empty(t, running(pids))
 	assert.Equal(t, locker.KindFree, s.info().Kind)
 }
@@ -194,7 +195,7 @@ func TestSignalToTheGroupReachesAWorkerOnce(t *testing.T) {
 	require.NoError(t, syscall.Kill(-p.PID(), syscall.SIGTERM))
 	p.Expect("TERM")
 	p.Expect("done")
-	assert.Equal(t, exitSignal+15, status(t, p))
+	assert.Equal(t, exit.Signal+15, status(t, p))
 }
 
 func TestSignalToTheKeeperAloneIsPassedOn(t *testing.T) {
@@ -216,7 +217,7 @@ func TestLockIsKeptForDescendants(t *testing.T) {
 		p := s.start(daemon, flags...)
 		pids := p.Expect("pids")
 		require.Eventually(t, func() bool { return len(running(pids)) == 1 }, patience, 10*time.Millisecond)
-		s.fails(exitBusy, "busy", runArgs("echo ran", "--wait=0.5")...)
+		s.fails(exit.Busy, "busy", runArgs("echo ran", "--wait=0.5")...)
 		return p, pids
 	}
 
@@ -227,7 +228,7 @@ func TestLockIsKeptForDescendants(t *testing.T) {
 	require.NoError(t, syscall.Kill(p.PID(), syscall.SIGTERM))
 	require.Eventually(t, func() bool { return s.info().Kind == locker.KindFree }, patience, 10*time.Millisecond)
 	assert.Empty(t, running(pids))
-	assert.Equal(t, exitSignal+15, status(t, p))
+	assert.Equal(t, exit.Signal+15, status(t, p))
 }
 
 func TestChildrenThatWereStoppedAreNoSuccess(t *testing.T) {
@@ -243,10 +244,10 @@ func TestChildrenThatWereStoppedAreNoSuccess(t *testing.T) {
 		p := s.start(c.script, "--once=1h")
 		pids := p.Expect("pids")
 		require.Eventually(t, func() bool { return len(running(pids)) == c.running }, patience, 10*time.Millisecond)
-		s.fails(exitBusy, "busy", runArgs("echo ran", "--wait=0.3")...)
+		s.fails(exit.Busy, "busy", runArgs("echo ran", "--wait=0.3")...)
 
 		require.NoError(t, syscall.Kill(c.sign*p.PID(), syscall.SIGTERM))
-		assert.Equal(t, exitSignal+15, status(t, p), name)
+		assert.Equal(t, exit.Signal+15, status(t, p), name)
 		assert.Equal(t, "ran\n", s.output(runArgs("echo ran", "--once=1h")...), name)
 	}
 }
@@ -261,7 +262,7 @@ func TestMaxHoldStopsTheJobUnderTheLock(t *testing.T) {
 	require.NoError(t, err)
 	assert.Empty(t, running(pids))
 	require.NoError(t, lock.Unlock())
-	assert.Equal(t, exitLost, status(t, p))
+	assert.Equal(t, exit.Lost, status(t, p))
 	assert.Contains(t, p.Stderr(), "--max-hold of 2s")
 }
 
@@ -280,7 +281,7 @@ func TestGraceAfterALossEndsBeforeARivalHasTheLock(t *testing.T) {
 	assert.Empty(t, running(pids))
 	require.NoError(t, lock.Unlock())
 	p.Expect("cleaned up")
-	assert.Equal(t, exitLost, status(t, p))
+	assert.Equal(t, exit.Lost, status(t, p))
 }
 
 func TestGraceDoesNotStopAJobWhoseLockIsRenewed(t *testing.T) {
@@ -299,7 +300,7 @@ func TestNestedRunSaysThatItWaitsForItsAncestor(t *testing.T) {
 	// Here the other permit's holder can make room.
 	hold(t, s.locks, "pool", locker.WithPermits(2))
 	nested := s.lockctl("run", "--permits=2", "pool", "-c", `"$LOCKCTL" run --permits=2 -w 1 pool -- true`)
-	assert.Equal(t, exitBusy, nested.code)
+	assert.Equal(t, exit.Busy, nested.code)
 	assert.NotContains(t, nested.stderr, "runs under")
 }
 
@@ -315,9 +316,9 @@ func TestOnceLeavesNoRecordAfterASignalToStop(t *testing.T) {
 		assert.Zero(t, status(t, p), sig)
 		return p.Stderr()
 	}
-	for _, sig := range stopSignals {
+	for _, sig := range []syscall.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM} {
 		for name, sign := range map[string]int{"lockctl": 1, "its group": -1} {
-			assert.Contains(t, run(sig.(syscall.Signal), sign), "not remembered as done")
+			assert.Contains(t, run(sig, sign), "not remembered as done")
 			require.Zero(t, s.info().Remembered, "%v to %s", sig, name)
 		}
 	}
@@ -346,7 +347,7 @@ func TestJobOfAStoppedLockctlIsDeadBeforeARivalHasTheLock(t *testing.T) {
 			assert.Empty(t, running(pids))
 			require.NoError(t, lock.Unlock())
 			p.Thaw()
-			assert.Equal(t, exitLost, status(t, p))
+			assert.Equal(t, exit.Lost, status(t, p))
 			assert.Zero(t, s.info().Remembered)
 		})
 	}

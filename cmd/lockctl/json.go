@@ -7,6 +7,8 @@ import (
 
 	"github.com/locker/locker"
 	"github.com/locker/locker/backend"
+	"github.com/locker/locker/cmd/lockctl/internal/doctor"
+	"github.com/locker/locker/cmd/lockctl/internal/exit"
 )
 
 // record is a lock in JSON. A JSON string cannot hold invalid UTF-8, so text
@@ -82,7 +84,7 @@ func milliseconds(ttl time.Duration) int64 {
 	return ttl.Milliseconds()
 }
 
-func printJSON[T record | []record | checkup](value T) error {
+func printJSON[T record | []record | doctor.Report](value T) error {
 	return printDocument(json.MarshalIndent(value, "", "  "))
 }
 
@@ -90,7 +92,7 @@ func printJSONLine(r record) error { return printDocument(json.Marshal(r)) }
 
 func printDocument(document []byte, err error) error {
 	if err != nil {
-		return &exitError{code: exitOutput, cause: err}
+		return &exit.Error{Code: exit.Output, Cause: err}
 	}
 	return write(append(escapeJSON(document), '\n'))
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/locker/locker"
+	"github.com/locker/locker/cmd/lockctl/internal/exit"
 )
 
 type listCommand struct {
@@ -28,7 +29,7 @@ func (c *listCommand) Run(server *serverFlags) error {
 	// This finds a wrong option or a dead server before INFO, which would wait longer.
 	ctx := context.Background()
 	_, inspectErr := locks.Inspect(ctx, "lockctl")
-	if exitCode(inspectErr) == exitUsage || errors.Is(inspectErr, locker.ErrUnavailable) {
+	if exit.Code(inspectErr) == exit.Usage || errors.Is(inspectErr, locker.ErrUnavailable) {
 		return inspectErr
 	}
 	if !server.Sharding && !server.Quorum && slices.ContainsFunc(locks.clients, inCluster) {

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/locker/locker"
+	"github.com/locker/locker/cmd/lockctl/internal/exit"
 	"github.com/locker/locker/internal/testkit/redistest"
 )
 
@@ -100,7 +101,7 @@ func TestOutputEscapesWithNothingLost(t *testing.T) {
 			s := newSite(t)
 			hold(t, s.locks, text, locker.WithMetadata(text))
 			table, document := s.output("list"), s.output("inspect", "--json", text)
-			message := s.fails(exitBusy, "held by", "run", "--no-wait", text, "--", s.command().Path).stderr
+			message := s.fails(exit.Busy, "held by", "run", "--no-wait", text, "--", s.command().Path).stderr
 			for _, r := range table + document + message + s.output("break", text) {
 				assert.True(t, r == '\n' || strconv.IsPrint(r), "%U", r)
 			}
@@ -137,10 +138,10 @@ func TestBreakRemovesAForeignKeyOnlyByForce(t *testing.T) {
 	data := []string{"lasting", "long", "hash"}
 
 	for _, key := range append(data, "short") {
-		s.fails(exitUsage, "--force", "break", key)
+		s.fails(exit.Usage, "--force", "break", key)
 	}
 	for _, key := range data {
-		s.fails(exitUsage, "looks like data", "break", "--force", key)
+		s.fails(exit.Usage, "looks like data", "break", "--force", key)
 	}
 	assert.EqualValues(t, 4, s.rdb.Exists(t.Context(), append(data, "short")...).Val())
 

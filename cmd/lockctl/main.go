@@ -15,6 +15,9 @@ import (
 
 	"github.com/alecthomas/kong"
 	"github.com/redis/go-redis/v9/logging"
+
+	"github.com/locker/locker/cmd/lockctl/internal/exit"
+	"github.com/locker/locker/cmd/lockctl/internal/job"
 )
 
 const description = `Run a command under a lock that all your machines share, and show and break such locks.
@@ -61,16 +64,16 @@ type commandLine struct {
 }
 
 func main() {
-	serveAsKeeper()
+	job.ServeAsKeeper()
 	logging.Disable() // standard error belongs to the command
 	err := execute(os.Args[1:])
 	if text := explain(err); text != "" {
 		say(text)
 	}
-	if exit, ok := errors.AsType[*exitError](err); ok && exit.signal == os.Interrupt {
-		dieOfInterrupt()
+	if end, ok := errors.AsType[*exit.Error](err); ok && end.Signal == os.Interrupt {
+		job.DieOfInterrupt()
 	}
-	os.Exit(exitCode(err))
+	os.Exit(exit.Code(err))
 }
 
 func execute(args []string) error {

@@ -18,6 +18,7 @@ import (
 
 	"github.com/locker/locker"
 	"github.com/locker/locker/backend/redisstore"
+	"github.com/locker/locker/cmd/lockctl/internal/exit"
 	"github.com/locker/locker/internal/testkit/redistest"
 	"github.com/locker/locker/redisv9"
 )
@@ -125,7 +126,7 @@ func finish(t *testing.T, cmd *exec.Cmd) result {
 // shellStatus returns what a shell would put in $?.
 func shellStatus(state *os.ProcessState) int {
 	if status := state.Sys().(syscall.WaitStatus); status.Signaled() {
-		return exitSignal + int(status.Signal())
+		return exit.Signal + int(status.Signal())
 	}
 	return state.ExitCode()
 }
@@ -234,7 +235,7 @@ func TestWrongUsageIsExplainedAndSendsNothing(t *testing.T) {
 			for i := range args {
 				args[i] = expand.Replace(args[i])
 			}
-			s.in(t).fails(exitUsage, reason, args...)
+			s.in(t).fails(exit.Usage, reason, args...)
 		})
 	}
 	assert.Zero(t, server.CommandCount())
@@ -244,7 +245,7 @@ func TestThereIsNoDefaultServer(t *testing.T) {
 	t.Setenv("REDIS_URL", " ")
 	_, err := new(serverFlags).servers()
 	require.EqualError(t, err, "no server: give --redis or set REDIS_URL, or use --postgres")
-	assert.Equal(t, exitUsage, exitCode(err))
+	assert.Equal(t, exit.Usage, exit.Code(err))
 }
 
 func TestDurations(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/locker/locker"
 	"github.com/locker/locker/backend"
+	"github.com/locker/locker/cmd/lockctl/internal/exit"
 )
 
 // blank fills a cell that has no value.
@@ -114,7 +115,7 @@ func rounded(d time.Duration) time.Duration { return d.Round(time.Millisecond) }
 
 func write(output []byte) error {
 	if _, err := os.Stdout.Write(output); err != nil {
-		return &exitError{code: exitOutput, cause: err}
+		return &exit.Error{Code: exit.Output, Cause: err}
 	}
 	return nil
 }

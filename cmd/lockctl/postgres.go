@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/locker/locker/backend/postgres"
+	"github.com/locker/locker/cmd/lockctl/internal/reach"
 )
 
 // postgresPool checks the flags. It does not connect.
@@ -29,7 +30,7 @@ func (f *serverFlags) postgresPool() (*pgxpool.Pool, error) {
 	if err != nil {
 		return nil, usagef("bad address for PostgreSQL: %w", err)
 	}
-	config.ConnConfig.ConnectTimeout = cmp.Or(config.ConnConfig.ConnectTimeout, 5*answerTime)
+	config.ConnConfig.ConnectTimeout = cmp.Or(config.ConnConfig.ConnectTimeout, 5*reach.AnswerTime)
 	config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeExec // a pooler may keep no statements
 	pool, err := pgxpool.NewWithConfig(context.Background(), config)
 	if err != nil {

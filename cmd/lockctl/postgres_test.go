@@ -11,6 +11,7 @@ import (
 
 	"github.com/locker/locker"
 	"github.com/locker/locker/backend/postgres"
+	"github.com/locker/locker/cmd/lockctl/internal/exit"
 	"github.com/locker/locker/internal/testkit/pgtest"
 	"github.com/locker/locker/internal/testkit/redistest"
 )
@@ -19,8 +20,8 @@ func TestPostgres(t *testing.T) {
 	slow(t)
 	server, unused := pgtest.Start(t), redistest.Mini(t)
 	s := &site{t: t, url: unused.Addr(), env: []string{"LOCKCTL_POSTGRES=" + server.URL()}}
-	s.fails(exitUnavailable, "lockctl migrate", runArgs("echo ran")...)
-	assert.Contains(t, s.doctor(exitUnavailable)["locking"].Detail, "lockctl migrate")
+	s.fails(exit.Unavailable, "lockctl migrate", runArgs("echo ran")...)
+	assert.Contains(t, s.doctor(exit.Unavailable)["locking"].Detail, "lockctl migrate")
 	for range 2 {
 		assert.Equal(t, "the schema is up to date\n", s.output("migrate"))
 	}
@@ -28,7 +29,7 @@ func TestPostgres(t *testing.T) {
 	assert.Equal(t, "ran\n", s.output(runArgs("echo ran", "--once=1d")...))
 	assert.Empty(t, s.output(runArgs("echo ran", "--once=1d")...))
 	assert.Equal(t, "forgot k\n", s.output("forget", "k"))
-	s.fails(exitLost, "lost", runArgs(`"$LOCKCTL" break --fence $LOCK_FENCE k >/dev/null`)...)
+	s.fails(exit.Lost, "lost", runArgs(`"$LOCKCTL" break --fence $LOCK_FENCE k >/dev/null`)...)
 
 	server.Exec(s.output("migrate", "--print", "--schema=other"))
 	assert.Equal(t, "ran\n", s.output("run", "k", "-c", `"$LOCKCTL" run --schema=other -n k -- echo ran`))
@@ -59,7 +60,7 @@ func TestBreakSaysThatAGuardedTransactionKeepsTheKey(t *testing.T) {
 	require.NoError(t, err)
 	defer tx.Rollback(t.Context()) //nolint:errcheck // It fails after the commit.
 	require.NoError(t, store.Guard(hold(t, locks, "k").Context(), tx, "k"))
-	s.fails(exitBusy, "a transaction that it guards", "break", "k")
+	s.fails(exit.Busy, "a transaction that it guards", "break", "k")
 	require.NoError(t, tx.Commit(t.Context()))
 	assert.Equal(t, "ran\n", s.output(runArgs("echo ran", "-n")...))
 }
@@ -89,7 +90,7 @@ func TestWrongUsageOfPostgresIsExplainedAndHidesThePassword(t *testing.T) {
 		"list --postgres=URL --redis=URL":                        "can't be used together",
 		"inspect URL":                                            "--postgres",
 	} {
-		r := s.fails(exitUsage, reason, strings.Fields(strings.ReplaceAll(line, "URL", url))...)
+		r := s.fails(exit.Usage, reason, strings.Fields(strings.ReplaceAll(line, "URL", url))...)
 		assert.NotContains(t, r.stderr, "hunter2", line)
 	}
 	assert.Zero(t, server.TotalConnectionCount())
@@ -103,5 +104,5 @@ func TestDoctorWarnsOfAnAsynchronousStandbyBesideASynchronousOne(t *testing.T) {
 	server.StartStandby()
 	assert.Equal(t, "ok", s.doctor(0, "--strict", "--ttl=1m")["replicas"].Status)
 	server.StartStandby() // it takes the first one's place as the synchronous one
-	assert.Equal(t, "warn", s.doctor(exitUnsafe, "--strict", "--ttl=1m")["replicas"].Status)
+	assert.Equal(t, "warn", s.doctor(exit.Unsafe, "--strict", "--ttl=1m")["replicas"].Status)
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/locker/locker"
+	"github.com/locker/locker/cmd/lockctl/internal/reach"
 )
 
 const (
@@ -52,7 +53,7 @@ func (f *serverFlags) findWaiters(ctx context.Context, locks *connection, shown 
 		}
 		guess, found := locker.New(store), false
 		for keys := range slices.Chunk(keysUnder[prefix], guessBatch) {
-			counts := inParallel(keys, func(key string) int {
+			counts := reach.InParallel(keys, func(key string) int {
 				info, _ := guess.Inspect(ctx, key[len(prefix):])
 				return info.Waiters
 			})

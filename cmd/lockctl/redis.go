@@ -5,6 +5,8 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
+	"fmt"
 	"net"
 	"os"
 	"strings"
@@ -15,10 +17,11 @@ import (
 	"github.com/locker/locker/backend"
 	"github.com/locker/locker/backend/quorum"
 	"github.com/locker/locker/backend/redisstore"
+	"github.com/locker/locker/cmd/lockctl/internal/doctor"
+	"github.com/locker/locker/cmd/lockctl/internal/exit"
+	"github.com/locker/locker/cmd/lockctl/internal/reach"
 	"github.com/locker/locker/redisv9"
 )
-
-const sentinelPasswordVariable = "REDIS_SENTINEL_PASSWORD"
 
 // redisStore returns the store on clients, with prefix before its keys.
 func (f *serverFlags) redisStore(clients []redis.UniversalClient, prefix string) (backend.Backend, error) {
@@ -95,10 +98,6 @@ func (f *serverFlags) secure(servers []*redis.Options) error {
 	return nil
 }
 
-// dialAttempts is go-redis's, for one command. The lock has retries of its own,
-// and more here would turn "connection refused" into a timeout.
-const dialAttempts = 1
-
 func (f *serverFlags) clients(servers []*redis.Options) ([]redis.UniversalClient, error) {
 	switch {
 	case f.Cluster || f.Sentinel != nil:
@@ -117,7 +116,7 @@ func (f *serverFlags) clients(servers []*redis.Options) ([]redis.UniversalClient
 			return nil, usagef("--quorum needs independent servers, but %s is given twice", addr)
 		}
 		seen[addr] = true
-		server.DialerRetries = dialAttempts
+		server.DialerRetries = reach.DialAttempts
 		clients = append(clients, redis.NewClient(server))
 	}
 	return clients, nil
@@ -129,7 +128,7 @@ func (f *serverFlags) groupClient(servers []*redis.Options) (redis.UniversalClie
 	first := servers[0]
 	group := redis.UniversalOptions{
 		Username: first.Username, Password: first.Password, DB: first.DB, TLSConfig: first.TLSConfig,
-		Protocol: first.Protocol, ClientName: first.ClientName, DialerRetries: dialAttempts,
+		Protocol: first.Protocol, ClientName: first.ClientName, DialerRetries: reach.DialAttempts,
 	}
 	for _, server := range servers {
 		if server.Network == "unix" {
@@ -158,7 +157,7 @@ func (f *serverFlags) groupClient(servers []*redis.Options) (redis.UniversalClie
 	case *f.Sentinel == "":
 		return nil, usagef("--sentinel needs the name of a master")
 	}
-	group.MasterName, group.SentinelPassword = *f.Sentinel, os.Getenv(sentinelPasswordVariable)
+	group.MasterName, group.SentinelPassword = *f.Sentinel, os.Getenv(reach.SentinelPasswordVariable)
 	// go-redis asks all sentinels at once, and waits for all of them. Once one has
 	// answered it cancels the rest, which ends a dial but not a read.
 	group.Dialer = func(ctx context.Context, _, addr string) (net.Conn, error) {
@@ -166,6 +165,28 @@ func (f *serverFlags) groupClient(servers []*redis.Options) (redis.UniversalClie
 	}
 	// It leaves a sentinel that freezes later only if asking it twice fails
 	// within the time for a dial.
-	group.ReadTimeout, group.MaxRetries, group.DialTimeout = answerTime, -1, 4*answerTime
+	group.ReadTimeout, group.MaxRetries, group.DialTimeout = reach.AnswerTime, -1, 4*reach.AnswerTime
 	return redis.NewFailoverClient(group.Failover()), nil
+}
+
+// deployment describes the Redis servers to the doctor. It has none if the flags are wrong.
+func (f *serverFlags) deployment() *doctor.Redis {
+	servers, err := f.servers()
+	if err != nil {
+		servers = nil
+	}
+	return &doctor.Redis{Servers: servers, Cluster: f.Cluster, Sentinel: f.Sentinel, Quorum: f.Quorum, Replicas: int(f.Replicas)}
+}
+
+// diagnose puts before a failure of the store which nodes are at fault, and why.
+// A client's own errors seldom say either.
+func (f *serverFlags) diagnose(err error) error {
+	if _, own := errors.AsType[*exit.Error](err); own || f.Postgres != nil || exit.Code(err) != exit.Unavailable {
+		return err
+	}
+	causes := f.deployment().Faults(context.Background())
+	if len(causes) == 0 {
+		return err
+	}
+	return fmt.Errorf("%s: %w", strings.Join(causes, ". "), err)
 }

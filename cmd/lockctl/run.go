@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/locker/locker"
+	"github.com/locker/locker/cmd/lockctl/internal/exit"
+	"github.com/locker/locker/cmd/lockctl/internal/job"
 )
 
 type runCommand struct {
@@ -58,15 +60,16 @@ func (r *runCommand) Run(server *serverFlags) error {
 	if err != nil {
 		return err
 	}
-	watch := &leaseWatch{Backend: locks.store, ttl: time.Duration(r.TTL)}
+	plan := r.plan()
+	watch := job.WatchLease(locks.store, plan.TTL)
 	locks.Client = locker.New(watch, locker.WithHook(wait.observe))
 	defer locks.Close() // which waits for a place in the queue to be given up
-	cmd, err := findCommand(args)
+	cmd, err := job.FindCommand(args)
 	if err != nil {
 		return err
 	}
 
-	signals := catchSignals()
+	signals := job.CatchSignals()
 	wait.firstBusy = func() { r.warnOfAncestor(wait.ctx, locks.Client) }
 	var outcome error // the job's, once it has run
 	start := time.Now()
@@ -77,11 +80,11 @@ func (r *runCommand) Run(server *serverFlags) error {
 			}
 			granted := time.Now()
 			r.notef("took %.100q after %v, with fence %d", r.Key, rounded(granted.Sub(start)), lock.Fence())
-			var limits limits
-			if limits, outcome = r.followLease(lock, watch, wait.waited); outcome != nil {
+			var limits job.Limits
+			if limits, outcome = plan.FollowLease(lock, watch, wait.waited); outcome != nil {
 				return outcome
 			}
-			outcome = r.supervise(lock, limits, cmd, signals)
+			outcome = plan.Supervise(lock, limits, cmd, signals)
 			r.notef("held %.100q for %v", r.Key, rounded(time.Since(granted)))
 			return outcome
 		})
@@ -105,7 +108,7 @@ func (r *runCommand) check() ([]string, error) {
 	case r.WaitChildren && runtime.GOOS != "linux":
 		return nil, usagef("--wait-children works only on Linux")
 	case r.Script != nil && len(r.Command) == 0:
-		return shellCommand(*r.Script), nil
+		return job.ShellCommand(*r.Script), nil
 	case r.Script != nil:
 		return nil, usagef("-c takes the whole script as one argument, and no other command")
 	case len(r.Command) < 2 || r.Command[0] != "--":
@@ -113,6 +116,13 @@ func (r *runCommand) check() ([]string, error) {
 		return nil, usagef("expected KEY -- COMMAND, or KEY -c SCRIPT; see lockctl run --help")
 	}
 	return r.Command[1:], nil
+}
+
+func (r *runCommand) plan() job.Plan {
+	return job.Plan{
+		Key: r.Key, TTL: time.Duration(r.TTL), MaxHold: time.Duration(r.MaxHold), Grace: (*time.Duration)(r.Grace),
+		Close: r.Close, Once: r.Once != nil,
+	}
 }
 
 func (r *runCommand) options(program string) []locker.LockOption {
@@ -146,7 +156,7 @@ func (r *runCommand) hold(ctx context.Context, locks *locker.Client, options []l
 	ran, err := locks.Once(ctx, r.Key, time.Duration(*r.Once), func(ctx context.Context) error {
 		lock := locker.FromContext(ctx)
 		outcome := work(lock)
-		if succeeded(outcome) {
+		if exit.Succeeded(outcome) {
 			return nil
 		}
 		failed = lock
@@ -169,10 +179,10 @@ func (r *runCommand) conclude(outcome, err error) error {
 		if r.Quiet {
 			err = nil
 		}
-		return &exitError{code: int(r.BusyCode), cause: err}
+		return &exit.Error{Code: int(r.BusyCode), Cause: err}
 	case outcome == nil, errors.Is(err, locker.ErrLost):
 		return err
-	case err != nil && r.Once != nil && succeeded(outcome):
+	case err != nil && r.Once != nil && exit.Succeeded(outcome):
 		say("the success may not be recorded, so the command may run again: " + explain(err))
 	case err != nil:
 		say("the lock may stay taken until its lease ends: " + explain(err))

@@ -20,6 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/locker/locker"
+	"github.com/locker/locker/cmd/lockctl/internal/exit"
 	"github.com/locker/locker/internal/testkit/faultproxy"
 	"github.com/locker/locker/internal/testkit/redistest"
 	"github.com/locker/locker/internal/testkit/testproc"
@@ -84,7 +85,7 @@ func TestStreamsArgumentsAndStatusPassThrough(t *testing.T) {
 
 	assert.Equal(t, result{42, "in\x00put[" + strings.Join(words, "][") + "]", "err\n"}, finish(t, cmd))
 	assert.Equal(t, locker.KindFree, s.info().Kind)
-	assert.Equal(t, result{code: exitSignal + 9}, s.lockctl(runArgs("kill -9 $$")...))
+	assert.Equal(t, result{code: exit.Signal + 9}, s.lockctl(runArgs("kill -9 $$")...))
 }
 
 func TestFlagsMayFollowTheKeyAndAKeyMayLookLikeAFlag(t *testing.T) {
@@ -117,7 +118,7 @@ func TestBusyLock(t *testing.T) {
 	s := newSite(t)
 	lock := hold(t, s.locks, "k", locker.WithMetadata("ann"))
 	for _, flag := range []string{"--no-wait", "--wait=0", "--wait=1.5"} {
-		s.fails(exitBusy, `"k" is held by "ann"`, runArgs("echo ran", flag)...)
+		s.fails(exit.Busy, `"k" is held by "ann"`, runArgs("echo ran", flag)...)
 	}
 
 	p := s.start("echo ran")
@@ -137,7 +138,7 @@ func TestWaitShorterThanARoundTripStillGetsAnAnswer(t *testing.T) {
 	args := runArgs("echo ran", "--redis", proxy.Addr, "--wait", "1ms")
 	assert.Equal(t, "ran\n", s.output(args...))
 	hold(t, s.locks, "k")
-	s.fails(exitBusy, "busy", args...)
+	s.fails(exit.Busy, "busy", args...)
 }
 
 func TestWaitThatEndsDuringARequestReportsTheLastAnswer(t *testing.T) {
@@ -147,7 +148,7 @@ func TestWaitThatEndsDuringARequestReportsTheLastAnswer(t *testing.T) {
 	proxy := faultproxy.Start(t, s.url)
 	var scripts atomic.Int32
 	proxy.HoldRequest(func(c faultproxy.Command) bool { return faultproxy.Named("EVALSHA")(c) && scripts.Add(1) > 1 })
-	s.fails(exitBusy, "busy", runArgs("echo ran", "--redis", proxy.Addr, "--wait", "1", oneScriptPerAttempt)...)
+	s.fails(exit.Busy, "busy", runArgs("echo ran", "--redis", proxy.Addr, "--wait", "1", oneScriptPerAttempt)...)
 }
 
 // If a request after the grant failed, the minimum hold would keep the whole
@@ -168,7 +169,7 @@ func TestMinHoldKeepsTheLockTaken(t *testing.T) {
 	s := newSite(t)
 	args := runArgs("echo ran", "--no-wait", "--min-hold", "1h")
 	assert.Equal(t, "ran\n", s.output(args...))
-	s.fails(exitBusy, "busy", args...)
+	s.fails(exit.Busy, "busy", args...)
 }
 
 func TestHoldersTogether(t *testing.T) {
@@ -178,7 +179,7 @@ func TestHoldersTogether(t *testing.T) {
 		first, second := s.start(untilEOF, mode), s.start(untilEOF, mode)
 		first.Expect("ready")
 		second.Expect("ready")
-		s.fails(exitBusy, "busy", runArgs("echo ran", refused...)...)
+		s.fails(exit.Busy, "busy", runArgs("echo ran", refused...)...)
 		assert.Equal(t, []int{0, 0}, []int{status(t, first), status(t, second)})
 	}
 }
@@ -190,11 +191,11 @@ func TestBadCommandIsFoundBeforeTheLockIsTaken(t *testing.T) {
 	plain := filepath.Join(dir, "plain")
 	require.NoError(t, os.WriteFile(plain, nil, 0o600))
 	for name, code := range map[string]int{
-		"no-such-command": exitNotFound, dir + "/missing": exitNotFound, "": exitNotFound, plain: exitCannotRun, dir: exitCannotRun,
+		"no-such-command": exit.NotFound, dir + "/missing": exit.NotFound, "": exit.NotFound, plain: exit.CannotRun, dir: exit.CannotRun,
 	} {
 		s.fails(code, "cannot run "+strconv.Quote(name), "run", "k", "--", name)
 	}
-	s.fails(exitNotFound, "use sh -c", "run", "k", "--", "echo ran")
+	s.fails(exit.NotFound, "use sh -c", "run", "k", "--", "echo ran")
 	assert.Zero(t, server.CommandCount())
 }
 
@@ -203,7 +204,7 @@ func TestCommandThatFailsToStartFreesTheLock(t *testing.T) {
 	s, path := newSite(t), filepath.Join(t.TempDir(), "garbage")
 	// A file that this process wrote could still be open in a child of its own.
 	require.Zero(t, finish(t, exec.Command("sh", "-c", `printf '\177ELF\000' >"$0"; chmod +x "$0"`, path)).code)
-	s.fails(exitCannotRun, "exec format error", "run", "k", "--", path)
+	s.fails(exit.CannotRun, "exec format error", "run", "k", "--", path)
 	assert.Equal(t, locker.KindFree, s.info().Kind)
 }
 
@@ -211,14 +212,14 @@ func TestMissingInterpreterIsNamedAsTheCause(t *testing.T) {
 	t.Parallel()
 	path := filepath.Join(t.TempDir(), "from-windows")
 	require.Zero(t, finish(t, exec.Command("sh", "-c", `printf '#!/bin/sh\r\n' >"$0"; chmod +x "$0"`, path)).code)
-	newSite(t).fails(exitNotFound, "interpreter", "run", "k", "--", path)
+	newSite(t).fails(exit.NotFound, "interpreter", "run", "k", "--", path)
 }
 
 func TestFlocksShortFlags(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	hold(t, s.locks, "k", locker.Shared())
-	s.fails(exitBusy, "busy", runArgs("echo ran", "-n")...)
+	s.fails(exit.Busy, "busy", runArgs("echo ran", "-n")...)
 	assert.Equal(t, "ran\n", s.output(runArgs("echo ran", "-s", "-w", "5")...))
 }
 
@@ -232,9 +233,9 @@ func TestUnreachableServer(t *testing.T) {
 			proxy := faultproxy.Start(t, newSite(t).url)
 			fault(proxy)
 			s := &site{t: t, url: proxy.Addr}
-			s.fails(exitUnavailable, reason, runArgs("echo ran")...)
-			s.fails(exitUnavailable, "store unavailable", runArgs("echo ran", "--wait=1")...)
-			s.fails(exitUnavailable, reason, "list")
+			s.fails(exit.Unavailable, reason, runArgs("echo ran")...)
+			s.fails(exit.Unavailable, "store unavailable", runArgs("echo ran", "--wait=1")...)
+			s.fails(exit.Unavailable, reason, "list")
 		})
 	}
 }
@@ -267,26 +268,29 @@ func TestFailedReleaseKeepsTheCommandsStatus(t *testing.T) {
 
 func TestLossThatOnlyTheReleaseFindsIsReported(t *testing.T) {
 	t.Parallel()
-	newSite(t).fails(exitLost, "lost", runArgs(`"$LOCKCTL" break k >/dev/null`, "--ttl=1h")...)
+	newSite(t).fails(exit.Lost, "lost", runArgs(`"$LOCKCTL" break k >/dev/null`, "--ttl=1h")...)
 }
 
 func TestSignalsPassThrough(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
+	relayed := []syscall.Signal{
+		syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM,
+	}
 	script := ""
-	for _, sig := range relayedSignals {
+	for _, sig := range relayed {
 		script += fmt.Sprintf("trap 'echo %d' %[1]d; ", sig)
 	}
 	p := s.start(script + "echo ready $$; " + idle)
 	command, err := strconv.Atoi(p.Expect("ready"))
 	require.NoError(t, err)
-	for _, sig := range relayedSignals {
-		require.NoError(t, syscall.Kill(p.PID(), sig.(syscall.Signal)))
+	for _, sig := range relayed {
+		require.NoError(t, syscall.Kill(p.PID(), sig))
 		assert.Equal(t, fmt.Sprintf("%d", sig), p.Receive())
 	}
 	assert.Equal(t, locker.KindExclusive, s.info().Kind, "the command lives, so the lock is kept")
 	require.NoError(t, syscall.Kill(command, syscall.SIGKILL))
-	assert.Equal(t, exitSignal+9, status(t, p))
+	assert.Equal(t, exit.Signal+9, status(t, p))
 }
 
 func TestIgnoredHangupStaysIgnored(t *testing.T) {
@@ -303,7 +307,7 @@ func TestSignalWhileWaitingLeavesTheQueue(t *testing.T) {
 		p := s.start("echo ran >&2")
 		s.awaitWaiters(1)
 		require.NoError(t, syscall.Kill(p.PID(), sig))
-		assert.Equal(t, exitSignal+int(sig), status(t, p))
+		assert.Equal(t, exit.Signal+int(sig), status(t, p))
 		assert.Zero(t, s.info().Waiters)
 		assert.Empty(t, p.Stderr())
 	}

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"io"
 
@@ -10,7 +9,6 @@ import (
 
 	"github.com/locker/locker"
 	"github.com/locker/locker/backend"
-	"github.com/locker/locker/internal/engine/rpc"
 )
 
 // serverFlags say where the locks are. See fromEnvironment for their variables.
@@ -84,10 +82,4 @@ func (f *serverFlags) connectFor(key string, options ...locker.Option) (*connect
 	}
 	locks.Client = locker.New(locks.store, options...)
 	return locks, nil
-}
-
-// send runs a request of the store's own as the client would: within the
-// operation timeout, and again after a failure in transit.
-func send(ctx context.Context, request func(context.Context) error) error {
-	return rpc.NewSender(context.Background(), answerTime).Send(ctx, request)
 }

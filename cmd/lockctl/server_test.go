@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/locker/locker/cmd/lockctl/internal/exit"
 	"github.com/locker/locker/internal/testkit/redistest"
 )
 
@@ -22,7 +23,7 @@ func (s *site) excludes(flags ...string) {
 	s.t.Helper()
 	p := s.start(untilEOF, flags...)
 	p.Expect("ready")
-	s.fails(exitBusy, fmt.Sprint("pid=", p.PID()), runArgs("echo ran", append(flags, "--no-wait")...)...)
+	s.fails(exit.Busy, fmt.Sprint("pid=", p.PID()), runArgs("echo ran", append(flags, "--no-wait")...)...)
 	assert.Equal(s.t, []string{"k"}, s.listed(flags...))
 	require.Zero(s.t, status(s.t, p))
 	assert.Empty(s.t, s.listed(flags...))
@@ -45,14 +46,14 @@ func TestCluster(t *testing.T) {
 	s.output("break", "--cluster", "a")
 	assert.Equal(t, keys[1:], s.listed("--cluster"))
 
-	s.fails(exitUsage, "use --cluster", "list")
-	s.fails(exitUnavailable, "use --cluster", runArgs("echo ran")...)
+	s.fails(exit.Usage, "use --cluster", "list")
+	s.fails(exit.Unavailable, "use --cluster", runArgs("echo ran")...)
 }
 
 func TestOneAddressThatEnforcesSlots(t *testing.T) {
 	slow(t)
 	s := &site{t: t, url: redistest.StartClusterNode(t).Addr}
-	s.fails(exitUnavailable, "--sharding", runArgs("echo ran")...)
+	s.fails(exit.Unavailable, "--sharding", runArgs("echo ran")...)
 	s.excludes("--sharding")
 }
 
@@ -61,16 +62,16 @@ func TestSentinel(t *testing.T) {
 	group := redistest.StartSentinel(t, 1, "--requirepass", "secret")
 	s := &site{t: t, url: "redis://:secret@" + strings.Join(group.Addrs(), ",")}
 	s.excludes("--sentinel", group.MasterName)
-	s.fails(exitUnavailable, fmt.Sprintf(`%s is a sentinel with no master named "typo"; it watches %q`, group.Addrs()[0], group.MasterName),
+	s.fails(exit.Unavailable, fmt.Sprintf(`%s is a sentinel with no master named "typo"; it watches %q`, group.Addrs()[0], group.MasterName),
 		"list", "--sentinel", "typo")
-	s.fails(exitUnavailable, fmt.Sprintf("%s is a sentinel; give --sentinel with its master's name; it watches %q", group.Addrs()[0], group.MasterName),
+	s.fails(exit.Unavailable, fmt.Sprintf("%s is a sentinel; give --sentinel with its master's name; it watches %q", group.Addrs()[0], group.MasterName),
 		"inspect", "k", "--redis", group.Addrs()[0])
-	s.fails(exitUnavailable, group.Servers[0].Addr+" requires a password", "list", "--sentinel", group.MasterName, "--redis", group.Addrs()[0])
+	s.fails(exit.Unavailable, group.Servers[0].Addr+" requires a password", "list", "--sentinel", group.MasterName, "--redis", group.Addrs()[0])
 
 	for _, sentinel := range group.Sentinels {
 		sentinel.Do("ACL", "SETUSER", "default", "resetpass", ">watch")
 	}
-	s.fails(exitUnavailable, "set REDIS_SENTINEL_PASSWORD", "list", "--sentinel", group.MasterName)
+	s.fails(exit.Unavailable, "set REDIS_SENTINEL_PASSWORD", "list", "--sentinel", group.MasterName)
 	s.env = []string{"REDIS_SENTINEL_PASSWORD=watch", "LOCKCTL_SENTINEL=" + group.MasterName}
 	s.excludes()
 }
@@ -80,20 +81,20 @@ func TestQuorum(t *testing.T) {
 	a, b, c := redistest.Start(t), redistest.Start(t), redistest.Start(t, "--requirepass", "secret")
 	s := &site{t: t, url: a.Addr + "," + b.Addr + " redis://:secret@" + c.Addr}
 	s.excludes("--quorum")
-	s.fails(exitUsage, "a quorum lacks shared holds", runArgs("echo ran", "--quorum", "--shared")...)
+	s.fails(exit.Usage, "a quorum lacks shared holds", runArgs("echo ran", "--quorum", "--shared")...)
 
 	a.Kill()
 	s.excludes("--quorum")
 	b.Kill()
-	s.fails(exitUnavailable, "unavailable", runArgs("echo ran", "--quorum")...)
-	s.fails(exitUnavailable, "unavailable", "list", "--quorum")
+	s.fails(exit.Unavailable, "unavailable", runArgs("echo ran", "--quorum")...)
+	s.fails(exit.Unavailable, "unavailable", "list", "--quorum")
 }
 
 func TestReplicas(t *testing.T) {
 	slow(t)
 	master := redistest.Start(t)
 	s := &site{t: t, url: master.URL()}
-	s.fails(exitUnavailable, master.Addr+" has 0 replicas connected", runArgs("echo ran", "--replicas=1")...)
+	s.fails(exit.Unavailable, master.Addr+" has 0 replicas connected", runArgs("echo ran", "--replicas=1")...)
 	master.StartReplica()
 	s.excludes("--replicas=1")
 }
@@ -102,17 +103,17 @@ func TestTLS(t *testing.T) {
 	t.Parallel()
 	server := redistest.StartTLS(t)
 	s := &site{t: t, url: server.URL()}
-	s.fails(exitUnavailable, "certificate", "list")
-	s.fails(exitUsage, "needs a rediss://", "list", "--redis", server.Addr, "--cacert", server.CertFile())
+	s.fails(exit.Unavailable, "certificate", "list")
+	s.fails(exit.Usage, "needs a rediss://", "list", "--redis", server.Addr, "--cacert", server.CertFile())
 	s.excludes("--cacert", server.CertFile())
 }
 
 func TestWrongSchemeIsSuggestedAsTheCause(t *testing.T) {
 	slow(t)
 	s := &site{t: t, url: "redis://" + redistest.StartTLS(t).Addr}
-	s.fails(exitUnavailable, "use rediss://", "inspect", "k")
+	s.fails(exit.Unavailable, "use rediss://", "inspect", "k")
 	s.url = "rediss://" + redistest.Start(t).Addr
-	s.fails(exitUnavailable, "use redis://", "inspect", "k")
+	s.fails(exit.Unavailable, "use redis://", "inspect", "k")
 }
 
 func TestOneFrozenSentinelIsPassedOver(t *testing.T) {
@@ -168,19 +169,19 @@ func TestOneFrozenSeedIsPassedOver(t *testing.T) {
 	for range 12 {
 		assert.Equal(t, "ran\n", s.output(runArgs("echo ran")...))
 	}
-	s.fails(exitUnavailable, frozen.Addr+" does not answer", "list")
+	s.fails(exit.Unavailable, frozen.Addr+" does not answer", "list")
 }
 
 func TestWrongServerIsExplained(t *testing.T) {
 	t.Parallel()
 	guarded, plain := redistest.Start(t, "--requirepass", "secret"), redistest.Start(t)
 	s := &site{t: t, url: guarded.Addr}
-	s.fails(exitUnavailable, guarded.Addr+" requires a password; put it in the address", runArgs("echo ran")...)
-	s.fails(exitUnavailable, guarded.Addr+" requires a password", "list")
-	s.fails(exitUnavailable, guarded.Addr+" rejects the user name or the password", "list", "--redis", ":wrong@"+guarded.Addr)
+	s.fails(exit.Unavailable, guarded.Addr+" requires a password; put it in the address", runArgs("echo ran")...)
+	s.fails(exit.Unavailable, guarded.Addr+" requires a password", "list")
+	s.fails(exit.Unavailable, guarded.Addr+" rejects the user name or the password", "list", "--redis", ":wrong@"+guarded.Addr)
 	s.url = plain.Addr
-	s.fails(exitUnavailable, plain.Addr+" is not a sentinel", "list", "--sentinel=m")
-	s.fails(exitUnavailable, plain.Addr+" is not a node of a Cluster", "list", "--cluster")
+	s.fails(exit.Unavailable, plain.Addr+" is not a sentinel", "list", "--sentinel=m")
+	s.fails(exit.Unavailable, plain.Addr+" is not a node of a Cluster", "list", "--cluster")
 }
 
 func TestClientCertificate(t *testing.T) {
@@ -193,7 +194,7 @@ func TestClientCertificate(t *testing.T) {
 	server.Do("CONFIG", "SET", "tls-auth-clients", "yes")
 
 	s := &site{t: t, url: server.URL(), env: []string{"LOCKCTL_CACERT=" + cert}}
-	s.fails(exitUnavailable, "give --cert", "inspect", "k")
+	s.fails(exit.Unavailable, "give --cert", "inspect", "k")
 	s.excludes("--cert", cert, "--key", key)
 }
 
@@ -205,7 +206,7 @@ func TestUnixSocket(t *testing.T) {
 	socket := filepath.Join(dir, "redis.sock")
 	redistest.Start(t, "--unixsocket", socket, "--requirepass", "secret")
 	(&site{t: t, url: "unix://:secret@" + socket + "?db=1"}).excludes()
-	(&site{t: t, url: socket}).fails(exitUnavailable, socket+" requires a password", "list")
+	(&site{t: t, url: socket}).fails(exit.Unavailable, socket+" requires a password", "list")
 }
 
 func TestFlagsOverrideTheEnvironment(t *testing.T) {
@@ -217,8 +218,8 @@ func TestFlagsOverrideTheEnvironment(t *testing.T) {
 	assert.Equal(t, []string{"app:k"}, s.listed("--prefix="))
 
 	s.env = []string{"LOCKCTL_CLUSTER=true"}
-	s.fails(exitUsage, "at least 3", "list", "--quorum")
+	s.fails(exit.Usage, "at least 3", "list", "--quorum")
 	assert.Equal(t, []string{"app:k"}, s.listed("--cluster=false"))
 	s.env = []string{"LOCKCTL_REPLICAS=many"}
-	s.fails(exitUsage, "--replicas: expected a whole number", "list")
+	s.fails(exit.Usage, "--replicas: expected a whole number", "list")
 }

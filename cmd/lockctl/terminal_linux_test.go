@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/locker/locker"
+	"github.com/locker/locker/cmd/lockctl/internal/exit"
 )
 
 const ctrlC = "\x03"
@@ -109,7 +110,7 @@ func TestCtrlCReachesACommandThatLeftTheForeground(t *testing.T) {
 	user := onTerminal(t, s.command("run", "k", "--", "setsid", "sh", "-c", "echo ready; exec sleep 60"))
 	user.await("ready")
 	user.press(ctrlC)
-	assert.Equal(t, exitSignal+2, user.status())
+	assert.Equal(t, exit.Signal+2, user.status())
 	assert.Equal(t, locker.KindFree, s.info().Kind)
 }
 
@@ -121,7 +122,7 @@ func TestLongWaitNamesTheHolderOnATerminal(t *testing.T) {
 	user.await(`lockctl: waiting: lock is busy: "k" is held by "host=db1 pid=7"`)
 
 	user.press(ctrlC)
-	assert.Equal(t, exitSignal+2, user.status())
+	assert.Equal(t, exit.Signal+2, user.status())
 	assert.Zero(t, s.info().Waiters)
 }
 
@@ -135,7 +136,7 @@ func TestCtrlCStopsTheScriptThatRanLockctl(t *testing.T) {
 		user := onTerminal(t, s.shell(`exec bash -c '"$LOCKCTL" run k -- sh -c "echo ready; exec sleep 60"; exit 0'`))
 		user.await(prompt)
 		user.press(ctrlC)
-		assert.Equal(t, exitSignal+2, user.status(), prompt)
+		assert.Equal(t, exit.Signal+2, user.status(), prompt)
 	}
 	interrupt("ready")
 	hold(t, s.locks, "k")

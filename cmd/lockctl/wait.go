@@ -12,6 +12,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/locker/locker"
+	"github.com/locker/locker/cmd/lockctl/internal/exit"
 )
 
 const (
@@ -76,7 +77,7 @@ func (w *waiter) hold(signals <-chan os.Signal, hold holdFunc) error {
 		defer close(caught)
 		select {
 		case sig := <-signals:
-			caught <- interrupted(sig)
+			caught <- exit.Interrupted(sig)
 			w.giveUp(nil)
 		case <-over:
 		}

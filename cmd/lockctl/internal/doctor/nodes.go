@@ -1,4 +1,4 @@
-package main
+package doctor
 
 import (
 	"cmp"
@@ -13,11 +13,21 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/locker/locker/cmd/lockctl/internal/reach"
 )
+
+// Redis is a deployment as lockctl's flags describe it.
+type Redis struct {
+	Servers  []*redis.Options
+	Cluster  bool    // Servers are nodes of a Cluster
+	Sentinel *string // Servers are sentinels that watch this master
+	Quorum   bool    // Servers are independent
+	Replicas int     // how many must confirm a grant
+}
 
 // role is what a node is to the deployment.
 type role string
@@ -46,37 +56,27 @@ type fault struct {
 	err   error // the client's own, if there is one
 }
 
-// diagnose puts before a failure of the store which nodes are at fault, and why.
-// A client's own errors seldom say either.
-func (f *serverFlags) diagnose(err error) error {
-	if _, own := errors.AsType[*exitError](err); own || f.Postgres != nil || exitCode(err) != exitUnavailable {
-		return err
-	}
+// Faults says which nodes cannot serve locks, and why.
+func (d *Redis) Faults(ctx context.Context) []string {
 	var causes []string
-	for _, n := range f.survey(context.Background()) {
+	for _, n := range d.survey(ctx) {
 		if n.fault != nil && n.role != replica {
 			causes = append(causes, strings.TrimSuffix(n.addr+" "+n.fault.cause+"; "+n.fault.cure, "; "))
 		}
-		if have, err := strconv.Atoi(n.info["connected_slaves"]); err == nil && n.role == master && have < int(f.Replicas) {
-			causes = append(causes, fmt.Sprintf("%s has %d replicas connected, and --replicas asks for %d", n.addr, have, f.Replicas))
+		if have, err := strconv.Atoi(n.info["connected_slaves"]); err == nil && n.role == master && have < d.Replicas {
+			causes = append(causes, fmt.Sprintf("%s has %d replicas connected, and --replicas asks for %d", n.addr, have, d.Replicas))
 		}
 	}
-	if len(causes) == 0 {
-		return err
-	}
-	return fmt.Errorf("%s: %w", strings.Join(causes, ". "), err)
+	return causes
 }
 
-// survey examines the servers that the flags name, and then those that they name.
-func (f *serverFlags) survey(ctx context.Context) []*node {
-	servers, err := f.servers()
-	if err != nil {
-		return nil
-	}
+// survey examines the servers that are given, and then those that they name.
+func (d *Redis) survey(ctx context.Context) []*node {
+	servers := d.Servers
 	// at returns a node that shares all but its address with like.
 	at := func(m member, like redis.Options) *node {
 		like.Network, like.Addr = "tcp", m.addr
-		if like.TLSConfig != nil && (len(servers) > 1 || !f.Cluster) {
+		if like.TLSConfig != nil && (len(servers) > 1 || !d.Cluster) {
 			like.TLSConfig = like.TLSConfig.Clone()
 			like.TLSConfig.ServerName = ""
 		}
@@ -86,9 +86,9 @@ func (f *serverFlags) survey(ctx context.Context) []*node {
 	var nodes []*node
 	for _, server := range servers {
 		switch {
-		case f.Sentinel != nil:
+		case d.Sentinel != nil:
 			nodes = append(nodes, at(member{server.Addr, sentinel}, *servers[0]))
-		case f.Cluster:
+		case d.Cluster:
 			nodes = append(nodes, at(member{server.Addr, seed}, *servers[0]))
 		default:
 			nodes = append(nodes, newNode(*server, master))
@@ -97,7 +97,7 @@ func (f *serverFlags) survey(ctx context.Context) []*node {
 	for done := 0; done < len(nodes); {
 		fresh := nodes[done:]
 		done = len(nodes)
-		for i, named := range inParallel(fresh, func(n *node) []member { return n.examine(ctx, f) }) {
+		for i, named := range reach.InParallel(fresh, func(n *node) []member { return n.examine(ctx, d) }) {
 			for _, m := range named {
 				switch known := slices.IndexFunc(nodes, func(n *node) bool { return n.addr == m.addr }); {
 				case known < 0:
@@ -114,22 +114,11 @@ func (f *serverFlags) survey(ctx context.Context) []*node {
 func newNode(options redis.Options, r role) *node {
 	given := options
 	if r == sentinel {
-		options.Username, options.Password, options.DB = "", os.Getenv(sentinelPasswordVariable), 0
+		options.Username, options.Password, options.DB = "", os.Getenv(reach.SentinelPasswordVariable), 0
 	}
-	options.DialTimeout, options.ReadTimeout, options.WriteTimeout = answerTime, answerTime, answerTime
-	options.DialerRetries, options.MaxRetries = dialAttempts, -1
+	options.DialTimeout, options.ReadTimeout, options.WriteTimeout = reach.AnswerTime, reach.AnswerTime, reach.AnswerTime
+	options.DialerRetries, options.MaxRetries = reach.DialAttempts, -1
 	return &node{Client: redis.NewClient(&options), given: given, addr: options.Addr, role: r}
-}
-
-// inParallel returns what f returns for each item, in order.
-func inParallel[Item, Result any](items []Item, f func(Item) Result) []Result {
-	results := make([]Result, len(items))
-	var calls sync.WaitGroup
-	for i, item := range items {
-		calls.Go(func() { results[i] = f(item) })
-	}
-	calls.Wait()
-	return results
 }
 
 // member is a node as another describes it.
@@ -139,7 +128,7 @@ type member struct {
 }
 
 // examine fills in the node's info or fault, and returns the nodes that it names.
-func (n *node) examine(ctx context.Context, f *serverFlags) []member {
+func (n *node) examine(ctx context.Context, d *Redis) []member {
 	if err := n.Ping(ctx).Err(); err != nil && !strings.Contains(err.Error(), "NOPERM") {
 		n.fault = n.faultOf(err)
 		return nil
@@ -158,14 +147,14 @@ func (n *node) examine(ctx context.Context, f *serverFlags) []member {
 	case n.role == sentinel && mode != "sentinel" && mode != "":
 		n.fault = &fault{cause: "is not a sentinel", cure: "give the sentinels' addresses, or leave out --sentinel"}
 	case n.role == sentinel:
-		return n.watched(ctx, *f.Sentinel)
+		return n.watched(ctx, *d.Sentinel)
 	case n.role == seed && mode == "standalone":
 		n.fault = &fault{cause: "is not a node of a Cluster", cure: "leave out --cluster"}
 	case n.role == seed:
 		return n.serving(ctx)
 	case n.role == master && n.info["role"] == "slave":
 		n.fault = &fault{cause: "is a replica of " + net.JoinHostPort(n.info["master_host"], n.info["master_port"]), cure: "use the master"}
-	case f.Sentinel == nil && !f.Cluster:
+	case d.Sentinel == nil && !d.Cluster:
 		return n.replicas()
 	}
 	return nil
@@ -191,7 +180,7 @@ func (n *node) faultOf(err error) *fault {
 	secure := options.TLSConfig != nil
 	password := "put it in the address, as in redis://:PASSWORD@HOST"
 	if n.role == sentinel {
-		password = "set " + sentinelPasswordVariable
+		password = "set " + reach.SentinelPasswordVariable
 	}
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	netErr, _ := errors.AsType[net.Error](err)

@@ -1,4 +1,4 @@
-package main
+package job
 
 import (
 	"cmp"
@@ -7,6 +7,8 @@ import (
 	"os/exec"
 	"strconv"
 	"syscall"
+
+	"github.com/locker/locker/cmd/lockctl/internal/exit"
 )
 
 var (
@@ -14,20 +16,20 @@ var (
 	relayedSignals = stopSignals
 )
 
-// dieOfInterrupt does nothing, since Windows has only exit codes.
-func dieOfInterrupt() {}
+// DieOfInterrupt does nothing, since Windows has only exit codes.
+func DieOfInterrupt() {}
 
-// serveAsKeeper does nothing, since a job has no keeper here.
-func serveAsKeeper() {}
+// ServeAsKeeper does nothing, since a job has no keeper here.
+func ServeAsKeeper() {}
 
-// shellCommand returns the command that runs script in the user's shell.
-func shellCommand(script string) []string {
+// ShellCommand returns the command that runs script in the user's shell.
+func ShellCommand(script string) []string {
 	return []string{cmp.Or(os.Getenv("COMSPEC"), "cmd"), "/c", script}
 }
 
 // job is a running command and its descendants.
 type job struct {
-	ended   <-chan *exitError
+	ended   <-chan *exit.Error
 	command *os.Process
 }
 
@@ -37,17 +39,17 @@ func startJob(cmd *exec.Cmd, _ deadlines) (*job, error) {
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
-	ended := make(chan *exitError, 1)
+	ended := make(chan *exit.Error, 1)
 	go func() {
 		_ = cmd.Wait() // its finding is the exit code
-		ended <- &exitError{code: cmd.ProcessState.ExitCode()}
+		ended <- &exit.Error{Code: cmd.ProcessState.ExitCode()}
 	}()
 	return &job{ended, cmd.Process}, nil
 }
 
 // wait returns nil if ctx ends before the command. It passes no signal on, since
 // a console tells all of its processes itself.
-func (j *job) wait(ctx context.Context, _ <-chan os.Signal, _ bool) (end *exitError, cutShort bool) {
+func (j *job) wait(ctx context.Context, _ <-chan os.Signal, _ bool) (end *exit.Error, cutShort bool) {
 	select {
 	case <-ctx.Done():
 		return nil, true

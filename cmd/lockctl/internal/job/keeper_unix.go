@@ -1,6 +1,6 @@
 //go:build unix
 
-package main
+package job
 
 import (
 	"bytes"
@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/locker/locker/cmd/lockctl/internal/exit"
 )
 
 // The keeper is a second process of this program, between lockctl and the
@@ -30,14 +32,14 @@ import (
 // that name is seen as what it is: a signal for lockctl alone.
 const keeperName = "lock-keeper"
 
-// serveAsKeeper does not return if this process was started as a keeper.
-func serveAsKeeper() {
+// ServeAsKeeper does not return if this process was started as a keeper.
+func ServeAsKeeper() {
 	if len(os.Args) < 4 || os.Args[0] != keeperName {
 		return
 	}
 	fd, err := strconv.Atoi(os.Args[1])
 	if err != nil {
-		os.Exit(exitUsage)
+		os.Exit(exit.Usage)
 	}
 	unix.CloseOnExec(fd)
 	nameProcess(keeperName)
@@ -50,7 +52,7 @@ func keep(link *os.File, path string, args []string) {
 	tell := func(kind reportKind, number int) {
 		fmt.Fprintln(link, kind, number) // if lockctl is gone, the read says so
 	}
-	signals := catchSignals()
+	signals := CatchSignals()
 	adoptOrphans()
 	first, err := readOrder(link)
 	if err != nil || first.Deadline <= systemClock() {

@@ -1,6 +1,6 @@
 //go:build unix
 
-package main
+package job
 
 import (
 	"cmp"
@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/locker/locker/cmd/lockctl/internal/exit"
 	"github.com/locker/locker/internal/engine/rpc"
 )
 
@@ -27,8 +28,8 @@ var (
 	relayedSignals = append([]os.Signal{unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM}, stopSignals...)
 )
 
-// shellCommand returns the command that runs script in the user's shell.
-func shellCommand(script string) []string {
+// ShellCommand returns the command that runs script in the user's shell.
+func ShellCommand(script string) []string {
 	return []string{cmp.Or(os.Getenv("SHELL"), defaultShell), "-c", script}
 }
 
@@ -109,7 +110,7 @@ func startKeeper(cmd *exec.Cmd) (keeper *os.Process, link *os.File, err error) {
 // wait passes signals on until the command has ended, and with children until
 // its descendants have. It returns nil if ctx ends first. If the job was cut
 // short, what is left of it must be stopped.
-func (j *job) wait(ctx context.Context, signals <-chan os.Signal, children bool) (end *exitError, cutShort bool) {
+func (j *job) wait(ctx context.Context, signals <-chan os.Signal, children bool) (end *exit.Error, cutShort bool) {
 	// Children that are waited for are part of the job. If they were stopped, it
 	// has not succeeded, whatever the command said.
 	awaited := false
@@ -127,7 +128,7 @@ func (j *job) wait(ctx context.Context, signals <-chan os.Signal, children bool)
 					return endOf(status), true
 				}
 				if awaited && j.stopSignal != nil {
-					return interrupted(j.stopSignal), true
+					return exit.Interrupted(j.stopSignal), true
 				}
 				return end, j.stopSignal != nil
 			case r.kind == signalled:
@@ -136,18 +137,18 @@ func (j *job) wait(ctx context.Context, signals <-chan os.Signal, children bool)
 				sig := syscall.Signal(r.number)
 				j.relay(sig)
 				if end != nil && slices.Contains(stopSignals, os.Signal(sig)) {
-					return interrupted(sig), true // only children were left to hear it
+					return exit.Interrupted(sig), true // only children were left to hear it
 				}
 			case r.kind == lapsed:
-				return &exitError{code: exitLost, cause: errors.New("the lock was not renewed in time, so the command was killed")}, true
+				return &exit.Error{Code: exit.Lost, Cause: errors.New("the lock was not renewed in time, so the command was killed")}, true
 			case r.kind == orphaned:
 				awaited = children
 			case r.kind == ended:
 				end = endOf(syscall.WaitStatus(r.number))
-				if awaited && j.stopSignal != nil && end.code == 0 {
-					end = interrupted(j.stopSignal)
+				if awaited && j.stopSignal != nil && end.Code == 0 {
+					end = exit.Interrupted(j.stopSignal)
 				}
-				if cutShort = end.signal != nil || j.stopSignal != nil; cutShort || !children {
+				if cutShort = end.Signal != nil || j.stopSignal != nil; cutShort || !children {
 					return end, cutShort
 				}
 			}
@@ -155,11 +156,11 @@ func (j *job) wait(ctx context.Context, signals <-chan os.Signal, children bool)
 	}
 }
 
-func endOf(status syscall.WaitStatus) *exitError {
+func endOf(status syscall.WaitStatus) *exit.Error {
 	if status.Signaled() {
-		return interrupted(status.Signal())
+		return exit.Interrupted(status.Signal())
 	}
-	return &exitError{code: status.ExitStatus()}
+	return &exit.Error{Code: status.ExitStatus()}
 }
 
 func (j *job) hear(sig syscall.Signal, by receivers) {
@@ -208,9 +209,9 @@ func (j *job) close() {
 	}
 }
 
-// dieOfInterrupt ends lockctl by SIGINT, where it can. A shell stops its script
+// DieOfInterrupt ends lockctl by SIGINT, where it can. A shell stops its script
 // at Ctrl-C only if the command dies of it, and carries on after a status of 130.
-func dieOfInterrupt() {
+func DieOfInterrupt() {
 	signal.Reset(unix.SIGINT)
 	// The first process of a container is immune.
 	if self := os.Getpid(); self != 1 && !signal.Ignored(unix.SIGINT) && unix.Kill(self, unix.SIGINT) == nil {

@@ -1,4 +1,4 @@
-package main
+package doctor
 
 import (
 	"cmp"
@@ -10,15 +10,17 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/locker/locker/cmd/lockctl/internal/reach"
 )
 
 const askProvider = "look it up in the service's console, or run doctor as a user who may call INFO and CONFIG GET"
 
-// checkRedis judges each node's settings, and how the nodes fit together.
-func (f *serverFlags) checkRedis(ctx context.Context, guard safeguard) []finding {
-	nodes := f.survey(ctx)
-	findings := slices.Concat(inParallel(nodes, func(n *node) []finding {
-		found := f.checkNode(ctx, n, guard)
+// check judges each node's settings, and how the nodes fit together.
+func (d *Redis) check(ctx context.Context, guard safeguard) []finding {
+	nodes := d.survey(ctx)
+	findings := slices.Concat(reach.InParallel(nodes, func(n *node) []finding {
+		found := d.checkNode(ctx, n, guard)
 		for i := range found {
 			found[i].Node = n.addr
 		}
@@ -33,12 +35,12 @@ func (f *serverFlags) checkRedis(ctx context.Context, guard safeguard) []finding
 		}
 		masters = append(masters, n.addr)
 		id := n.info["run_id"]
-		if twin := byID[id]; f.Quorum && id != "" && twin != "" {
+		if twin := byID[id]; d.Quorum && id != "" && twin != "" {
 			findings = append(findings, finding{broken, "quorum", n.addr, "it is the same server as " + twin, "give independent servers"})
 		}
 		byID[id] = n.addr
 	}
-	if f.Sentinel != nil && len(masters) > 1 {
+	if d.Sentinel != nil && len(masters) > 1 {
 		findings = append(findings, finding{
 			Status: broken, Check: "sentinels", Detail: "they name different masters: " + strings.Join(masters, ", "),
 			Advice: "unless a failover is under way, make all sentinels watch the same group",
@@ -47,13 +49,13 @@ func (f *serverFlags) checkRedis(ctx context.Context, guard safeguard) []finding
 	return findings
 }
 
-func (f *serverFlags) checkNode(ctx context.Context, n *node, guard safeguard) []finding {
+func (d *Redis) checkNode(ctx context.Context, n *node, guard safeguard) []finding {
 	if n.fault != nil {
 		found := finding{Status: risky, Check: "node", Detail: fmt.Sprintf("the %s %s", n.role, n.fault.cause), Advice: n.fault.cure}
 		if n.fault.err != nil {
 			found.Detail += ": " + n.fault.err.Error()
 		}
-		if n.role == master && !f.Quorum {
+		if n.role == master && !d.Quorum {
 			found.Status = broken
 		}
 		return []finding{found}
@@ -62,7 +64,7 @@ func (f *serverFlags) checkNode(ctx context.Context, n *node, guard safeguard) [
 	findings := []finding{{Check: "node", Detail: fmt.Sprintf("the %s answers", n.role)}}
 	switch n.role {
 	case sentinel:
-		return append(findings, n.checkSentinel(ctx, *f.Sentinel, guard.ttl)...)
+		return append(findings, n.checkSentinel(ctx, *d.Sentinel, guard.ttl)...)
 	case seed:
 		return findings
 	case master, replica: // a replica may be the next master
@@ -80,8 +82,8 @@ func (f *serverFlags) checkNode(ctx context.Context, n *node, guard safeguard) [
 	if n.role == replica {
 		return findings
 	}
-	findings = append(findings, n.checkPersistence(ctx, guard), n.checkReplicas(int(f.Replicas), f.Quorum, guard))
-	if f.Cluster && n.info["connected_slaves"] != "0" {
+	findings = append(findings, n.checkPersistence(ctx, guard), n.checkReplicas(d.Replicas, d.Quorum, guard))
+	if d.Cluster && n.info["connected_slaves"] != "0" {
 		findings = append(findings, checkFailover("cluster-node-timeout", n.setting(ctx, "cluster-node-timeout"), guard.ttl))
 	}
 	return findings

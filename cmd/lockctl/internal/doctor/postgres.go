@@ -1,4 +1,4 @@
-package main
+package doctor
 
 import (
 	"context"
@@ -7,6 +7,8 @@ import (
 	"strconv"
 
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/locker/locker/cmd/lockctl/internal/reach"
 )
 
 // Any role may read these. synchronous_commit is not among them, since the store
@@ -16,7 +18,7 @@ const postgresSettings = `SELECT pg_is_in_recovery(), current_setting('fsync')::
 
 // checkPostgres judges the server's settings.
 func checkPostgres(ctx context.Context, pool *pgxpool.Pool, guard safeguard) []finding {
-	ctx, cancel := context.WithTimeout(ctx, 2*answerTime)
+	ctx, cancel := context.WithTimeout(ctx, 2*reach.AnswerTime)
 	defer cancel()
 	var standby, fsync, autovacuum bool
 	var synchronous string

@@ -1,4 +1,4 @@
-package main
+package job
 
 import (
 	"context"
@@ -8,9 +8,9 @@ import (
 	"github.com/locker/locker/backend"
 )
 
-// leaseWatch is a store that notes when the lease of lockctl's one lock can lapse.
+// LeaseWatch is a store that notes when the lease of lockctl's one lock can lapse.
 // A lock's context does not tell that in advance, and the keeper has to know.
-type leaseWatch struct {
+type LeaseWatch struct {
 	backend.Backend
 	ttl time.Duration // the most of a lease that counts; a minimum hold asks for more
 
@@ -19,7 +19,13 @@ type leaseWatch struct {
 	followers []func(end time.Time)
 }
 
-func (w *leaseWatch) Acquire(ctx context.Context, req backend.AcquireRequest) (backend.AcquireResult, error) {
+// WatchLease wraps store, for a lock with the given TTL.
+func WatchLease(store backend.Backend, ttl time.Duration) *LeaseWatch {
+	return &LeaseWatch{Backend: store, ttl: ttl}
+}
+
+// Acquire notes the lease of a grant.
+func (w *LeaseWatch) Acquire(ctx context.Context, req backend.AcquireRequest) (backend.AcquireResult, error) {
 	sent := time.Now()
 	res, err := w.Backend.Acquire(ctx, req)
 	if err == nil && res.Outcome == backend.Granted {
@@ -28,7 +34,8 @@ func (w *leaseWatch) Acquire(ctx context.Context, req backend.AcquireRequest) (b
 	return res, err
 }
 
-func (w *leaseWatch) Extend(ctx context.Context, req backend.ExtendRequest) error {
+// Extend notes the lease of a renewal.
+func (w *LeaseWatch) Extend(ctx context.Context, req backend.ExtendRequest) error {
 	sent := time.Now()
 	err := w.Backend.Extend(ctx, req)
 	if err == nil {
@@ -38,7 +45,7 @@ func (w *leaseWatch) Extend(ctx context.Context, req backend.ExtendRequest) erro
 }
 
 // confirm notes that a request sent at the given time secured the key for length.
-func (w *leaseWatch) confirm(sent time.Time, length time.Duration) {
+func (w *LeaseWatch) confirm(sent time.Time, length time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	end := sent.Add(min(length, w.ttl))
@@ -52,7 +59,7 @@ func (w *leaseWatch) confirm(sent time.Time, length time.Duration) {
 }
 
 // follow calls follower with the lease's end, now and after each renewal.
-func (w *leaseWatch) follow(follower func(end time.Time)) {
+func (w *LeaseWatch) follow(follower func(end time.Time)) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.followers = append(w.followers, follower)

@@ -1,4 +1,4 @@
-package main
+package doctor
 
 import (
 	"context"
@@ -51,32 +51,30 @@ func (n *node) checkDetection(ctx context.Context) finding {
 	return finding{Check: "detection", Detail: "scripts may call INFO, so restarts and failovers are seen"}
 }
 
-// delayLog notes the lock delays that doctor's trials meet.
-type delayLog struct {
-	setting time.Duration
-	met     map[string]*locker.DelayError // the first for each trial's key
-}
-
-// observe is the client's hook. The trials make one call at a time.
-func (l *delayLog) observe(_ context.Context, e locker.Event) {
-	if e.Kind != locker.EventDelay || l.met[e.Key] != nil {
+// Observe must be the hook of the target's client. It notes the lock delays that
+// the trials meet, which make one call at a time.
+func (x *Exam) Observe(_ context.Context, e locker.Event) {
+	if e.Kind != locker.EventDelay || x.met[e.Key] != nil {
 		return
 	}
-	l.met[e.Key], _ = errors.AsType[*locker.DelayError](e.Err)
-	sayDelay(l.met[e.Key])
+	if x.met == nil {
+		x.met = map[string]*locker.DelayError{}
+	}
+	x.met[e.Key], _ = errors.AsType[*locker.DelayError](e.Err)
+	x.OnDelay(x.met[e.Key])
 }
 
-// report says whether a delay held back the trial on key. That is no fault: the
+// reportDelay says whether a delay held back the trial on key. That is no fault: the
 // store is doing its job.
-func (l *delayLog) report(key string) finding {
+func (x *Exam) reportDelay(key string) finding {
 	f := finding{Check: "delay"}
-	switch delay := l.met[key]; {
+	switch delay := x.met[key]; {
 	case delay != nil:
-		f.Detail = fmt.Sprintf("a lock delay was in force for another %v, after the server's %s; doctor waited it out", rounded(delay.Left), delay.Cause)
-	case l.setting == 0:
+		f.Detail = fmt.Sprintf("a lock delay was in force for another %v, after the server's %s; doctor waited it out", delay.Left.Round(time.Millisecond), delay.Cause)
+	case x.LockDelay == 0:
 		f.Detail = "the lock delay is switched off"
 	default:
-		f.Detail = fmt.Sprintf("no lock delay is in force; it is set to %v", l.setting)
+		f.Detail = fmt.Sprintf("no lock delay is in force; it is set to %v", x.LockDelay)
 	}
 	return f
 }

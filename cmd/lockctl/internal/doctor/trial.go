@@ -1,4 +1,4 @@
-package main
+package doctor
 
 import (
 	"context"
@@ -14,6 +14,7 @@ import (
 
 	"github.com/locker/locker"
 	"github.com/locker/locker/backend"
+	"github.com/locker/locker/cmd/lockctl/internal/reach"
 )
 
 const (
@@ -27,11 +28,11 @@ const (
 
 // tryLocks uses the store as a program would, which shows what no setting does.
 // It returns an error as well if a plain lock cannot be taken.
-func tryLocks(ctx context.Context, locks *connection, delays *delayLog, prefix, stem string, ttl time.Duration) (findings []finding, failure error) {
-	for _, t := range trials(ctx, locks, prefix, stem) {
-		found, err := t.run(ctx, ttl)
+func (x *Exam) tryLocks(ctx context.Context, locks *Target, stem string) (findings []finding, failure error) {
+	for _, t := range x.trials(ctx, locks, stem) {
+		found, err := t.run(ctx, x.TTL)
 		if err == nil {
-			found = append(found, delays.report(t.key))
+			found = append(found, x.reportDelay(t.key))
 		}
 		for i := range found {
 			found[i].Node = t.node
@@ -43,29 +44,30 @@ func tryLocks(ctx context.Context, locks *connection, delays *delayLog, prefix, 
 
 // trial is a key to try locks on.
 type trial struct {
-	locks *connection
+	exam  *Exam
+	locks *Target
 	key   string
 	node  string // the master that has the key, in a Cluster
 }
 
 // trials returns one trial, or one for each master of a Cluster.
-func trials(ctx context.Context, locks *connection, prefix, stem string) (found []trial) {
-	for _, client := range locks.clients {
+func (x *Exam) trials(ctx context.Context, locks *Target, stem string) (found []trial) {
+	for _, client := range locks.Clients {
 		cluster, ok := client.(*redis.ClusterClient)
 		// Enough names to meet each of a hundred masters, in all likelihood.
 		for i := 0; ok && i < 2000; i++ {
 			key := stem + strconv.Itoa(i)
-			master, err := cluster.MasterForKey(ctx, prefix+key)
+			master, err := cluster.MasterForKey(ctx, locks.Prefix+key)
 			if err != nil {
 				break // the trial meets the same error
 			}
 			if addr := master.Options().Addr; !slices.ContainsFunc(found, func(t trial) bool { return t.node == addr }) {
-				found = append(found, trial{locks, key, addr})
+				found = append(found, trial{x, locks, key, addr})
 			}
 		}
 	}
 	if len(found) == 0 {
-		return []trial{{locks: locks, key: stem}}
+		return []trial{{exam: x, locks: locks, key: stem}}
 	}
 	return found
 }
@@ -73,7 +75,7 @@ func trials(ctx context.Context, locks *connection, prefix, stem string) (found 
 func (t trial) run(ctx context.Context, ttl time.Duration) ([]finding, error) {
 	trips, err := t.cycle(ctx)
 	if err != nil {
-		failed := finding{Status: broken, Check: "locking", Detail: explain(err)}
+		failed := finding{Status: broken, Check: "locking", Detail: t.exam.Explain(err)}
 		if errors.Is(err, locker.ErrRefused) {
 			failed.Advice = permissionAdvice
 		}
@@ -82,7 +84,7 @@ func (t trial) run(ctx context.Context, ttl time.Duration) ([]finding, error) {
 	findings := []finding{
 		{Check: "locking", Detail: "a lock was taken, renewed and released"}, judgeLatency(trips, ttl), t.permissions(ctx),
 	}
-	if t.locks.store.Features().Listen != nil {
+	if t.locks.Store.Features().Listen != nil {
 		findings = append(findings, t.wakeUps(ctx))
 	}
 	return findings, nil
@@ -140,7 +142,7 @@ func judgeLatency(trips []time.Duration, ttl time.Duration) finding {
 // permissions tries the operations that need more of the server than a plain lock.
 func (t trial) permissions(ctx context.Context) finding {
 	nothing := func(context.Context) error { return nil }
-	features := t.locks.store.Features()
+	features := t.locks.Store.Features()
 	for _, operation := range []struct {
 		name     string
 		declared bool
@@ -157,7 +159,7 @@ func (t trial) permissions(ctx context.Context) finding {
 			return err
 		}},
 		{"list", features.List != nil, func() error {
-			return send(ctx, func(ctx context.Context) error { // one page is enough
+			return reach.Send(ctx, func(ctx context.Context) error { // one page is enough
 				_, err := features.List(ctx, backend.ListRequest{Prefix: t.key})
 				return err
 			})
@@ -167,7 +169,7 @@ func (t trial) permissions(ctx context.Context) finding {
 			continue
 		}
 		if err := operation.try(); err != nil {
-			return finding{Status: risky, Check: "permissions", Detail: operation.name + " fails: " + explain(err), Advice: permissionAdvice}
+			return finding{Status: risky, Check: "permissions", Detail: operation.name + " fails: " + t.exam.Explain(err), Advice: permissionAdvice}
 		}
 	}
 	return finding{Check: "permissions", Detail: "the other operations are allowed too"}
@@ -177,7 +179,7 @@ func (t trial) wakeUps(ctx context.Context) finding {
 	woken, err := t.handOff(ctx)
 	switch {
 	case err != nil:
-		return finding{Status: broken, Check: "wake-ups", Detail: "waiting fails: " + explain(err), Advice: permissionAdvice}
+		return finding{Status: broken, Check: "wake-ups", Detail: "waiting fails: " + t.exam.Explain(err), Advice: permissionAdvice}
 	case !woken:
 		return finding{
 			Status: risky, Check: "wake-ups", Detail: "none arrives, so waiters poll and hand-offs are slower",
@@ -195,7 +197,7 @@ func (t trial) handOff(ctx context.Context) (woken bool, err error) {
 		return false, err
 	}
 	defer holder.Unlock()
-	store := t.locks.store
+	store := t.locks.Store
 	waiter := backend.AcquireRequest{Key: t.key, Token: rand.Text(), TTL: trialTTL, Place: backend.Place{Address: rand.Text()}}
 	queue := func(ctx context.Context) error {
 		waiter.Place.Attempt++
@@ -204,11 +206,11 @@ func (t trial) handOff(ctx context.Context) (woken bool, err error) {
 	}
 	defer func() {
 		// What is not released lapses within seconds.
-		_ = send(ctx, func(ctx context.Context) error {
+		_ = reach.Send(ctx, func(ctx context.Context) error {
 			return store.Release(ctx, backend.ReleaseRequest{Key: t.key, Token: waiter.Token})
 		})
 	}()
-	if err := send(ctx, queue); err != nil {
+	if err := reach.Send(ctx, queue); err != nil {
 		return false, err
 	}
 
@@ -226,7 +228,7 @@ func (t trial) handOff(ctx context.Context) (woken bool, err error) {
 		})
 	})
 	await := func(token string) bool {
-		for timeout := time.After(answerTime); ; {
+		for timeout := time.After(reach.AnswerTime); ; {
 			select {
 			case got := <-wakes:
 				if got == token {
@@ -241,7 +243,7 @@ func (t trial) handOff(ctx context.Context) (woken bool, err error) {
 	if !await("") { // that one says that the store has begun to listen
 		return false, nil
 	}
-	if err := errors.Join(send(ctx, queue), holder.Unlock()); err != nil {
+	if err := errors.Join(reach.Send(ctx, queue), holder.Unlock()); err != nil {
 		return false, err
 	}
 	return await(waiter.Token), nil

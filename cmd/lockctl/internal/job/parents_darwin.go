@@ -1,4 +1,4 @@
-package main
+package job
 
 import "golang.org/x/sys/unix"
 

@@ -1,6 +1,6 @@
 //go:build !linux && !darwin
 
-package main
+package job
 
 // parents knows of no processes here, so a job is its command alone.
 func parents() map[int]int { return nil }

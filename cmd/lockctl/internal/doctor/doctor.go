@@ -1,0 +1,98 @@
+// Package doctor judges whether a deployment is safe for locks, from its servers'
+// settings and from trial locks. It prints nothing.
+package doctor
+
+import (
+	"context"
+	"crypto/rand"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/locker/locker"
+	"github.com/locker/locker/backend"
+	"github.com/locker/locker/cmd/lockctl/internal/exit"
+)
+
+// verdict is the result of a check. Later ones are worse.
+type verdict int
+
+const (
+	sound   verdict = iota
+	unknown         // the server does not tell
+	risky           // locks are safe until some fault, or are slow
+	broken          // locks can fail with no fault at all
+)
+
+func (v verdict) String() string { return [...]string{"ok", "unknown", "warn", "fail"}[v] }
+
+func (v verdict) MarshalText() ([]byte, error) { return []byte(v.String()), nil } //nolint:unparam // It implements encoding.TextMarshaler.
+
+// finding is what one check found.
+type finding struct {
+	Status verdict `json:"status"`
+	Check  string  `json:"check"`
+	Node   string  `json:"node,omitempty"`
+	Detail string  `json:"detail"`
+	Advice string  `json:"advice,omitempty"`
+}
+
+// Report is the result of an exam. Its details may quote a password.
+type Report struct {
+	Status   verdict   `json:"status"` // the worst among the findings
+	Findings []finding `json:"findings"`
+}
+
+// Sound reports whether every check was made, and found nothing wrong.
+func (r Report) Sound() bool { return r.Status == sound }
+
+// Unsafe reports whether locks can fail with no fault at all.
+func (r Report) Unsafe() bool { return r.Status == broken }
+
+// Target is a client for trial locks, and what is under it.
+type Target struct {
+	*locker.Client
+	Store backend.Backend
+
+	Postgres *pgxpool.Pool // if it is nil, the fields below apply
+
+	Redis   *Redis
+	Clients []redis.UniversalClient // one, or one for each server of a quorum
+	Prefix  string                  // what the store puts before every key
+}
+
+// Exam is one run of the doctor.
+type Exam struct {
+	TTL       time.Duration // of the user's locks
+	LockDelay time.Duration
+	Explain   func(error) string       // words the library's errors
+	OnDelay   func(*locker.DelayError) // is called before a trial waits out a lock delay
+
+	met map[string]*locker.DelayError // the first delay for each trial's key
+}
+
+// Run examines target, with trial locks whose names start with stem. If a plain
+// lock cannot be taken, it returns an error as well as the report. After wrong
+// usage the report is empty.
+func (x *Exam) Run(ctx context.Context, target *Target, stem string) (Report, error) {
+	guard := safeguard{delay: x.LockDelay, ttl: x.TTL}
+	settings := make(chan []finding, 1)
+	go func() {
+		if target.Postgres != nil {
+			settings <- checkPostgres(ctx, target.Postgres, guard)
+		} else {
+			settings <- target.Redis.check(ctx, guard)
+		}
+	}()
+	trials, err := x.tryLocks(ctx, target, stem+rand.Text())
+	if exit.Code(err) == exit.Usage {
+		return Report{}, err
+	}
+
+	report := Report{Findings: append(<-settings, trials...)}
+	for _, f := range report.Findings {
+		report.Status = max(report.Status, f.Status)
+	}
+	return report, err
+}
