@@ -31,6 +31,9 @@ var errPostgresForm = errors.New("expected a URL that starts with postgres:// an
 func parsePostgres(address string) (*pgxpool.Config, error) {
 	if scheme := schemeAtStart.FindString(address); scheme != "" {
 		address = strings.ToLower(scheme) + address[len(scheme):]
+		// The password ends at the last "@". From 5.11 pgx ends it at the first, and
+		// would look up the rest as a host.
+		address = strings.Replace(address, "@", "%40", max(strings.Count(address, "@")-1, 0))
 	}
 	if lateAt.MatchString(address) {
 		return nil, errors.New(`write "/", "?" and "#" in the password as %2F, %3F and %23, and an "@" after the host as %40`)
