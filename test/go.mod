@@ -2,6 +2,7 @@ module github.com/locker/locker/test
 
 go 1.26.0
 
+// No user gets these versions. They are the newest clients, which the whole workspace then uses.
 require (
 	github.com/alicebob/miniredis/v2 v2.40.0
 	github.com/anishathalye/porcupine v1.3.1

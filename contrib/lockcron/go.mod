@@ -2,6 +2,8 @@ module github.com/locker/locker/contrib/lockcron
 
 go 1.26.0
 
+// A version here is the least that every user gets. test/go.mod has the newest.
+// The manual relies on gocron's WithStartDateTimePast, which 2.16 lacks.
 require (
 	github.com/go-co-op/gocron/v2 v2.19.0
 	github.com/google/uuid v1.6.0

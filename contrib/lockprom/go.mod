@@ -2,6 +2,8 @@ module github.com/locker/locker/contrib/lockprom
 
 go 1.26.0
 
+// A version here is the least that every user gets. test/go.mod has the newest.
+// The collector needs nothing recent: client_golang 1.19 is the oldest that it was tested with.
 require (
 	github.com/prometheus/client_golang v1.19.1
 	github.com/prometheus/common v0.48.0
