@@ -83,11 +83,19 @@ func (e *Env) NewLocks(opts ...locker.Option) *locker.Client {
 }
 
 func (e *Env) deleteKeys(ctx context.Context) error {
-	keys := e.Redis.Scan(ctx, 0, e.Prefix+"*", 1000).Iterator()
-	for keys.Next(ctx) {
-		if err := e.Redis.Del(ctx, keys.Val()).Err(); err != nil {
+	for cursor := uint64(0); ; {
+		keys, next, err := e.Redis.Scan(ctx, cursor, e.Prefix+"*", 1000).Result()
+		if err != nil {
 			return err
 		}
+		for _, key := range keys {
+			if err := e.Redis.Del(ctx, key).Err(); err != nil {
+				return err
+			}
+		}
+		if next == 0 {
+			return nil
+		}
+		cursor = next
 	}
-	return keys.Err()
 }

@@ -27,7 +27,7 @@ const (
 
 func (v verdict) String() string { return [...]string{"ok", "unknown", "warn", "fail"}[v] }
 
-func (v verdict) MarshalText() ([]byte, error) { return []byte(v.String()), nil } //nolint:unparam // It implements encoding.TextMarshaler.
+func (v verdict) MarshalText() ([]byte, error) { return []byte(v.String()), nil }
 
 // finding is what one check found.
 type finding struct {
