@@ -2,5 +2,7 @@
 // client, which those modules must not require.
 package contrib
 
-// This import keeps the newest Prometheus client in go.mod, and so in the workspace.
-import _ "github.com/prometheus/client_golang/prometheus"
+import (
+	// This keeps the newest Prometheus client in go.mod, and so in the workspace.
+	_ "github.com/prometheus/client_golang/prometheus"
+)
