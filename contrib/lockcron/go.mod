@@ -8,7 +8,7 @@ require (
 	github.com/go-co-op/gocron/v2 v2.19.0
 	github.com/google/uuid v1.6.0
 	github.com/jonboulle/clockwork v0.5.0
-	github.com/locker/locker v0.0.0-20261230091913-9afd41fde165
+	github.com/locker/locker v0.0.0-20261230095057-5639d45ea761
 	github.com/stretchr/testify v1.11.1
 	go.uber.org/goleak v1.3.0
 )

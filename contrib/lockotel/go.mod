@@ -5,7 +5,7 @@ go 1.26.0
 // A version here is the least that every user gets. test/go.mod has the newest.
 // The hook needs nothing recent: OpenTelemetry 1.21 is the oldest that it was tested with.
 require (
-	github.com/locker/locker v0.0.0-20261230091913-9afd41fde165
+	github.com/locker/locker v0.0.0-20261230095057-5639d45ea761
 	github.com/stretchr/testify v1.11.1
 	go.opentelemetry.io/otel v1.21.0
 	go.opentelemetry.io/otel/sdk v1.21.0

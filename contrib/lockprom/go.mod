@@ -7,7 +7,7 @@ go 1.26.0
 require (
 	github.com/prometheus/client_golang v1.19.1
 	github.com/prometheus/common v0.48.0
-	github.com/locker/locker v0.0.0-20261230091913-9afd41fde165
+	github.com/locker/locker v0.0.0-20261230095057-5639d45ea761
 	github.com/stretchr/testify v1.11.1
 	go.uber.org/goleak v1.3.0
 )
