@@ -10,7 +10,7 @@ require (
 	github.com/jackc/pgx/v5 v5.13.0
 	github.com/redis/go-redis/v9 v9.24.1
 	github.com/redis/rueidis v1.0.80
-	github.com/locker/locker v0.0.0-20261230091913-9afd41fde165
+	github.com/locker/locker v0.0.0-20261230095057-5639d45ea761
 	github.com/stretchr/testify v1.12.1
 	go.uber.org/goleak v1.3.0
 	golang.org/x/sys v0.51.0
