@@ -21,6 +21,9 @@ var luaConstants = strings.NewReplacer(
 	"HEARTBEAT", millis(backend.HeartbeatInterval),
 	"ADDRESS_LIFE", millis(backend.AddressLife),
 	"ADDRESS_MEMORY", millis(backend.AddressMemory),
+	// How much of an address is stored beside its number, to tell apart two that share one.
+	// With members of up to 64 bytes, Redis keeps a small set in one block of memory.
+	"ADDRESS_CHECK", "8",
 	// How long a partition must hear from nobody to suspect a pause of the server.
 	"SILENCE", millis(backend.AddressLife/2),
 	// A partition's key outlasts its queues. Its expiry is set again only once it has

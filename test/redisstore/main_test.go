@@ -39,7 +39,7 @@ type spy struct {
 
 // dial returns a client for addr that lasts as long as the test.
 func dial(tb testing.TB, addr string) *redis.Client {
-	rdb := redis.NewClient(&redis.Options{Addr: addr, MaxRetries: -1})
+	rdb := redis.NewClient(&redis.Options{Addr: addr, MaxRetries: -1, ReadTimeout: patience})
 	tb.Cleanup(func() { _ = rdb.Close() })
 	return rdb
 }

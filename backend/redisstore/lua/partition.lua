@@ -48,7 +48,7 @@ function partition.address(name, number)
     local rows = call('ZRANGEBYSCORE', partition.key, number, number, 'LIMIT', '0', '2')
     local owner, heard, beat, epoch, since, stamp = match(rows[1] or '', '^a(%w*) (%d+) (%d+) (%d+) (%d+) (%d+)$')
     a = {
-      record = rows[1], number = number, hasMail = rows[2], known = owner == name and partition.now - heard < ADDRESS_MEMORY,
+      record = rows[1], number = number, hasMail = rows[2], known = owner == sub(name, 1, ADDRESS_CHECK) and partition.now - heard < ADDRESS_MEMORY,
       heard = heard, beat = beat, epoch = epoch, since = since, stamp = stamp,
     }
     partition.addresses[name] = a
@@ -101,7 +101,7 @@ function partition.save()
   -- A removal goes first. It needs no memory, and after it a full server accepts any write.
   for name, a in pairs(p.addresses) do
     if a.changed then
-      local record = 'a' .. name .. ' ' .. a.heard .. ' ' .. a.beat .. ' ' .. a.epoch .. ' ' .. a.since .. ' ' .. a.stamp
+      local record = 'a' .. sub(name, 1, ADDRESS_CHECK) .. ' ' .. a.heard .. ' ' .. a.beat .. ' ' .. a.epoch .. ' ' .. a.since .. ' ' .. a.stamp
       call('ZREM', p.key, a.record or record)
       call('ZADD', p.key, heard, header, a.number, record)
     end

@@ -17,6 +17,7 @@ end
 -- fields: heard, beat, epoch, since and stamp.
 local function routineAddress(name, number)
   local rows = call('ZRANGEBYSCORE', KEYS[#KEYS], number, number, 'LIMIT', '0', '2')
+  name = sub(name, 1, ADDRESS_CHECK)
   if rows[1] and sub(rows[1], 2, #name + 1) == name then
     return rows[1], rows[2], match(rows[1], '^ (%d+) (%d+) (%d+) (%d+) (%d+)', #name + 2)
   end
@@ -36,5 +37,5 @@ local function routineHear(now, rows, name, number, beat, stamp, isPlace)
   if beat - lastBeat < 0 then
     beat = lastBeat
   end
-  return epoch, count, old, 'a' .. name .. ' ' .. heard .. ' ' .. beat .. ' ' .. epoch .. ' ' .. since .. ' ' .. count, '-' .. heard
+  return epoch, count, old, 'a' .. sub(name, 1, ADDRESS_CHECK) .. ' ' .. heard .. ' ' .. beat .. ' ' .. epoch .. ' ' .. since .. ' ' .. count, '-' .. heard
 end
