@@ -6,7 +6,7 @@ if not upTo or not firstDue or firstDue > upTo then
 end
 
 -- Each key is put off for a moment, so that other clients do not advance it too.
-local later, keys = format('%.0f', now + PUT_OFF), { format('%s t %.0f', reply, upTo) }
+local later, keys = format('%.0f', now + PUT_OFF), { reply, format(' t %.0f', upTo) }
 rows = call('ZRANGEBYSCORE', key, '(0', format('%.0f', upTo), 'WITHSCORES', 'LIMIT', '0', 'DUE_PAGE')
 for i = 1, #rows, 2 do
   keys[#keys + 1] = format(' k %.0f %d ', tonumber(rows[i + 1]), #rows[i] - 1) .. sub(rows[i], 2)
