@@ -1,7 +1,9 @@
 -- The end of a heartbeat: it hands out the keys that are due, and replies.
 
+-- A time that is yet to come is from a partition that has since been lost. By that time
+-- every key would be due, however often it was advanced.
 local upTo = ARGV[5] == 'now' and now or tonumber(ARGV[5])
-if not upTo or not firstDue or firstDue > upTo then
+if not upTo or upTo > now or not firstDue or firstDue > upTo then
   return reply
 end
 
