@@ -3,6 +3,7 @@ package redisstore
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -114,20 +115,29 @@ func (s *Store) makeDueOp(key, at string) *op {
 	return o
 }
 
-// inBackground runs operations that no caller waits for, and returns their outcomes.
+// inBackground runs operations that no caller waits for, and returns their outcomes. It
+// gives up on those that take too long, since a client may ignore its context, and the
+// store asks for no other due keys meanwhile.
 func (s *Store) inBackground(n int, build func(i int) *op) []outcome {
 	if n == 0 {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), advanceTimeout)
 	defer cancel()
-	outcomes := make([]outcome, n)
-	var finished sync.WaitGroup
-	finished.Add(n)
-	s.doAll(ctx, n, build, func(i int, out outcome) {
-		outcomes[i] = out
-		finished.Done()
-	})
-	finished.Wait()
+	type result struct {
+		index int
+		outcome
+	}
+	results := make(chan result, n)
+	s.doAll(ctx, n, build, func(i int, out outcome) { results <- result{i, out} })
+	outcomes := slices.Repeat([]outcome{{err: context.DeadlineExceeded}}, n)
+	for range n {
+		select {
+		case r := <-results:
+			outcomes[r.index] = r.outcome
+		case <-ctx.Done():
+			return outcomes
+		}
+	}
 	return outcomes
 }

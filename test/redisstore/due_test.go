@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -73,4 +74,24 @@ func TestARoundOfDueKeysEndsIfThePartitionIsLostMeanwhile(t *testing.T) {
 	g.Store = redisstore.New(conn, redisstore.WithPrefix("app:"))
 	g.beat("HOME")
 	g.await("the round ends", func() bool { return g.asksForDueKeys(conn) })
+}
+
+func TestACheckThatHangsDoesNotStopAStoreFromAdvancingKeys(t *testing.T) {
+	g := startGolden(t)
+	g.takes(job("ALICE", "", exclusive))
+	g.isRefused(waiter("HOME", "BOB"))
+	g.server.Do("DEL", v1Lock)
+	g.pass(4 * time.Second)
+
+	// The first check ignores its context, as go-redis does by default.
+	var hung atomic.Bool
+	g.Store = redisstore.New(&spy{rdb: dial(t, g.server.Addr), intercept: func(_ context.Context, cmd *redisstore.Command) bool {
+		if !slices.Contains(cmd.Args, v1Lock) || hung.Swap(true) {
+			return false
+		}
+		<-t.Context().Done()
+		cmd.Err = context.Canceled
+		return true
+	}}, redisstore.WithPrefix("app:"))
+	g.await("the key is handed on", func() bool { return len(g.beat("HOME").Wakes) > 0 })
 }
