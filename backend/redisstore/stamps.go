@@ -3,6 +3,7 @@ package redisstore
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/locker/locker/backend"
 )
@@ -28,6 +29,7 @@ type stamps struct {
 
 type addressStamps struct {
 	mu      sync.Mutex
+	used    time.Time     // by the address's latest request or heartbeat
 	highest map[int]int64 // by partition
 	recent  [recentStamps]stamp
 }
@@ -45,6 +47,7 @@ func (s *stamps) highest(address string, partition int) int64 {
 	a := found.(*addressStamps)
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	a.used = time.Now()
 	return a.highest[partition]
 }
 
@@ -52,7 +55,8 @@ func (s *stamps) highest(address string, partition int) int64 {
 func (s *stamps) note(address string, st stamp) {
 	found, ok := s.byAddress.Load(address)
 	if !ok {
-		found, _ = s.byAddress.LoadOrStore(address, &addressStamps{highest: make(map[int]int64)})
+		s.forgetUnused()
+		found, _ = s.byAddress.LoadOrStore(address, &addressStamps{used: time.Now(), highest: make(map[int]int64)})
 	}
 	a := found.(*addressStamps)
 	a.mu.Lock()
@@ -65,6 +69,19 @@ func (s *stamps) note(address string, st stamp) {
 		a.highest[st.partition] += farAhead
 	}
 	*seen = st
+}
+
+// forgetUnused drops the addresses that the partitions have forgotten too. An address
+// may get a stamp and never listen, as when its client closes during its first request.
+func (s *stamps) forgetUnused() {
+	for address, found := range s.byAddress.Range {
+		a := found.(*addressStamps)
+		a.mu.Lock()
+		if time.Since(a.used) >= backend.AddressMemory {
+			s.byAddress.Delete(address)
+		}
+		a.mu.Unlock()
+	}
 }
 
 // listenAt is [backend.Features.Listen]. An address is finished with when that ends.
