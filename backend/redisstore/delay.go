@@ -257,8 +257,9 @@ func (s *Store) compareLocked(srv *server, d description, now time.Time) {
 		ranBeside := silence < d.now-d.started-time.Second
 		// Without slots, all scripts go to one server, so any other was its predecessor.
 		gone := !s.sharded && other.run != d.run && other.id != unidentified && d.id != unidentified
-		if silence <= recentContact && (gone || other.id == d.previousID || s.precedes(other.record, d) && !ranBeside) {
-			srv.firstContact = false
+		if gone || other.id == d.previousID || s.precedes(other.record, d) && !ranBeside {
+			srv.firstContact = srv.firstContact && silence > recentContact
+			s.stamps.endEpochs()
 		}
 		replaces = replaces || gone && ranBeside
 		sameProcess = sameProcess || other.run == d.run

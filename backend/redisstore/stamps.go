@@ -71,6 +71,19 @@ func (s *stamps) note(address string, st stamp) {
 	*seen = st
 }
 
+// endEpochs makes every partition start new epochs, because a server has been replaced.
+// Stamps alone would miss the rollback if the answer with the repeated one were lost.
+func (s *stamps) endEpochs() {
+	for _, found := range s.byAddress.Range {
+		a := found.(*addressStamps)
+		a.mu.Lock()
+		for partition := range a.highest {
+			a.highest[partition] += farAhead
+		}
+		a.mu.Unlock()
+	}
+}
+
 // forgetUnused drops the addresses that the partitions have forgotten too. An address
 // may get a stamp and never listen, as when its client closes during its first request.
 func (s *stamps) forgetUnused() {

@@ -2,9 +2,12 @@ package redisstore_test
 
 import (
 	"context"
+	"io"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -235,6 +238,50 @@ func TestARequestThatWasUnderWayDoesNotHideARollback(t *testing.T) {
 	g.server.Do("RENAME", "snapshot", v1Waiting)
 	close(resume)
 	require.NoError(t, <-late)
+	assert.NotEqual(t, epoch, g.beat("HOME").Epoch)
+}
+
+func TestARequestWhoseReplyIsLostDoesNotHideAFailover(t *testing.T) {
+	g := startGolden(t)
+	replica := g.server.StartReplica()
+	reached, resume := make(chan struct{}), make(chan struct{})
+	holdBack := sync.OnceFunc(func() {
+		close(reached)
+		<-resume
+	})
+	var failedOver atomic.Bool
+	promoted := &spy{rdb: dial(t, replica.Addr)}
+	g.Store = redisstore.New(&spy{rdb: dial(t, g.server.Addr), intercept: func(ctx context.Context, cmd *redisstore.Command) bool {
+		late := slices.Contains(cmd.Args, "LATE")
+		if late {
+			holdBack()
+		}
+		if !failedOver.Load() {
+			return false
+		}
+		cmds := []redisstore.Command{*cmd}
+		promoted.Send(ctx, cmds)
+		if *cmd = cmds[0]; late && strings.Contains(cmd.Reply, "B ") {
+			cmd.Reply, cmd.Err = "", io.ErrUnexpectedEOF
+		}
+		return true
+	}}, redisstore.WithPrefix("app:"))
+	g.takes(job("ALICE", "", exclusive))
+	epoch := g.isRefused(waiter("HOME", "BOB")).Epoch
+	g.server.WaitForReplica(replica)
+	replica.Promote()
+
+	late := make(chan error, 1)
+	go func() {
+		_, err := g.Acquire(t.Context(), waiter("HOME", "LATE"))
+		late <- err
+	}()
+	<-reached
+	g.isRefused(waiter("HOME", "LOST"))
+	failedOver.Store(true)
+	close(resume)
+	require.ErrorIs(t, <-late, io.ErrUnexpectedEOF)
+	require.Equal(t, []string{"BOB", "LATE"}, g.order())
 	assert.NotEqual(t, epoch, g.beat("HOME").Epoch)
 }
 
