@@ -2,6 +2,7 @@ package wait
 
 import (
 	"context"
+	"math/rand/v2"
 	"time"
 
 	"github.com/locker/locker/backend"
@@ -27,6 +28,11 @@ const (
 	// A store forgets a queue that no heartbeat has had it look at, and the epoch does not
 	// show that if other requests have kept the address alive.
 	maxGap = backend.AddressMemory / 2
+
+	// Each place asks again after between one and two of minTrust, in case the store has
+	// lost it in a way that it cannot see. Heartbeats look for such places every reviewPause.
+	minTrust    = 5 * time.Minute
+	reviewPause = 5 * time.Second
 )
 
 // beatAt numbers a heartbeat by when it is sent. A claim names that number, so the
@@ -48,6 +54,7 @@ type partition struct {
 	heard    int64          // the number of the latest heartbeat that has an outcome
 	failure  error          // of that heartbeat
 	renewed  time.Duration  // when the latest one that succeeded was sent
+	reviewed time.Duration  // when its places were last looked through
 
 	pause time.Duration // before the next poll
 	due   heap.Node[*partition]
@@ -79,7 +86,7 @@ func (h *heartbeats) add(p *place, id int, epoch int64) {
 		part.epoch = 0
 	}
 	part.places[p], part.used, part.pause, part.failure = struct{}{}, true, 0, nil
-	p.partition, p.epoch = part, epoch
+	p.partition, p.epoch, p.trustEnds = part, epoch, now+minTrust+rand.N(minTrust)
 	h.planPoll(part, now)
 }
 
@@ -234,8 +241,9 @@ func (h *heartbeats) noteResult(part *partition, beat int64, res *backend.Heartb
 		return
 	}
 	part.heard, part.failure, part.received, h.poll = beat, nil, res.Wakes, res.Poll
-	if gap := now-part.renewed > maxGap; gap || res.Epoch != part.epoch {
-		part.wake(func(p *place) bool { return gap || p.epoch != res.Epoch })
+	if gap := now-part.renewed > maxGap; gap || res.Epoch != part.epoch || now-part.reviewed >= reviewPause {
+		part.reviewed = now
+		part.wake(func(p *place) bool { return gap || p.epoch != res.Epoch || now >= p.trustEnds })
 	}
 	part.epoch, part.renewed = res.Epoch, timeOfBeat(beat)
 	if res.More {

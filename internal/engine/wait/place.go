@@ -63,7 +63,8 @@ type place struct {
 	recheck   time.Duration // when a queued place asks again
 	partition *partition    // whose heartbeats keep it alive, if any do
 	epoch     int64
-	claim     backend.Wake // the last wake-up that had one
+	trustEnds time.Duration // when it asks again even so
+	claim     backend.Wake  // the last wake-up that had one
 }
 
 // newToken returns 27 random letters and digits. Tokens of 26 are from a release

@@ -345,3 +345,13 @@ func TestHeartbeatsThatFailAreThePlacesAnswerAndCostNoMore(t *testing.T) {
 		require.ErrorIs(r, answer, errCut)
 	})
 }
+
+func TestAPlaceAsksAgainEveryFewMinutesInCaseItWasLostUnseen(t *testing.T) {
+	inRig(t, func(r *rig) {
+		r.queue("k")
+		time.Sleep(minTrust - time.Second)
+		r.with(func() { assert.Len(r, r.requests, 1) })
+		time.Sleep(minTrust + 2*reviewPause)
+		r.with(func() { assert.Contains(r, []int{2, 3}, len(r.requests)) })
+	})
+}
