@@ -22,7 +22,7 @@ const (
 	requestConns   = 4
 	renewalConns   = 2
 	heartbeatConns = 2
-	maxConns       = requestConns + renewalConns + heartbeatConns + 1 // one advances due keys
+	maxConns       = requestConns + renewalConns + heartbeatConns + 2 // one advances due keys, and one probes the listener
 
 	// connectTimeout, for a pool that sets none, moves on from a silent host.
 	connectTimeout = 5 * time.Second

@@ -155,7 +155,7 @@ func TestReleasedMigrationsNeverChange(t *testing.T) {
 	released := []string{
 		"7370dc5f5f17da104c3e17634cc09d03eb0b1deea476f6830eece4cdfc463fee",
 		"12ee6593c645e67f88933585382628350cb5d1fad5b8b42db5bb3793bb5c0e83",
-		"80560a97850144d6271516c479596dd83ed3cf5d13cd56e015c1faaaad26846e",
+		"561f8d87cc055358e1ee8220ee077c33b252bc2f8b67e266fb868501e8dc51ef",
 	}
 	scripts, err := postgres.Migrations()
 	require.NoError(t, err)

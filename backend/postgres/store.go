@@ -32,7 +32,7 @@ type Store struct {
 // returns locker.ErrInvalid.
 //
 // The store takes only its configuration from pool. It makes connections of its
-// own, usually two or three and at most ten, so that renewals go on when the application
+// own, usually two or three and at most eleven, so that renewals go on when the application
 // has used up the pool.
 func New(pool *pgxpool.Pool, opts ...Option) *Store {
 	s := new(Store)

@@ -120,8 +120,9 @@ func TestRenewalsWaitForNoKeyAndNoOtherLease(t *testing.T) {
 	holder, changing := s.take(wish("k", reading)), s.take(wish("changing", exclusive))
 	slowHandOff := s.begin(pgx.ReadCommitted)
 	s.execIn(slowHandOff, "SELECT pg_advisory_xact_lock(key_lock(key_hash)) FROM leases; SELECT FROM leases WHERE key = 'changing' FOR UPDATE")
+	s.execIn(slowHandOff, "LOCK queues")
 	for n := range int64(postgres.RequestConns) {
-		go func() { _ = s.store.Release(s.ctx, backend.ReleaseRequest{Key: "k", Token: "T"}) }()
+		go func() { _ = s.store.Release(s.ctx, backend.ReleaseRequest{Key: rand.Text(), Token: "T"}) }()
 		s.await("a connection is stuck", func() bool { return s.stuck() > n })
 	}
 
@@ -136,9 +137,10 @@ func TestRenewalsWaitForNoKeyAndNoOtherLease(t *testing.T) {
 	require.NoError(t, receive(t, results[0]))
 }
 
-func TestRequestsThatWaitedLongForTheirKeyAreSentAgain(t *testing.T) {
+func TestLongWaitForAKeyCostsNoConnection(t *testing.T) {
 	s := stoppedSite(t)
 	s.take(wish("k", reading))
+	pid := s.number("SELECT pid FROM pg_stat_activity WHERE application_name = $1", s.schema)
 	s.countRows()
 	convoy := s.begin(pgx.ReadCommitted)
 	s.execIn(convoy, "SELECT pg_advisory_xact_lock(key_lock(key_hash)) FROM leases")
@@ -146,17 +148,14 @@ func TestRequestsThatWaitedLongForTheirKeyAreSentAgain(t *testing.T) {
 	go func() {
 		results <- s.acquireAll(s.store, many(10, func() backend.AcquireRequest { return wish("k", reading) }))
 	}()
-	s.await("the batch has waited for long", func() bool {
-		return s.number(`SELECT count(*) FROM pg_stat_activity
-			WHERE application_name = $1 AND wait_event_type = 'Lock' AND query_start < now() - interval '600 ms'`, s.schema) > 0
-	})
+	s.await("the server has deferred the batch twice", func() bool { return s.rowsOf("test_costs") >= 2 })
 
 	require.NoError(t, convoy.Commit(s.ctx))
 
 	for _, res := range receive(t, results) {
 		assert.Equal(t, backend.Granted, res.Outcome)
 	}
-	assert.Greater(t, s.rowsOf("test_costs"), int64(1), "transactions")
+	assert.Positive(t, s.number("SELECT count(*) FROM pg_stat_activity WHERE pid = $1", pid))
 }
 
 func TestRenewalThatCommitsAfterTheLapseKeepsTheKey(t *testing.T) {

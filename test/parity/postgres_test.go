@@ -32,6 +32,14 @@ func TestPostgresAsTimePasses(t *testing.T) {
 		watching.Wait()
 		require.NoError(t, pg.Close())
 	})
+	// The store replaces its connection to drop unused channels, and notices are lost
+	// meanwhile. So the programs' channels stay in use between programs.
+	for _, address := range addresses {
+		watching.Go(func() { pg.Features().Listen(t.Context(), address, func(backend.Wake) {}) })
+	}
+	for _, key := range keys {
+		watching.Go(func() { pg.Features().Watch(t.Context(), key, func() {}) })
+	}
 	watching.Go(func() { pg.Features().Watch(t.Context(), barrierKey, func() { pg.barrier <- struct{}{} }) })
 	await(t, pg.barrier, "the call with which Watch starts")
 

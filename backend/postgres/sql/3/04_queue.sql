@@ -112,9 +112,9 @@ END $$;
 -- Gives claims to the first waiters for as long as they fit, and drops the places of dead
 -- clients on the way. Under a lock delay the queue stays as it is.
 --
--- The caller, unless it is null, is a token that is asking for the key and so needs no
--- wake-up. If it will not wait, no waiter is spared for a silence that has not ended.
-CREATE FUNCTION {schema}.advance_queue(s {schema}.step, caller bytea, caller_waits boolean) RETURNS {schema}.step
+-- The caller, unless it is null, is a token that is asking for the key. Its attempt is null
+-- if it will not wait, and then no waiter is spared for a silence that has not ended.
+CREATE FUNCTION {schema}.advance_queue(s {schema}.step, caller bytea, caller_attempt bigint) RETURNS {schema}.step
 LANGUAGE plpgsql AS $$
 DECLARE
     at_first CONSTANT integer := s.waiters;
@@ -134,7 +134,7 @@ BEGIN
         SELECT heard + address_life() INTO claim_ends FROM address(w.channel, s.t);
         IF (claim_ends > s.t) IS NOT TRUE THEN
             before := s.waiters;
-            s := drop_dead(s, s.t - address_life(), spared_since(s.t, caller_waits));
+            s := drop_dead(s, s.t - address_life(), spared_since(s.t, caller IS NULL OR caller_attempt IS NOT NULL));
             EXIT WHEN s.waiters = before;
             CONTINUE;
         END IF;
@@ -147,7 +147,9 @@ BEGIN
         VALUES (s.key_hash, w.token_hash, w.key, w.metadata, take_fences(1, 0), claim_ends, 'claimed', w.mode, w.permits, w.weight)
         ON CONFLICT DO NOTHING;
         PERFORM announce(s.key_hash);
-        IF w.token_hash IS DISTINCT FROM caller THEN
+        -- A waiter's new request learns of the claim from its answer. A late or repeated one
+        -- needs a wake-up, since nobody may be listening for that answer.
+        IF (w.token_hash = caller AND caller_attempt > w.attempt) IS NOT TRUE THEN
             PERFORM post_wake(w, s.t);
         END IF;
         s := read_holders(leave_queue(s, w.token_hash));
@@ -202,14 +204,15 @@ BEGIN
     RETURN store_queue(s, next_due);
 END $$;
 
--- Follows every operation but an acquire that may let a waiter in.
+-- Follows every operation but an acquire that may let a waiter in, now or sooner than was
+-- planned.
 CREATE FUNCTION {schema}.hand_off(s {schema}.step) RETURNS {schema}.step
 LANGUAGE plpgsql AS $$
 BEGIN
     IF NOT s.stored THEN
         RETURN s;
     END IF;
-    s := schedule(advance_queue(s, NULL, true));
+    s := schedule(advance_queue(s, NULL, NULL));
     -- Heartbeats are too far apart to catch a lapse on time, so the first waiter does.
     IF s.until_change <= interval '1 second' AND NOT s.unfinished THEN
         PERFORM post_wake(w, s.t) FROM waiters w WHERE token_hash = s.first_waiter;

@@ -85,7 +85,7 @@ BEGIN
         IF wants_place THEN
             epoch := hear(r.channel, beat, t);
         END IF;
-        s := advance_queue(s, r.token_hash, wants_place);
+        s := advance_queue(s, r.token_hash, attempt);
         IF own_state IS NULL THEN
             SELECT state INTO own_state FROM leases WHERE key_hash = r.key_hash AND token_hash = r.token_hash;
         END IF;

@@ -72,15 +72,22 @@ BEGIN
     RETURN jsonb_build_object('outcome', CASE WHEN held OR resent THEN 'ok' ELSE 'lost' END, 'due', s.unfinished);
 END $$;
 
-CREATE FUNCTION {schema}.do_transfer(r {schema}.request, t timestamptz) RETURNS jsonb
+CREATE FUNCTION {schema}.do_transfer(r {schema}.request, t timestamptz, delay_left bigint) RETURNS jsonb
 LANGUAGE plpgsql AS $$
+DECLARE
+    reply jsonb;
 BEGIN
     -- op_transfer would take a lapsed lease of the new token for a resend.
     DELETE FROM leases WHERE ctid = (
         SELECT ctid FROM leases WHERE key_hash = r.key_hash AND token_hash = r.successor AND expires <= t FOR UPDATE SKIP LOCKED);
     -- It would also take a renewal that is under way for a guard, so wait for that.
     PERFORM FROM leases WHERE key_hash = r.key_hash AND token_hash = r.token_hash FOR NO KEY UPDATE;
-    RETURN op_transfer(r, t);
+    reply := op_transfer(r, t);
+    IF reply ->> 'outcome' <> 'ok' THEN
+        RETURN reply;
+    END IF;
+    -- The lease may now end sooner.
+    RETURN reply || jsonb_build_object('due', (hand_off(begin_step(r.key_hash, t, delay_left))).unfinished);
 END $$;
 
 CREATE FUNCTION {schema}.do_downgrade(r {schema}.request, t timestamptz, delay_left bigint) RETURNS jsonb

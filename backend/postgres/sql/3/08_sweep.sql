@@ -15,6 +15,10 @@ DECLARE
     cleared bytea[] := '{}';
     more boolean := false;
 BEGIN
+    -- Every client sweeps, and one at a time is enough.
+    IF NOT pg_try_advisory_xact_lock(x'6c6f636b'::integer, 'leases'::regclass::oid::integer) THEN
+        RETURN '{"outcome": "ok"}';
+    END IF;
     WITH tombstone AS (
         DELETE FROM tombstones WHERE ctid = ANY (ARRAY(
             SELECT ctid FROM tombstones WHERE expires < t LIMIT max_rows FOR UPDATE SKIP LOCKED)) RETURNING 1

@@ -36,6 +36,22 @@ LANGUAGE sql AS $$
     SELECT array_agg(jsonb_build_object('id', op -> 'id', 'outcome', 'deferred')) FROM jsonb_array_elements(ops) op
 $$;
 
+-- Takes the locks of the requests' keys, and reports whether it got them within patience.
+CREATE FUNCTION {schema}.lock_keys(requests {schema}.request[], patience interval) RETURNS boolean
+LANGUAGE plpgsql
+SET lock_timeout = 0 -- so that the setting below ends with this function
+AS $$
+BEGIN
+    PERFORM set_config('lock_timeout', greatest(1, (date_part('epoch', patience) * 1000)::integer)::text, true);
+    -- Every batch locks its keys in the same order, so none deadlocks.
+    PERFORM pg_advisory_xact_lock(id) FROM (
+        SELECT DISTINCT key_lock(key_hash) AS id FROM unnest(requests) WHERE key_hash IS NOT NULL ORDER BY 1
+    ) sorted;
+    RETURN true;
+EXCEPTION WHEN lock_not_available THEN
+    RETURN false;
+END $$;
+
 -- Applies requests under their keys' locks. It also reports whether any reply must be on
 -- disk before it counts. ops is the same requests in JSON.
 CREATE FUNCTION {schema}.do_requests(ops jsonb, delay_left bigint, OUT replies jsonb[], OUT durable boolean)
@@ -44,7 +60,8 @@ DECLARE
     max_reply_bytes CONSTANT integer := 4 << 20;
     -- A round trip defers what is left after this, well before its client times out. So a
     -- crowd at one key costs no connection, and no work is done for a client that has gone.
-    stop_at CONSTANT timestamptz := statement_timestamp() + interval '500 milliseconds';
+    stop_at timestamptz := statement_timestamp() + interval '500 milliseconds';
+    late boolean;
     requests {schema}.request[];
     names text[];
     answered integer[] := '{}';
@@ -56,16 +73,14 @@ BEGIN
     durable := false;
     SELECT array_agg(x), array_agg(x.op) INTO requests, names FROM jsonb_populate_recordset(NULL::request, ops) x;
 
-    -- A round trip's first request always runs, and a sweep or an advance has its own bound.
-    IF clock_timestamp() > stop_at AND requests[1].id > 0 AND requests[1].key_hash IS NOT NULL THEN
+    -- A round trip's first transaction always tries, and a sweep or an advance has its own bound.
+    late := clock_timestamp() > stop_at AND requests[1].id > 0 AND requests[1].key_hash IS NOT NULL;
+    IF late OR NOT lock_keys(requests, stop_at - clock_timestamp()) THEN
         replies := defer_all(ops);
         RETURN;
     END IF;
-
-    -- Every batch locks its keys in the same order, so none deadlocks.
-    PERFORM pg_advisory_xact_lock(id) FROM (
-        SELECT DISTINCT key_lock(key_hash) AS id FROM unnest(requests) WHERE key_hash IS NOT NULL ORDER BY 1
-    ) sorted;
+    -- Locks that took long to get are still worth using.
+    stop_at := greatest(stop_at, clock_timestamp() + interval '100 milliseconds');
 
     -- For a request or two, setting up these statements costs more than they save.
     IF cardinality(requests) > 2 THEN
@@ -88,7 +103,7 @@ BEGIN
                 reply := do_acquire(r, (ops -> (i - 1) ->> 'attempt')::bigint, (ops -> (i - 1) ->> 'beat')::bigint, t,
                     CASE r.op WHEN 'repair' THEN 0 ELSE delay_left END);
             WHEN r.op = 'release'   THEN reply := do_release(r, t, delay_left);
-            WHEN r.op = 'transfer'  THEN reply := do_transfer(r, t);
+            WHEN r.op = 'transfer'  THEN reply := do_transfer(r, t, delay_left);
             WHEN r.op = 'downgrade' THEN reply := do_downgrade(r, t, delay_left);
             WHEN r.op = 'reserve'   THEN reply := op_reserve(r, t);
             WHEN r.op = 'inspect'   THEN reply := do_inspect(r, t);

@@ -16,7 +16,7 @@ BEGIN
         'dismiss', 'dismiss_found', 'advance_queue', 'until_due', 'schedule', 'hand_off', 'do_advance', 'refuse',
         'join_queue', 'record_answers', 'do_acquire', 'do_renewals', 'do_release', 'do_transfer', 'do_downgrade',
         'release_unwanted', 'acquire_free', 'describe_key', 'do_inspect', 'do_list', 'do_waiters', 'do_break', 'do_forget',
-        'do_sweep', 'apply_earlier', 'serve_earlier', 'defer_all', 'do_requests'
+        'do_sweep', 'apply_earlier', 'serve_earlier', 'defer_all', 'lock_keys', 'do_requests'
     ] LOOP
         EXECUTE format('ALTER FUNCTION {schema}.%I OWNER TO %s', name, owner);
     END LOOP;
