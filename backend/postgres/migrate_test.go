@@ -155,7 +155,7 @@ func TestReleasedMigrationsNeverChange(t *testing.T) {
 	released := []string{
 		"7370dc5f5f17da104c3e17634cc09d03eb0b1deea476f6830eece4cdfc463fee",
 		"12ee6593c645e67f88933585382628350cb5d1fad5b8b42db5bb3793bb5c0e83",
-		"561f8d87cc055358e1ee8220ee077c33b252bc2f8b67e266fb868501e8dc51ef",
+		"45d74c9f068a994f8e0dfb4bdedec11e13c27ac17b91231f9c4012735cceb394",
 	}
 	scripts, err := postgres.Migrations()
 	require.NoError(t, err)

@@ -41,19 +41,40 @@ BEGIN
         FROM records WHERE key_hash = s.key_hash) IS TRUE;
 END $$;
 
+-- Adds a holder that the key has room for.
+CREATE FUNCTION {schema}.grant_lease(r {schema}.request, t timestamptz) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+    granted CONSTANT bigint := take_fences(1, r.min_fence);
+BEGIN
+    INSERT INTO leases (key_hash, token_hash, key, metadata, fence, expires, state, mode, permits, weight)
+    VALUES (r.key_hash, r.token_hash, r.key, r.metadata, granted, t + span(r.ttl), 'held', r.mode, r.permits, r.weight);
+    PERFORM announce(r.key_hash);
+    RETURN jsonb_build_object('outcome', 'granted', 'fence', granted);
+END $$;
+
 -- The request has a channel if it wants a place. The attempt and the beat are that place's.
 CREATE FUNCTION {schema}.do_acquire(r {schema}.request, attempt bigint, beat bigint, t timestamptz, delay_left bigint) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
-    s {schema}.step := begin_step(r.key_hash, t, delay_left);
+    s {schema}.step;
     wants_place CONSTANT boolean := r.channel IS NOT NULL;
     own_state {schema}.lease_state;
     own_end timestamptz;
     w {schema}.waiters;
     epoch bigint;
-    granted bigint;
     reply jsonb;
 BEGIN
+    -- Most requests meet nobody, and need no step.
+    IF delay_left = 0 AND r.once IS NULL AND NOT EXISTS (
+        SELECT FROM leases WHERE key_hash = r.key_hash
+        UNION ALL SELECT FROM queues WHERE key_hash = r.key_hash
+        UNION ALL SELECT FROM tombstones WHERE token_hash = r.token_hash
+    ) THEN
+        RETURN grant_lease(r, t);
+    END IF;
+
+    s := begin_step(r.key_hash, t, delay_left);
     IF s.mode IS NOT NULL THEN
         SELECT state, expires INTO own_state, own_end FROM leases WHERE key_hash = r.key_hash AND token_hash = r.token_hash;
     END IF;
@@ -105,11 +126,7 @@ BEGIN
             PERFORM announce(r.key_hash);
         END IF;
     ELSIF s.waiters = 0 AND delay_left = 0 AND fits(s, r.mode, r.permits, r.weight, r.resizable) THEN
-        granted := take_fences(1, r.min_fence);
-        INSERT INTO leases (key_hash, token_hash, key, metadata, fence, expires, state, mode, permits, weight)
-        VALUES (r.key_hash, r.token_hash, r.key, r.metadata, granted, t + span(r.ttl), 'held', r.mode, r.permits, r.weight);
-        PERFORM announce(r.key_hash);
-        reply := jsonb_build_object('outcome', 'granted', 'fence', granted);
+        reply := grant_lease(r, t);
     ELSIF s.unfinished AND (NOT wants_place OR contradicts(s, r.permits, r.resizable)) THEN
         reply := '{"outcome": "deferred"}';
     ELSIF contradicts(s, r.permits, r.resizable) AND (SELECT max(expires) > t FROM shares WHERE key_hash = r.key_hash) THEN

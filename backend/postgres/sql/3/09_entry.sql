@@ -61,7 +61,6 @@ DECLARE
     -- A round trip defers what is left after this, well before its client times out. So a
     -- crowd at one key costs no connection, and no work is done for a client that has gone.
     stop_at timestamptz := statement_timestamp() + interval '500 milliseconds';
-    late boolean;
     requests {schema}.request[];
     names text[];
     answered integer[] := '{}';
@@ -73,14 +72,16 @@ BEGIN
     durable := false;
     SELECT array_agg(x), array_agg(x.op) INTO requests, names FROM jsonb_populate_recordset(NULL::request, ops) x;
 
-    -- A round trip's first transaction always tries, and a sweep or an advance has its own bound.
-    late := clock_timestamp() > stop_at AND requests[1].id > 0 AND requests[1].key_hash IS NOT NULL;
-    IF late OR NOT lock_keys(requests, stop_at - clock_timestamp()) THEN
-        replies := defer_all(ops);
-        RETURN;
+    -- A lone request mostly finds its key unlocked, and is spared the rest.
+    IF cardinality(requests) > 1 OR pg_try_advisory_xact_lock(key_lock(requests[1].key_hash)) IS FALSE THEN
+        -- A round trip's first transaction always tries.
+        IF clock_timestamp() > stop_at AND requests[1].id > 0 OR NOT lock_keys(requests, stop_at - clock_timestamp()) THEN
+            replies := defer_all(ops);
+            RETURN;
+        END IF;
+        -- Locks that took long to get are still worth using.
+        stop_at := greatest(stop_at, clock_timestamp() + interval '100 milliseconds');
     END IF;
-    -- Locks that took long to get are still worth using.
-    stop_at := greatest(stop_at, clock_timestamp() + interval '100 milliseconds');
 
     -- For a request or two, setting up these statements costs more than they save.
     IF cardinality(requests) > 2 THEN

@@ -14,9 +14,9 @@ BEGIN
         'change_epoch', 'hear', 'spared_since', 'post_wake', 'do_heartbeat', 'read_holders', 'expire_holders', 'contradicts',
         'fits', 'have_room', 'add_to_totals', 'track_shares', 'drop_dead', 'store_queue', 'begin_step', 'leave_queue',
         'dismiss', 'dismiss_found', 'advance_queue', 'until_due', 'schedule', 'hand_off', 'do_advance', 'refuse',
-        'join_queue', 'record_answers', 'do_acquire', 'do_renewals', 'do_release', 'do_transfer', 'do_downgrade',
-        'release_unwanted', 'acquire_free', 'describe_key', 'do_inspect', 'do_list', 'do_waiters', 'do_break', 'do_forget',
-        'do_sweep', 'apply_earlier', 'serve_earlier', 'defer_all', 'lock_keys', 'do_requests'
+        'join_queue', 'record_answers', 'grant_lease', 'do_acquire', 'do_renewals', 'do_release', 'do_transfer',
+        'do_downgrade', 'release_unwanted', 'acquire_free', 'describe_key', 'do_inspect', 'do_list', 'do_waiters',
+        'do_break', 'do_forget', 'do_sweep', 'apply_earlier', 'serve_earlier', 'defer_all', 'lock_keys', 'do_requests'
     ] LOOP
         EXECUTE format('ALTER FUNCTION {schema}.%I OWNER TO %s', name, owner);
     END LOOP;
