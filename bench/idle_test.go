@@ -17,10 +17,17 @@ import (
 	"github.com/locker/locker/bench/internal/workload"
 )
 
-// BenchmarkIdleKeys has one client hold 10,000 keys, and three others wait for each. It
-// reports what that costs the store, and how long a free key takes with the waiters and
-// without them.
+// BenchmarkIdleKeys has one client hold 10,000 keys, each with three waiters. Those
+// belong to one other client, or to three. It reports what that costs the store, and how
+// long a free key takes with the waiters and without them.
 func BenchmarkIdleKeys(b *testing.B) {
+	b.Run("clients=3", func(b *testing.B) { idleKeys(b, 3) })
+	if !testing.Short() {
+		b.Run("clients=1", func(b *testing.B) { idleKeys(b, 1) })
+	}
+}
+
+func idleKeys(b *testing.B, clients int) {
 	onSites(b, func(b *testing.B, s *site) {
 		h, bystander := take(b, s.client(), scaled(10_000), 256), s.client()
 		defer h.end()
@@ -28,9 +35,9 @@ func BenchmarkIdleKeys(b *testing.B) {
 
 		crowd := newCrowd(b)
 		defer crowd.leave()
-		for range 3 {
+		for range clients {
 			locks := s.client(crowd.option())
-			for _, lock := range h.locks {
+			for _, lock := range slices.Repeat(h.locks, 3/clients) {
 				crowd.join(func(ctx context.Context) (*locker.Lock, error) { return locks.Lock(ctx, lock.Keys()[0]) })
 			}
 		}
