@@ -3,6 +3,10 @@
 --
 -- Clients of earlier versions keep their own functions and their own queues. All
 -- versions share the leases, fences, tombstones, records and watches.
+--
+-- A crowd can gather at a key before the statistics show it. The planner then expects one
+-- row, and may read them all. So a look-up names every column of each index that it could
+-- use, or asks for an order that only the right index has. None uses min or max for that.
 
 -- The last part counts the leases that exist, and so must not read an old snapshot.
 SET TRANSACTION ISOLATION LEVEL READ COMMITTED;

@@ -154,5 +154,5 @@ BEGIN
         size := size + length(w.key);
     END LOOP;
     RETURN jsonb_build_object('outcome', 'ok', 'epoch', epoch, 'wakes', wakes, 'more', more,
-        'due', (SELECT min(due) <= t FROM queues));
+        'due', (SELECT due <= t FROM queues ORDER BY queues.due LIMIT 1));
 END $$;

@@ -95,7 +95,8 @@ BEGIN
         RETURN NULL;
     END IF;
     IF was THEN
-        DELETE FROM {schema}.shares WHERE key_hash = OLD.key_hash AND fence = OLD.fence AND token_hash = OLD.token_hash;
+        DELETE FROM {schema}.shares
+        WHERE key_hash = OLD.key_hash AND fence = OLD.fence AND token_hash = OLD.token_hash AND expires = OLD.expires;
     END IF;
     IF stays THEN
         INSERT INTO {schema}.shares (key_hash, fence, token_hash, expires) VALUES (NEW.key_hash, NEW.fence, NEW.token_hash, NEW.expires);

@@ -129,7 +129,9 @@ BEGIN
         reply := grant_lease(r, t);
     ELSIF s.unfinished AND (NOT wants_place OR contradicts(s, r.permits, r.resizable)) THEN
         reply := '{"outcome": "deferred"}';
-    ELSIF contradicts(s, r.permits, r.resizable) AND (SELECT max(expires) > t FROM shares WHERE key_hash = r.key_hash) THEN
+    ELSIF contradicts(s, r.permits, r.resizable)
+        AND (SELECT expires > t FROM shares WHERE key_hash = r.key_hash ORDER BY expires DESC LIMIT 1)
+    THEN
         -- Leases that only guards keep make the key busy instead.
         reply := jsonb_build_object('outcome', 'mismatch', 'permits', s.permits);
     ELSIF wants_place THEN

@@ -65,7 +65,7 @@ BEGIN
         IF NOT held THEN
             s := leave_queue(s, r.token_hash);
         ELSIF r.remember > 0 THEN
-            SELECT max(position) INTO s.dismiss_to FROM waiters WHERE key_hash = r.key_hash AND once;
+            SELECT position INTO s.dismiss_to FROM waiters WHERE key_hash = r.key_hash AND once ORDER BY position DESC LIMIT 1;
         END IF;
         s := hand_off(s);
     END IF;

@@ -74,7 +74,8 @@ BEGIN
     FOR token IN
         SELECT s.token_hash WHERE s.mode = 'exclusive'
         UNION ALL
-        SELECT (SELECT token_hash FROM shares WHERE key_hash = r.key_hash AND fence = wanted LIMIT 1) FROM unnest(r.fences) wanted
+        SELECT (SELECT token_hash FROM shares WHERE key_hash = r.key_hash AND fence = wanted ORDER BY token_hash LIMIT 1)
+        FROM unnest(r.fences) wanted
     LOOP
         UPDATE leases SET expires = '-infinity' WHERE key_hash = r.key_hash AND token_hash = token AND fence = ANY (r.fences);
         broken := broken OR FOUND;

@@ -155,6 +155,7 @@ SET enable_seqscan = off
 SET enable_bitmapscan = off
 SET enable_hashjoin = off
 SET enable_mergejoin = off
+SET enable_sort = off
 AS $$
 DECLARE
     lane CONSTANT text := batch ->> 'lane';
