@@ -85,6 +85,9 @@ func (c coverage) add(situations map[string]bool) {
 }
 
 func (c coverage) require(t *testing.T) {
+	if testing.Short() {
+		return // rapid then runs a fifth of the programs, which is too few to meet everything
+	}
 	t.Log(c)
 	for name, n := range c {
 		assert.True(t, n > 0 || t.Failed(), "no program met %s", name)
