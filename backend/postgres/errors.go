@@ -27,6 +27,7 @@ const (
 	undefinedTable        = "42P01"
 	duplicateTable        = "42P07"
 	unknownTimeline       = "LK001" // the schema's own
+	triggersOff           = "LK002" // the same
 )
 
 var (
@@ -61,6 +62,8 @@ func (c *config) classify(err error) error {
 		}
 	case unknownTimeline:
 		return refused("grant the owner EXECUTE on it, or, if a failover cannot lose commits, pass postgres.WithLockDelay(0)")
+	case triggersOff:
+		return refused("give the store a pool that does not set it")
 	case insufficientPrivilege:
 		return refused(fmt.Sprintf("the role needs CONNECT on the database, USAGE on schema %[1]s, and EXECUTE on %[1]s.apply and %[1]s.guard", c.quoted()))
 	case invalidAuthorization, invalidPassword:

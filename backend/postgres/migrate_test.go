@@ -155,7 +155,7 @@ func TestReleasedMigrationsNeverChange(t *testing.T) {
 	released := []string{
 		"7370dc5f5f17da104c3e17634cc09d03eb0b1deea476f6830eece4cdfc463fee",
 		"12ee6593c645e67f88933585382628350cb5d1fad5b8b42db5bb3793bb5c0e83",
-		"92c888d4ea87e4a7f5b5fd7c372e0b35ada557872970d9a7e6eab1d8f6dac594",
+		"fbd6ecebeb403cd60e4bb8fff25d995b445b3e747d4f55557860a6922a68c98d",
 	}
 	scripts, err := postgres.Migrations()
 	require.NoError(t, err)

@@ -228,3 +228,10 @@ func TestDeadReaderBesideLiveOnesIsNotTakenForAGuard(t *testing.T) {
 	assert.Positive(t, res.Holder.TTL)
 	assert.Equal(t, time.Second, res.Recheck)
 }
+
+func TestASessionThatRunsNoTriggersIsRefused(t *testing.T) {
+	s := newSite(t)
+	_, err := s.open(s.server.URL()+"&session_replication_role=replica").Acquire(t.Context(), wish("k", backend.Mode{Permits: 1}))
+	require.ErrorIs(t, err, backend.ErrRefused)
+	assert.ErrorContains(t, err, "session_replication_role")
+}

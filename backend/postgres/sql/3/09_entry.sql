@@ -169,6 +169,10 @@ DECLARE
     replies jsonb[];
     durable boolean := false;
 BEGIN
+    -- Such a session runs no triggers, so the permits that it took would not be counted.
+    IF current_setting('session_replication_role') = 'replica' THEN
+        RAISE SQLSTATE 'LK002' USING MESSAGE = 'locks cannot be changed while session_replication_role is replica';
+    END IF;
     IF lane IS NULL THEN
         RETURN serve_earlier(batch);
     END IF;
