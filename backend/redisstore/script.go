@@ -36,6 +36,7 @@ var luaConstants = strings.NewReplacer(
 	"ROUTINE_CHECK", "4000",
 	"SPARED_CHECK", "250",
 	"UNSEEN_CHECK", "750",
+	"FOREIGN_POLL", "100",
 	// Older releases make tokens of this length, and do not see our queues.
 	"OLD_TOKEN_BYTES", "26",
 	"END_OF_TIME", "'"+decimal(leastAddressNumber-1)+"'",

@@ -89,12 +89,15 @@ function holders.haveRoom(lock)
 end
 
 -- soonestEnd returns how long the first lease to end has left, and whether the key may
--- be freed sooner by a client that does not see our queue.
+-- be freed sooner by an older release, which does not see our queue. A foreign key may
+-- change at any moment, so it counts as about to end, and its first waiter polls.
 function holders.soonestEnd(lock)
   if lock.now then
     return sets.soonestEnd(lock)
+  elseif not lock.holder then
+    return FOREIGN_POLL
   end
-  return lock.ttl >= 0 and lock.ttl or math.huge, not lock.holder or #lock.holder.token == OLD_TOKEN_BYTES
+  return lock.ttl >= 0 and lock.ttl or math.huge, #lock.holder.token == OLD_TOKEN_BYTES
 end
 
 local function store(lock, holder)
