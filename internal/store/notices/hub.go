@@ -5,6 +5,8 @@ import (
 	"errors"
 	"sync"
 	"time"
+
+	"github.com/locker/locker/internal/engine/rpc"
 )
 
 const (
@@ -143,7 +145,7 @@ func (h *Hub) maintain(ctx context.Context) {
 	var tasks sync.WaitGroup
 	defer tasks.Wait()
 	open := make(chan struct{}, maxConnections)
-	for pause := time.Duration(0); ctx.Err() == nil; {
+	for pause := time.Duration(0); rpc.Sleep(ctx, pause); {
 		select {
 		case open <- struct{}{}:
 		case <-ctx.Done():
@@ -159,10 +161,6 @@ func (h *Hub) maintain(ctx context.Context) {
 			pause = 0
 		default:
 			pause = min(max(2*pause, minPause), maxPause)
-		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
 		}
 	}
 }
