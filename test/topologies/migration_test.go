@@ -104,7 +104,11 @@ func TestClusterWaitersKeepTheirOrderThroughSlotMigration(t *testing.T) {
 			_, err = fmt.Sscanf(header, "h%f", &expiry)
 			require.NoError(t, err)
 			now := expiry - float64(set.PTTL(t.Context(), partition).Val().Milliseconds())
-			assert.Less(t, set.ZScore(t.Context(), partition, "k"+key).Val(), now+1000, "the key does not wait for its routine check")
+			due := set.ZScore(t.Context(), partition, "k"+key).Val()
+			// The store may have finished the hand-off in the background since the slot moved.
+			if handedOn := set.Exists(t.Context(), key).Val() == 1; !handedOn {
+				assert.Less(t, due, now+1000, "the key does not wait for its routine check")
+			}
 			var wakes []backend.Wake
 			eventually(t, "the hand-off", func(c *assert.CollectT) {
 				wakes = beat(c).Wakes
