@@ -39,10 +39,12 @@ type hold struct {
 	parent *hold // nil for the root
 	nest   *nest // nil until a call re-enters this hold
 
-	// A nested hold's mode may be weaker than the lease.
-	permits, weight int32
-	shared          bool
-	unlocked        bool
+	// A nested hold's mode may be weaker than the lease. The fields are narrow because
+	// a client may hold millions of locks.
+	permits  int32
+	weight   int16 // at most backend.MaxWeight
+	shared   bool
+	unlocked bool
 }
 
 func (h *hold) mode() backend.Mode { return backend.Mode{Shared: h.shared, Permits: int(h.permits)} }

@@ -46,7 +46,7 @@ func newLock(ctx context.Context, n int) *Lock {
 }
 
 func (l *Lock) addHold(g *grant, req *Request) *hold {
-	l.holds = append(l.holds, hold{grant: g, lock: l, shared: req.Shared, permits: int32(req.Permits), weight: int32(max(req.Weight, 1))})
+	l.holds = append(l.holds, hold{grant: g, lock: l, shared: req.Shared, permits: int32(req.Permits), weight: int16(max(req.Weight, 1))})
 	return &l.holds[len(l.holds)-1]
 }
 

@@ -62,8 +62,8 @@ func BenchmarkIdleClients(b *testing.B) {
 			for range 32 {
 				crowd.join(func(ctx context.Context) (*locker.Lock, error) { return locks.Lock(ctx, h.locks[0].Keys()[0]) })
 			}
+			crowd.settle()
 		}
-		crowd.settle()
 		s.reportBusy(scaled(12 * time.Second))
 	}, oneRedis, onPostgres)
 }
