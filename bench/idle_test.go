@@ -4,12 +4,10 @@ import (
 	"context"
 	"slices"
 	"strconv"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/locker/locker"
@@ -33,12 +31,12 @@ func idleKeys(b *testing.B, clients int) {
 		defer h.end()
 		alone := freeKeyTime(b, bystander)
 
-		crowd := newCrowd(b)
+		crowd := newCrowd(s)
 		defer crowd.leave()
 		for range clients {
-			locks := s.client(crowd.option())
+			locks := crowd.client()
 			for _, lock := range slices.Repeat(h.locks, 3/clients) {
-				crowd.join(func(ctx context.Context) (*locker.Lock, error) { return locks.Lock(ctx, lock.Keys()[0]) })
+				crowd.join(func() (*locker.Lock, error) { return locks.Lock(b.Context(), lock.Keys()[0]) })
 			}
 		}
 		crowd.settle()
@@ -54,13 +52,13 @@ func idleKeys(b *testing.B, clients int) {
 // BenchmarkIdleClients has 300 clients each put 32 waiters on one key.
 func BenchmarkIdleClients(b *testing.B) {
 	onSites(b, func(b *testing.B, s *site) {
-		h, crowd := take(b, s.client(), 1, 1), newCrowd(b)
+		h, crowd := take(b, s.client(), 1, 1), newCrowd(s)
 		defer h.end()
 		defer crowd.leave()
 		for range scaled(300) {
-			locks := s.client(crowd.option())
+			locks := crowd.client()
 			for range 32 {
-				crowd.join(func(ctx context.Context) (*locker.Lock, error) { return locks.Lock(ctx, h.locks[0].Keys()[0]) })
+				crowd.join(func() (*locker.Lock, error) { return locks.Lock(b.Context(), h.locks[0].Keys()[0]) })
 			}
 			crowd.settle()
 		}
@@ -72,15 +70,15 @@ func BenchmarkIdleClients(b *testing.B) {
 // that costs the store, and the time from an unlock until one of them has the key.
 func BenchmarkStandbys(b *testing.B) {
 	onSites(b, func(b *testing.B, s *site) {
-		h, crowd := take(b, s.client(), scaled(1024), 256), newCrowd(b)
+		h, crowd := take(b, s.client(), scaled(1024), 256), newCrowd(s)
 		defer crowd.leave()
 		var keys []string
 		for _, lock := range h.locks {
 			keys = append(keys, lock.Keys()[0])
 		}
 		for range max(scaled(64), 2) {
-			locks := s.client(crowd.option())
-			crowd.join(func(ctx context.Context) (*locker.Lock, error) { return locks.LockAny(ctx, keys) })
+			locks := crowd.client()
+			crowd.join(func() (*locker.Lock, error) { return locks.LockAny(b.Context(), keys) })
 			crowd.settle()
 		}
 		s.reportBusy(scaled(12 * time.Second))
@@ -148,62 +146,6 @@ func (c counted) Acquire(ctx context.Context, req backend.AcquireRequest) (backe
 func (c counted) Release(ctx context.Context, req backend.ReleaseRequest) error {
 	c.requests.Add(1)
 	return c.Backend.Release(ctx, req)
-}
-
-// crowd is calls that wait until they are told to leave.
-type crowd struct {
-	b      *testing.B
-	ctx    context.Context
-	cancel context.CancelFunc
-	calls  sync.WaitGroup
-	served chan time.Time // when the first of them got its key
-
-	// arriving has an element for each call that has yet to get its first answer.
-	arriving chan struct{}
-}
-
-func newCrowd(b *testing.B) *crowd {
-	c := &crowd{b: b, served: make(chan time.Time, 1), arriving: make(chan struct{}, 256)}
-	c.ctx, c.cancel = context.WithCancel(b.Context())
-	return c
-}
-
-// option is for the clients of the crowd's calls.
-func (c *crowd) option() locker.Option {
-	return locker.WithHook(func(_ context.Context, e locker.Event) {
-		if e.Kind == locker.EventWait {
-			<-c.arriving
-		}
-	})
-}
-
-func (c *crowd) join(call func(context.Context) (*locker.Lock, error)) {
-	c.arriving <- struct{}{}
-	c.calls.Go(func() {
-		lock, err := call(c.ctx)
-		if err != nil {
-			assert.ErrorIs(c.b, err, context.Canceled)
-			return
-		}
-		select {
-		case c.served <- time.Now():
-		default:
-		}
-		<-c.ctx.Done()
-		_ = lock.Unlock()
-	})
-}
-
-// settle returns when every call waits.
-func (c *crowd) settle() {
-	for len(c.arriving) > 0 {
-		time.Sleep(time.Millisecond)
-	}
-}
-
-func (c *crowd) leave() {
-	c.cancel()
-	c.calls.Wait()
 }
 
 // times are in milliseconds.
