@@ -16,8 +16,8 @@ import (
 )
 
 // BenchmarkIdleKeys has one client hold 10,000 keys, each with three waiters. Those
-// belong to one other client, or to three. It reports what that costs the store, and how
-// long a free key takes with the waiters and without them.
+// belong to one other client, or to three. It reports how busy the store is, and how long
+// a free key takes, with the waiters and without them.
 func BenchmarkIdleKeys(b *testing.B) {
 	b.Run("clients=3", func(b *testing.B) { idleKeys(b, 3) })
 	if !testing.Short() {
@@ -30,6 +30,7 @@ func idleKeys(b *testing.B, clients int) {
 		h, bystander := take(b, s.client(), scaled(10_000), 256), s.client()
 		defer h.end()
 		alone := freeKeyTime(b, bystander)
+		b.ReportMetric(s.busy(scaled(10*time.Second)), "alone-busy-%")
 
 		crowd := newCrowd(s)
 		defer crowd.leave()
@@ -40,7 +41,7 @@ func idleKeys(b *testing.B, clients int) {
 			}
 		}
 		crowd.settle()
-		s.reportBusy(scaled(12 * time.Second))
+		b.ReportMetric(s.busy(scaled(12*time.Second)), "busy-%")
 		beside := freeKeyTime(b, bystander)
 		b.ReportMetric(alone.median, "alone-ms")
 		b.ReportMetric(beside.median, "beside-ms")
@@ -62,7 +63,7 @@ func BenchmarkIdleClients(b *testing.B) {
 			}
 			crowd.settle()
 		}
-		s.reportBusy(scaled(12 * time.Second))
+		b.ReportMetric(s.busy(scaled(12*time.Second)), "busy-%")
 	}, oneRedis, onPostgres)
 }
 
@@ -81,7 +82,7 @@ func BenchmarkStandbys(b *testing.B) {
 			crowd.join(func() (*locker.Lock, error) { return locks.LockAny(b.Context(), keys) })
 			crowd.settle()
 		}
-		s.reportBusy(scaled(12 * time.Second))
+		b.ReportMetric(s.busy(scaled(12*time.Second)), "busy-%")
 
 		start := time.Now()
 		require.NoError(b, h.locks[0].Unlock())

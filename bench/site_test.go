@@ -123,8 +123,8 @@ func (s *site) clientOf(store backend.Backend, opts ...locker.Option) *locker.Cl
 	return locks
 }
 
-// reportBusy reports the share of a core that the busiest server uses for the next d.
-func (s *site) reportBusy(d time.Duration) {
+// busy returns the percentage of a core that the busiest server uses for the next d.
+func (s *site) busy(d time.Duration) float64 {
 	before := make([]float64, len(s.cpu))
 	for i, cpu := range s.cpu {
 		before[i] = cpu()
@@ -134,5 +134,5 @@ func (s *site) reportBusy(d time.Duration) {
 	for i, cpu := range s.cpu {
 		most = max(most, cpu()-before[i])
 	}
-	s.b.ReportMetric(100*most/time.Since(start).Seconds(), "busy-%")
+	return 100 * most / time.Since(start).Seconds()
 }

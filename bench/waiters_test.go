@@ -24,7 +24,7 @@ func BenchmarkWaiters(b *testing.B) {
 	onSites(b, func(b *testing.B, s *site) {
 		clients := []*locker.Client{s.client(), s.client()}
 		few, disorderOfFew := drain(b, clients, scaled(3_000), func() {})
-		many, disorder := drain(b, clients, scaled(30_000), func() { s.reportBusy(scaled(5 * time.Second)) })
+		many, disorder := drain(b, clients, scaled(30_000), func() { b.ReportMetric(s.busy(scaled(5*time.Second)), "busy-%") })
 		b.ReportMetric(few.Seconds()*1000, "few-ms")
 		b.ReportMetric(many.Seconds()*1000, "many-ms")
 		b.ReportMetric(many.Seconds()/few.Seconds(), "growth")
