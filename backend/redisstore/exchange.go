@@ -34,9 +34,9 @@ func (ops script) program() *program {
 type sources int
 
 const (
-	noSources    sources = iota
-	firstSources         // the first of each program, which serves the rest of a pipeline
-	allSources           // for a proxy that divides a pipeline among servers
+	noSources   sources = iota
+	firstSource         // which serves the rest of a pipeline, since a batch has one program
+	allSources          // for a proxy that divides a pipeline among servers
 )
 
 // exchange is one pipeline of scripts to one server.
@@ -98,13 +98,8 @@ func (s *Store) run(ctx context.Context, ex exchange) (failure error) {
 		return refusal
 	}
 	cmds := make([]Command, len(ex.scripts), len(ex.scripts)+1)
-	var loaded []*program
 	for i, ops := range ex.scripts {
-		isFirst := ex.sources == firstSources && !slices.Contains(loaded, ops.program())
-		if isFirst {
-			loaded = append(loaded, ops.program())
-		}
-		cmds[i] = s.command(ops, isFirst || ex.sources == allSources)
+		cmds[i] = s.command(ops, i == 0 && ex.sources == firstSource || ex.sources == allSources)
 	}
 	if ex.wait > 0 {
 		cmds = append(cmds, Command{Args: []string{"WAIT", strconv.Itoa(s.replicas), millis(ex.wait)}})

@@ -13,6 +13,9 @@ const (
 	// maxPerExchange is for a server that is far away, or a client that is behind.
 	maxPerExchange   = 16 * maxPerScript
 	maxExchangeBytes = 1 << 20
+	// beatSenders bounds the connections that waiters' heartbeats use at once. Redis serves
+	// connections in turn, so when it is overloaded, renewals get more of it by having more.
+	beatSenders = 4
 )
 
 // op is one operation on its way to Redis. Its Size need count only a large
@@ -111,10 +114,14 @@ func (s *Store) prepare(o *op) *batch.Batcher[*op] {
 	if s.routes != nil {
 		n = s.route(o.slot)
 	}
-	if o.confirm {
+	switch {
+	case o.name == opBeat:
+		return n.beats
+	case o.confirm:
 		return n.confirmed
+	default:
+		return n.plain
 	}
-	return n.plain
 }
 
 // recycle returns the outcome of an operation that is finished.
@@ -125,13 +132,14 @@ func (s *Store) recycle(o *op) outcome {
 	return out
 }
 
-// node has the batchers of one server. Operations that wait for replicas have
-// their own, so that the others need not wait with them while the pool has room.
-type node struct{ plain, confirmed *batch.Batcher[*op] }
+// node has the batchers of one server. Operations that wait for replicas have their own,
+// and so have waiters' heartbeats, of which a Cluster can get thousands a second. The
+// others then wait behind neither while the pool has room.
+type node struct{ plain, confirmed, beats *batch.Batcher[*op] }
 
 func newNode(send func(context.Context, []*op) error, maxItems, poolSize int) *node {
 	plain := batch.New(batch.Config[*op]{Send: send, Items: maxPerScript, MaxItems: maxItems, MaxBytes: maxExchangeBytes, PoolSize: poolSize})
-	return &node{plain: plain, confirmed: plain.Sibling()}
+	return &node{plain: plain, confirmed: plain.Sibling(batch.MaxSenders), beats: plain.Sibling(beatSenders)}
 }
 
 // serverNode returns a node for one server, and so for one pool.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -87,6 +88,66 @@ func TestManyRenewalsClearSoonAfterAPause(t *testing.T) {
 		assert.Less(t, renewAll(t, redisstore.New(conn), "job", 100_000), pause+50*trip)
 		assert.LessOrEqual(t, conn.most, batch.MaxSenders)
 	})
+}
+
+// slowServer runs 5,000 scripts a second. Like Redis, it takes a few from each connection in turn.
+type slowServer struct {
+	spy
+	turn chan struct{}
+}
+
+func (s *slowServer) Send(ctx context.Context, cmds []redisstore.Command) {
+	if isEcho(cmds[0]) {
+		s.spy.Send(ctx, cmds)
+		return
+	}
+	for few := range slices.Chunk(cmds, 64) {
+		s.turn <- struct{}{}
+		time.Sleep(time.Duration(len(few)) * 200 * time.Microsecond)
+		<-s.turn
+		for i := range few {
+			few[i].Reply = "1 0" // to a heartbeat
+			if n := len(lockKeys(few[i].Args)); n > 0 {
+				few[i].Reply = strings.Repeat("\nK", n)[1:]
+			}
+		}
+	}
+}
+
+// beatEverySlot sends the heartbeats of a client that waits in every slot, until ctx ends.
+func beatEverySlot(ctx context.Context, store backend.Backend) {
+	reqs := make([]backend.HeartbeatRequest, 16384)
+	for slot := range reqs {
+		reqs[slot] = backend.HeartbeatRequest{Address: "A", Partition: slot, Beat: 1}
+	}
+	for ; ctx.Err() == nil; time.Sleep(backend.HeartbeatInterval) {
+		beat, cancel := context.WithCancel(ctx)
+		time.AfterFunc(2*time.Second, cancel)
+		store.Features().QueueHeartbeat(beat, reqs, func(int, backend.HeartbeatResult, error) {})
+	}
+}
+
+func TestRenewalsGetThroughMoreHeartbeatsThanTheServerCanRun(t *testing.T) {
+	for name, others := range map[string]int{"the holder's own": 0, "those of three other clients": 3} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				ctx, stop := context.WithCancel(t.Context())
+				server := &slowServer{turn: make(chan struct{}, 1)}
+				holder := redisstore.New(server, redisstore.WithSharding())
+				if others == 0 {
+					go beatEverySlot(ctx, holder)
+				}
+				for range others {
+					go beatEverySlot(ctx, redisstore.New(server, redisstore.WithSharding()))
+				}
+				time.Sleep(5 * time.Second)
+				// They take 200 ms on an idle server, and about 4 s if they wait behind the heartbeats.
+				assert.Less(t, renewAll(t, holder, "job", 1000), 2*time.Second)
+				stop()
+				time.Sleep(time.Minute)
+			})
+		})
+	}
 }
 
 func TestAFrozenMasterHoldsUpOnlyItsOwnKeys(t *testing.T) {

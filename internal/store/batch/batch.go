@@ -64,15 +64,18 @@ type Batcher[T Item[T]] struct {
 
 // New returns a batcher. The limits on a batch must be positive.
 func New[T Item[T]](config Config[T]) *Batcher[T] {
-	return newBatcher(config, newPool(config.PoolSize))
+	return newBatcher(config, newPool(config.PoolSize), MaxSenders)
 }
 
-// Sibling returns a batcher for items that must not share a batch with b's. The two
-// take turns at one pool, and either can use all of it while the other is idle.
-func (b *Batcher[T]) Sibling() *Batcher[T] { return newBatcher(b.config, b.pool) }
+// Sibling returns a batcher for items that must not share a queue with b's. It has at most
+// so many batches in flight. Siblings take turns at one pool, and none has a fixed share.
+func (b *Batcher[T]) Sibling(senders int) *Batcher[T] { return newBatcher(b.config, b.pool, senders) }
 
-func newBatcher[T Item[T]](config Config[T], p pool) *Batcher[T] {
-	b := &Batcher[T]{config: config, limits: limitsFor(config.PoolSize), pool: p}
+func newBatcher[T Item[T]](config Config[T], p pool, senders int) *Batcher[T] {
+	if config.PoolSize > 0 {
+		senders = min(senders, config.PoolSize)
+	}
+	b := &Batcher[T]{config: config, limits: limitsFor(senders), pool: p}
 	b.signals.New = func() any { return make(chan struct{}, 1) }
 	return b
 }

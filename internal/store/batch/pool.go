@@ -1,6 +1,8 @@
 package batch
 
-// pool counts the connections in use by a batcher and its sibling. A sender gets
+import "math"
+
+// pool counts the connections in use by a batcher and its siblings. A sender gets
 // one before it takes a batch, so the items that must wait stay in the queue.
 type pool struct {
 	ordinary semaphore
@@ -14,7 +16,7 @@ func (s semaphore) release() { <-s }
 
 func newPool(size int) pool {
 	if size <= 0 {
-		size = 3 * MaxSenders // no sender of two batchers ever waits
+		size = math.MaxInt16 // no sender ever waits
 	}
 	return pool{ordinary: make(semaphore, size-reserved(size)), reserve: make(semaphore, reserved(size))}
 }
@@ -22,7 +24,7 @@ func newPool(size int) pool {
 // reserved is how many of n senders or connections are kept for urgent items.
 func reserved(n int) int { return n / 3 }
 
-// acquireLocked gets a sender a connection. While the sibling has them, it gives up
+// acquireLocked gets a sender a connection. While a sibling has them, it gives up
 // the mutex and waits, and counts as a sender that is stuck.
 func (b *Batcher[T]) acquireLocked(urgent bool) semaphore {
 	ordinary, reserve := b.pool.ordinary, semaphore(nil)

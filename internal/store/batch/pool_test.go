@@ -73,7 +73,7 @@ func TestSiblingsLeaveRoomForUrgentItems(t *testing.T) {
 		for i, name := range []string{"the one that filled the pool", "the other"} {
 			synctest.Test(t, func(t *testing.T) {
 				first := newStuckStore(t, size)
-				second := &store{Batcher: first.Sibling()}
+				second := &store{Batcher: first.Sibling(batch.MaxSenders)}
 				second.saturate(t.Context())
 				both := []*store{first, second}
 				assert.LessOrEqual(t, both[i].finish(t, ops(1, batch.Urgent)), 250*time.Millisecond, "%s, in a pool of %d", name, size)
@@ -85,7 +85,7 @@ func TestSiblingsLeaveRoomForUrgentItems(t *testing.T) {
 func TestAnIdleSiblingReachesTheReserveWithinASecond(t *testing.T) {
 	for size := 3; size <= 30; size++ {
 		synctest.Test(t, func(t *testing.T) {
-			sibling := &store{Batcher: newStuckStore(t, size).Sibling()}
+			sibling := &store{Batcher: newStuckStore(t, size).Sibling(batch.MaxSenders)}
 			assert.Less(t, sibling.finish(t, ops(1, batch.Urgent)), time.Second, "a pool of %d", size)
 		})
 	}
@@ -97,7 +97,7 @@ func TestAFailureIsNamedWhileTheSiblingHasThePool(t *testing.T) {
 			time.Sleep(time.Second)
 			return errors.New("connection reset")
 		})
-		sibling := &store{Batcher: s.Sibling()}
+		sibling := &store{Batcher: s.Sibling(batch.MaxSenders)}
 		s.start(t.Context(), ops(1, batch.Normal))
 		sibling.start(t.Context(), ops(1, batch.Normal))
 

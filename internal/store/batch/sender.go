@@ -16,12 +16,8 @@ type senderLimits struct {
 	urgent  int // for urgent items that do
 }
 
-// limitsFor returns the limits for a pool of that size.
-func limitsFor(poolSize int) senderLimits {
-	all := MaxSenders
-	if poolSize > 0 {
-		all = min(all, poolSize)
-	}
+// limitsFor returns the limits for so many senders in all.
+func limitsFor(all int) senderLimits {
 	stalled := all - reserved(all)
 	return senderLimits{usual: min(2, stalled), full: min(8, stalled), stalled: stalled, urgent: all}
 }
