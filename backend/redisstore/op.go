@@ -13,9 +13,9 @@ const (
 	// maxPerExchange is for a server that is far away, or a client that is behind.
 	maxPerExchange   = 16 * maxPerScript
 	maxExchangeBytes = 1 << 20
-	// beatSenders bounds the connections that waiters' heartbeats use at once. Redis serves
-	// connections in turn, so when it is overloaded, renewals get more of it by having more.
-	beatSenders = 4
+	// serverBeatSenders is how many connections to a server the waiters' heartbeats use while it
+	// answers. Redis serves connections in turn, so under overload renewals gain by having more.
+	serverBeatSenders = 3
 )
 
 // op is one operation on its way to Redis. Its Size need count only a large
@@ -137,7 +137,7 @@ func (s *Store) recycle(o *op) outcome {
 // others then wait behind neither while the pool has room.
 type node struct{ plain, confirmed, beats *batch.Batcher[*op] }
 
-func newNode(send func(context.Context, []*op) error, maxItems, poolSize int) *node {
+func newNode(send func(context.Context, []*op) error, maxItems, poolSize, beatSenders int) *node {
 	plain := batch.New(batch.Config[*op]{Send: send, Items: maxPerScript, MaxItems: maxItems, MaxBytes: maxExchangeBytes, PoolSize: poolSize})
 	return &node{plain: plain, confirmed: plain.Sibling(batch.MaxSenders), beats: plain.Sibling(beatSenders)}
 }
@@ -148,5 +148,5 @@ func (s *Store) serverNode() *node {
 	if pooled, ok := s.conn.(Pooled); ok {
 		poolSize = pooled.PoolSize()
 	}
-	return newNode(s.send, maxPerExchange, poolSize)
+	return newNode(s.send, maxPerExchange, poolSize, serverBeatSenders)
 }

@@ -15,6 +15,7 @@ import (
 	"sync"
 
 	"github.com/locker/locker/backend"
+	"github.com/locker/locker/internal/store/batch"
 	"github.com/locker/locker/internal/store/notices"
 )
 
@@ -63,7 +64,7 @@ func New(conn Conn, opts ...Option) *Store {
 // Redis Cluster. It implies [WithSharding].
 func NewCluster(conn Conn, opts ...Option) *Store {
 	s := New(conn, opts...)
-	s.sharded, s.node, s.routes = true, newNode(s.sendUnrouted, maxPerScript, 0), new(routes)
+	s.sharded, s.node, s.routes = true, newNode(s.sendUnrouted, maxPerScript, 0, batch.MaxSenders), new(routes)
 	return s
 }
 

@@ -67,15 +67,13 @@ func New[T Item[T]](config Config[T]) *Batcher[T] {
 	return newBatcher(config, newPool(config.PoolSize), MaxSenders)
 }
 
-// Sibling returns a batcher for items that must not share a queue with b's. It has at most
-// so many batches in flight. Siblings take turns at one pool, and none has a fixed share.
+// Sibling returns a batcher for items that must not share a queue with b's. Siblings take
+// turns at one pool, and none has a fixed share. It has no more than so many senders while
+// its batches return. If they hang, others start slowly for its urgent items.
 func (b *Batcher[T]) Sibling(senders int) *Batcher[T] { return newBatcher(b.config, b.pool, senders) }
 
 func newBatcher[T Item[T]](config Config[T], p pool, senders int) *Batcher[T] {
-	if config.PoolSize > 0 {
-		senders = min(senders, config.PoolSize)
-	}
-	b := &Batcher[T]{config: config, limits: limitsFor(senders), pool: p}
+	b := &Batcher[T]{config: config, limits: limitsFor(config.PoolSize, senders), pool: p}
 	b.signals.New = func() any { return make(chan struct{}, 1) }
 	return b
 }

@@ -91,6 +91,26 @@ func TestAnIdleSiblingReachesTheReserveWithinASecond(t *testing.T) {
 	}
 }
 
+func TestASiblingWithFewSendersGetsPastBatchesThatHang(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		// Like some clients, it waits 5 s for a connection that has died.
+		healed := time.Now().Add(900 * time.Millisecond)
+		s := newPooledStore(0, func(context.Context, []*op) error {
+			if time.Now().Before(healed) {
+				time.Sleep(5 * time.Second)
+			}
+			return nil
+		})
+		sibling := &store{Batcher: s.Sibling(3)}
+		for time.Now().Before(healed) {
+			sibling.start(t.Context(), ops(1, batch.Urgent))
+			time.Sleep(20 * time.Millisecond)
+		}
+		assert.LessOrEqual(t, sibling.finish(t, ops(1, batch.Urgent)), time.Second)
+		time.Sleep(time.Minute)
+	})
+}
+
 func TestAFailureIsNamedWhileTheSiblingHasThePool(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newPooledStore(1, func(context.Context, []*op) error {

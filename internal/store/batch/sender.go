@@ -16,9 +16,13 @@ type senderLimits struct {
 	urgent  int // for urgent items that do
 }
 
-// limitsFor returns the limits for so many senders in all.
-func limitsFor(all int) senderLimits {
-	stalled := all - reserved(all)
+// limitsFor returns the limits for a pool of that size. Only that for urgent items may exceed senders.
+func limitsFor(poolSize, senders int) senderLimits {
+	all := MaxSenders
+	if poolSize > 0 {
+		all = min(all, poolSize)
+	}
+	stalled := min(all-reserved(all), senders)
 	return senderLimits{usual: min(2, stalled), full: min(8, stalled), stalled: stalled, urgent: all}
 }
 
