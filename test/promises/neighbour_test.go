@@ -163,7 +163,10 @@ func TestGoodNeighbourOurOtherKeysAreUnderThePrefixAndExpire(t *testing.T) {
 		require.NoError(t, locks.Do(t.Context(), "tick", noWork, locker.WithMinHold(longTTL)))
 		reader := s.hold(locks, locker.Shared())
 		writer := request(t.Context(), locks)
-		s.awaitSubscriptions(1)
+		until(t, "the writer waits", func() bool {
+			state, err := locks.Inspect(t.Context(), key)
+			return err == nil && state.Waiters == 1
+		})
 
 		var own []string
 		kinds := map[string]bool{}
