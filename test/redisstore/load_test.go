@@ -21,7 +21,7 @@ import (
 	"github.com/locker/locker/internal/store/batch"
 )
 
-// wire is a Conn that renews every lease after the delay for its exchange.
+// wire is a Conn that renews every lease, and answers every heartbeat, after the delay for its exchange.
 type wire struct {
 	spy
 	delay func(cmds []redisstore.Command) time.Duration
@@ -44,7 +44,10 @@ func (w *wire) Send(ctx context.Context, cmds []redisstore.Command) {
 	defer w.count(-1)
 	time.Sleep(w.delay(cmds))
 	for i := range cmds {
-		cmds[i].Reply = strings.Repeat("\nK", len(lockKeys(cmds[i].Args)))[1:]
+		cmds[i].Reply = "1 0" // to a heartbeat
+		if n := len(lockKeys(cmds[i].Args)); n > 0 {
+			cmds[i].Reply = strings.Repeat("\nK", n)[1:]
+		}
 	}
 }
 
@@ -91,27 +94,16 @@ func TestManyRenewalsClearSoonAfterAPause(t *testing.T) {
 }
 
 // slowServer runs 5,000 scripts a second. Like Redis, it takes a few from each connection in turn.
-type slowServer struct {
-	spy
-	turn chan struct{}
-}
-
-func (s *slowServer) Send(ctx context.Context, cmds []redisstore.Command) {
-	if isEcho(cmds[0]) {
-		s.spy.Send(ctx, cmds)
-		return
-	}
-	for few := range slices.Chunk(cmds, 64) {
-		s.turn <- struct{}{}
-		time.Sleep(time.Duration(len(few)) * 200 * time.Microsecond)
-		<-s.turn
-		for i := range few {
-			few[i].Reply = "1 0" // to a heartbeat
-			if n := len(lockKeys(few[i].Args)); n > 0 {
-				few[i].Reply = strings.Repeat("\nK", n)[1:]
-			}
+func slowServer() *wire {
+	turn := make(chan struct{}, 1)
+	return &wire{delay: func(cmds []redisstore.Command) time.Duration {
+		for few := range slices.Chunk(cmds, 64) {
+			turn <- struct{}{}
+			time.Sleep(time.Duration(len(few)) * 200 * time.Microsecond)
+			<-turn
 		}
-	}
+		return 0
+	}}
 }
 
 // beatEverySlot sends the heartbeats of a client that waits in every slot, until ctx ends.
@@ -132,7 +124,7 @@ func TestRenewalsGetThroughMoreHeartbeatsThanTheServerCanRun(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				ctx, stop := context.WithCancel(t.Context())
-				server := &slowServer{turn: make(chan struct{}, 1)}
+				server := slowServer()
 				holder := redisstore.New(server, redisstore.WithSharding())
 				if others == 0 {
 					go beatEverySlot(ctx, holder)
