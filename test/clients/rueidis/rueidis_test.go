@@ -1,6 +1,8 @@
 package rueidis_test
 
 import (
+	"runtime/pprof"
+	"strings"
 	"testing"
 	"time"
 
@@ -35,8 +37,19 @@ func TestNilClientIsInvalid(t *testing.T) {
 	}
 }
 
+// awaitRefresh waits for a Cluster client that has met an error. It sleeps for up to
+// a second and then reads the slots again, even if it is closed.
+func awaitRefresh(t *testing.T) {
+	require.Eventually(t, func() bool {
+		var stacks strings.Builder
+		err := pprof.Lookup("goroutine").WriteTo(&stacks, 1)
+		return err == nil && !strings.Contains(stacks.String(), "rueidis.(*call).DelayDo")
+	}, adaptertest.Patience, 10*time.Millisecond)
+}
+
 func TestClientStaysOpenUntilItsOwnerClosesIt(t *testing.T) {
 	t.Parallel()
+	defer awaitRefresh(t)
 	for name, tt := range map[string]struct {
 		start  func(testing.TB, ...string) *redistest.Server
 		opt    rueidis.ClientOption
