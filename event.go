@@ -110,12 +110,12 @@ var outcomes = [...]struct {
 	name string
 }{
 	{ErrBusy, "busy"},
+	{ErrRefused, "refused"},
 	{ErrUnavailable, "unavailable"},
 	{ErrClosed, "closed"},
 	{ErrLost, "lost"},
 	{ErrInvalid, "invalid"},
 	{errors.ErrUnsupported, "unsupported"},
-	{ErrRefused, "refused"},
 	{context.Canceled, "canceled"},
 	{context.DeadlineExceeded, "timeout"},
 }

@@ -41,6 +41,9 @@ func (r *retrier) Acquire(ctx context.Context, req Request) (lock *Lock, err err
 		if err == nil || !errors.Is(err, ErrBusy) && !errors.Is(err, ErrUnavailable) {
 			return lock, err
 		}
+		if failed == 1 && errors.Is(err, ErrRefused) {
+			return nil, err // only a call that was waiting already outlasts a failed login
+		}
 		delay, ok := r.policy(failed)
 		if !ok && ctx.Err() == nil {
 			return nil, err

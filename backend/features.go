@@ -147,6 +147,9 @@ type Batch struct {
 
 	Acquire func(ctx context.Context, reqs []AcquireRequest, done func(i int, res AcquireResult, err error))
 	Extend  func(ctx context.Context, reqs []ExtendRequest, done func(i int, err error))
+	// Release may be nil. With it, the clean-up for a node that hangs takes nothing
+	// from that for the others.
+	Release func(ctx context.Context, reqs []ReleaseRequest, done func(i int, err error))
 }
 
 // TransferRequest moves a lease to a new token.

@@ -71,6 +71,22 @@ var batchRules = []rule{
 			a.holds()
 		}
 	}},
+	{"BatchRelease", "Each request of a batch is independent, follows the rules of Release, and is answered once.", func(t *trial) {
+		t.needs(t.Batch != nil && t.Batch.Release != nil, "Batch.Release")
+		t.releaseAll(t.ctx)
+		stranger, stays := t.actor("stranger"), t.actor("holder").takes()
+		holders := t.onKeysOfTheirOwn(contenders)
+		for _, a := range holders {
+			a.takes()
+		}
+		answers := t.releaseAll(t.ctx, append([]*actor{stranger}, holders...)...)
+		t.expect("the request of the stranger", answers[stranger].err, backend.ErrLost)
+		stays.holds()
+		for _, a := range holders {
+			t.expect("the request of "+a.name, answers[a].err, nil)
+			t.actor("successor", onKey(a.req.Key)).takes()
+		}
+	}},
 	{"BatchEndedContext", "When its context ends, a batch still answers every request, and ErrNotApplied is for those that were not sent.", func(t *trial) {
 		t.needs(t.Batch != nil && t.Batch.Acquire != nil && t.Batch.Extend != nil, "Batch")
 		ended, cancel := context.WithCancel(t.ctx)
@@ -120,6 +136,16 @@ func (t *trial) extendAll(ctx context.Context, actors ...*actor) map[*actor]answ
 	}
 	return t.collect(actors, func(report func(answer)) {
 		t.Batch.Extend(ctx, reqs, func(i int, err error) { report(answer{index: i, err: err}) })
+	})
+}
+
+func (t *trial) releaseAll(ctx context.Context, actors ...*actor) map[*actor]answer {
+	var reqs []backend.ReleaseRequest
+	for _, a := range actors {
+		reqs = append(reqs, backend.ReleaseRequest{Key: a.req.Key, Token: a.req.Token})
+	}
+	return t.collect(actors, func(report func(answer)) {
+		t.Batch.Release(ctx, reqs, func(i int, err error) { report(answer{index: i, err: err}) })
 	})
 }
 

@@ -40,7 +40,7 @@ type broken struct {
 func newBroken(flaw func(*broken)) *broken {
 	m := memory.New()
 	b := &broken{sound: m, features: m.Features(), acquire: m.Acquire, extend: m.Extend, release: m.Release}
-	b.features.Batch = &backend.Batch{Of: b, Acquire: b.acquireAll, Extend: b.extendAll}
+	b.features.Batch = &backend.Batch{Of: b, Acquire: b.acquireAll, Extend: b.extendAll, Release: b.releaseAll}
 	b.beat, b.features.QueueHeartbeat = b.soundBeat, b.beatAll
 	b.peer, b.config = b, config{sharedStore: true, bounded: true}
 	flaw(b)
@@ -51,6 +51,12 @@ func (b *broken) acquireAll(ctx context.Context, reqs []acquireRequest, done fun
 	for i, r := range reqs {
 		res, err := b.Acquire(ctx, r)
 		done(i, res, err)
+	}
+}
+
+func (b *broken) releaseAll(ctx context.Context, reqs []backend.ReleaseRequest, done func(int, error)) {
+	for i, req := range reqs {
+		done(i, b.Release(ctx, req))
 	}
 }
 

@@ -531,6 +531,13 @@ var flaws = []struct {
 			b.extendAll(ctx, reqs, func(i int, err error) { done(len(reqs)-1-i, err) })
 		}
 	}},
+	{"drops a batch of releases", "BatchRelease", func(b *broken) {
+		b.features.Batch.Release = func(_ context.Context, reqs []backend.ReleaseRequest, done func(int, error)) {
+			for i := range reqs {
+				done(i, nil)
+			}
+		}
+	}},
 	{"leaves a cancelled batch unanswered", "BatchEndedContext", func(b *broken) {
 		b.features.Batch.Extend = func(ctx context.Context, reqs []extendRequest, done func(int, error)) {
 			if ctx.Err() == nil {

@@ -1,6 +1,7 @@
 package redigo
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -13,13 +14,13 @@ import (
 // minPoolToBorrow is the least MaxActive that can spare a connection.
 const minPoolToBorrow = 8
 
-var _ redisstore.Borrower = poolConn{}
+var _ redisstore.Borrower = (*poolConn)(nil)
 
-func (p poolConn) Borrow(ctx context.Context) (redisstore.Borrowed, error) {
+func (p *poolConn) Borrow(ctx context.Context) (redisstore.Borrowed, error) {
 	if p.pool.MaxActive > 0 && p.pool.MaxActive < minPoolToBorrow {
 		return nil, errors.ErrUnsupported
 	}
-	conn, err := p.pool.GetContext(ctx)
+	conn, err := cmp.Or(p.spare.Pool(), p.pool).GetContext(ctx)
 	if err != nil {
 		return nil, err
 	}

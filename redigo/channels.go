@@ -12,11 +12,11 @@ import (
 )
 
 var (
-	_ redisstore.MultiSubscriber = poolConn{}
+	_ redisstore.MultiSubscriber = (*poolConn)(nil)
 	_ redisstore.MultiSubscriber = (*clusterConn)(nil)
 )
 
-func (p poolConn) SubscribeMany(ctx context.Context, channels <-chan []string,
+func (p *poolConn) SubscribeMany(ctx context.Context, channels <-chan []string,
 	answer func(string, error), message func(channel, payload string),
 ) error {
 	conn, err := p.dialApart(ctx)
@@ -43,7 +43,7 @@ func (c *clusterConn) SubscribeMany(ctx context.Context, channels <-chan []strin
 }
 
 // dialApart makes a connection that the pool does not count.
-func (p poolConn) dialApart(ctx context.Context) (redis.Conn, error) {
+func (p *poolConn) dialApart(ctx context.Context) (redis.Conn, error) {
 	switch {
 	case p.pool.DialContext != nil:
 		return p.pool.DialContext(ctx)

@@ -2,9 +2,7 @@ package redigo
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"net"
 	"sync/atomic"
 
 	"github.com/gomodule/redigo/redis"
@@ -47,27 +45,32 @@ func (c *clusterConn) Send(ctx context.Context, cmds []redisstore.Command) {
 		}
 		c.exchange(ctx, cmds) // redisc has noted the slot's new master
 	}
+}
 
-	// redisc learns of a new master only from MOVED, which a silent one never says.
-	var netErr net.Error
-	if errors.As(cmds[0].Err, &netErr) && netErr.Timeout() && !c.refreshing.Swap(true) {
+// refresh has the slots read again in the background.
+func (c *clusterConn) refresh() {
+	if !c.refreshing.Swap(true) {
 		go func() {
 			defer c.refreshing.Store(false)
-			_ = c.cluster.Refresh() // the next timeout tries again
+			_ = c.cluster.Refresh() // a master that stays silent brings another try
 		}()
 	}
 }
 
 func (c *clusterConn) exchange(ctx context.Context, cmds []redisstore.Command) {
-	get := func(context.Context) (redis.Conn, error) {
+	exchangePooled(ctx, cmds, c.getter(keysOf(&cmds[0])...), c.idleCount)
+}
+
+// getter is for the pool of the master of keys, or of any node if there are none.
+func (c *clusterConn) getter(keys ...string) getter {
+	return func(context.Context) (redis.Conn, error) {
 		conn := c.cluster.Get()
-		if err := bind(conn, &cmds[0]); err != nil {
+		if err := redisc.BindConn(conn, keys...); err != nil {
 			_ = conn.Close()
 			return nil, err
 		}
 		return conn, nil
 	}
-	exchangePooled(ctx, cmds, get, c.idleCount)
 }
 
 func (c *clusterConn) idleCount() (n int) {
@@ -77,20 +80,20 @@ func (c *clusterConn) idleCount() (n int) {
 	return n
 }
 
-// bind ties conn to the master of cmd's key. Left to itself, redisc would route
-// by the script's digest.
-func bind(conn redis.Conn, cmd *redisstore.Command) error {
+// keysOf returns the key that routes cmd, if it has one. Left to itself, redisc would
+// route by the script's digest.
+func keysOf(cmd *redisstore.Command) []string {
 	if cmd.KeyIndex == 0 {
-		return redisc.BindConn(conn)
+		return nil
 	}
-	return redisc.BindConn(conn, cmd.Args[cmd.KeyIndex])
+	return cmd.Args[cmd.KeyIndex : cmd.KeyIndex+1]
 }
 
 // ask follows an ASK, which only redisc's RetryConn can do.
 func (c *clusterConn) ask(cmd *redisstore.Command) (string, error) {
 	conn := c.cluster.Get()
 	defer conn.Close()
-	if err := bind(conn, cmd); err != nil {
+	if err := redisc.BindConn(conn, keysOf(cmd)...); err != nil {
 		return "", err
 	}
 	following, err := redisc.RetryConn(conn, 2, 0)

@@ -3,6 +3,7 @@
 package redigo
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -18,32 +19,37 @@ import (
 )
 
 // New returns a backend on pool, which stays the caller's to close. For a
-// Sentinel group, have the pool dial the current master, and give it a
-// MaxConnLifetime of a second: nothing else takes it off a master that has been
-// replaced and does not know it yet.
+// Sentinel group, have the pool dial the current master, and drop a connection
+// whose master has changed: nothing else takes it off a master that has been
+// replaced and does not know it yet. docs/deployment.md has such a pool.
 //
 // Give the pool a MaxIdle of 8 or more, or it dials again and again. The
 // subscription for wake-ups is dialled apart, and does not count towards
-// MaxActive. When a connection fails or leads to a replica, the store closes the
-// pool's idle ones too.
+// MaxActive. Nor do the connections that the store uses while the pool's are silent
+// or all in use. When a connection fails, the store tests the pool's idle ones, and
+// when one leads to a replica it closes them.
 func New(pool *redis.Pool, opts ...redisstore.Option) *redisstore.Store {
 	if pool == nil {
 		return redisstore.New(nil)
 	}
-	return redisstore.New(poolConn{pool}, opts...)
+	return redisstore.New(&poolConn{pool: pool}, opts...)
 }
 
-type poolConn struct{ pool *redis.Pool }
-
-var _ redisstore.Pooled = poolConn{}
-
-func (p poolConn) PoolSize() int { return p.pool.MaxActive }
-
-func (p poolConn) Send(ctx context.Context, cmds []redisstore.Command) {
-	exchangePooled(ctx, cmds, p.pool.GetContext, p.pool.IdleCount)
+type poolConn struct {
+	pool  *redis.Pool
+	spare connkit.Spare[redis.Pool, *redis.Pool]
 }
 
-func (p poolConn) Subscribe(ctx context.Context, channel string, ready func(), message func(string)) error {
+var _ redisstore.Pooled = (*poolConn)(nil)
+
+func (p *poolConn) PoolSize() int { return p.pool.MaxActive }
+
+func (p *poolConn) Send(ctx context.Context, cmds []redisstore.Command) {
+	pool := cmp.Or(p.spare.Pool(), p.pool)
+	exchangePooled(ctx, cmds, pool.GetContext, pool.IdleCount)
+}
+
+func (p *poolConn) Subscribe(ctx context.Context, channel string, ready func(), message func(string)) error {
 	return connkit.Subscribe(ctx, p, channel, ready, message)
 }
 
@@ -97,12 +103,14 @@ func text(reply any, err error) (string, error) {
 // and redisc export no values for them.
 var permanent = []string{"redigo: get on closed pool", "redigo: must pass Dial or DialContext to pool", "redisc: closed"}
 
-func fail(cmds []redisstore.Command, err error) {
+func marked(err error) error {
 	if slices.Contains(permanent, err.Error()) {
-		err = fmt.Errorf("%w: %w", backend.ErrRefused, err)
+		return fmt.Errorf("%w: %w", backend.ErrRefused, err)
 	}
-	connkit.Fail(cmds, err)
+	return err
 }
+
+func fail(cmds []redisstore.Command, err error) { connkit.Fail(cmds, marked(err)) }
 
 // patient receives with no timeout, whatever the connection was dialled with.
 type patient struct{ redis.Conn }

@@ -2,6 +2,7 @@ package redigo
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/gomodule/redigo/redis"
@@ -14,24 +15,35 @@ import (
 // replica. What befell one connection has usually befallen the idle ones too,
 // and each of those would cost a caller an attempt.
 
-// discardTime bounds the wait for an idle connection that another has taken.
-const discardTime = 50 * time.Millisecond
+const (
+	// takeTime bounds the wait for an idle connection that another has taken.
+	takeTime = 50 * time.Millisecond
+	// pingTime is how long an idle connection has to show that it works.
+	pingTime = 300 * time.Millisecond
+)
 
-// exchangePooled pipelines cmds on a connection from get. If that no longer leads
-// to a master, it is discarded, and so are the idle ones.
-func exchangePooled(ctx context.Context, cmds []redisstore.Command, get func(context.Context) (redis.Conn, error), idleCount func() int) {
+// getter takes a connection from a pool.
+type getter = func(context.Context) (redis.Conn, error)
+
+// exchangePooled pipelines cmds on a connection from get. If that has failed, the idle ones
+// are tested. If it no longer leads to a master, it is discarded, and so are they.
+func exchangePooled(ctx context.Context, cmds []redisstore.Command, get getter, idleCount func() int) {
 	conn, err := get(ctx)
 	if err != nil {
 		fail(cmds, err)
 		return
 	}
 	exchange(ctx, conn, cmds)
-	if conn.Err() != nil || connkit.ReadOnly(cmds) {
+	switch {
+	case conn.Err() != nil:
 		discard(conn)
-		discardIdle(idleCount, get)
-		return
+		sift(idleCount, get, answers)
+	case connkit.ReadOnly(cmds):
+		discard(conn)
+		sift(idleCount, get, func(redis.Conn) bool { return false })
+	default:
+		_ = conn.Close()
 	}
-	_ = conn.Close()
 }
 
 // discard closes a pooled connection for good. A pool drops only one that has
@@ -46,20 +58,40 @@ func discard(conn redis.Conn) {
 	}
 }
 
-// discardIdle discards connections for as long as get finds idle ones.
-func discardIdle(idleCount func() int, get func(context.Context) (redis.Conn, error)) {
-	ctx, cancel := context.WithTimeout(context.Background(), discardTime)
+// sift takes connections for as long as get finds idle ones. It gives back those that
+// pass keep, and discards the rest.
+func sift(idleCount func() int, get getter, keep func(redis.Conn) bool) {
+	ctx, cancel := context.WithTimeout(context.Background(), takeTime)
 	defer cancel()
+	var taken []redis.Conn
 	for idle := idleCount(); idle > 0; {
 		conn, err := get(ctx)
 		if err != nil {
-			return
+			break
 		}
+		taken = append(taken, conn)
 		left := idleCount()
-		discard(conn)
 		if left >= idle {
-			return
+			break
 		}
 		idle = left
 	}
+
+	var tests sync.WaitGroup
+	for _, conn := range taken {
+		tests.Go(func() {
+			if keep(conn) {
+				_ = conn.Close()
+			} else {
+				discard(conn)
+			}
+		})
+	}
+	tests.Wait()
+}
+
+func answers(conn redis.Conn) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), pingTime)
+	defer cancel()
+	return ping(ctx, conn) == nil
 }

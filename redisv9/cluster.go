@@ -2,20 +2,18 @@ package redisv9
 
 import (
 	"context"
-	"errors"
-	"net"
 	"reflect"
 	"runtime"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/locker/locker/internal/engine/rpc"
 )
 
-// stallTime is how long a master may be silent before we ask whether it has
-// been replaced, and how often we ask again.
-const stallTime = 400 * time.Millisecond
+// checkPause is how often we ask whether a silent master has been replaced.
+const checkPause = 400 * time.Millisecond
 
 // clusterClient is what sets a [redis.ClusterClient] apart.
 type clusterClient interface {
@@ -48,54 +46,42 @@ func (c *cluster) hookMaster(ctx context.Context, key string) {
 	}
 }
 
-// watch looks out for a new master of key until stop is called. A read from a
-// frozen master cannot be interrupted, but later commands need not follow it.
-func (c *cluster) watch(key string) (stop func()) {
-	var stopped atomic.Bool
-	timer := time.AfterFunc(stallTime, func() {
-		for !stopped.Load() && !c.check(key) {
-			time.Sleep(stallTime)
-		}
-	})
-	return func() {
-		stopped.Store(true)
-		timer.Stop()
-	}
-}
-
-// failed is told of a command for key that had no answer.
-func (c *cluster) failed(ctx context.Context, key string, err error) {
-	if netErr, ok := errors.AsType[net.Error](err); ok && netErr.Timeout() {
-		go c.check(key)
-	} else {
-		c.ReloadState(ctx)
-	}
-}
-
-// check reads the slots again, unless a replica of key's silent master says that
-// it has not taken over. It reports whether the key now has another master.
-func (c *cluster) check(key string) (moved bool) {
-	ctx, cancel := context.WithTimeout(context.Background(), 5*stallTime)
-	defer cancel()
+// redial is Redial for the master of key. It also succeeds once the key has another.
+func (c *cluster) redial(ctx context.Context, key string) error {
 	master, err := c.MasterForKey(ctx, key)
 	if err != nil {
-		return false
+		return err
 	}
 	silent := nodeOf(master)
-	if silent.checking.Swap(true) {
-		return false
-	}
-	defer silent.checking.Store(false)
+	silent.redials.Add(1)
+	defer silent.redials.Add(-1)
 
-	if replica, err := c.SlaveForKey(ctx, key); err == nil && replica != master {
-		if strings.Contains(replica.ClusterNodes(ctx).Val(), "myself,slave") {
-			return false
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	outcomes := make(chan error, 2)
+	go func() { outcomes <- redial(ctx, master) }()
+	go func() {
+		for rpc.Sleep(ctx, checkPause) {
+			if c.replaced(ctx, key, master) {
+				outcomes <- nil
+				return
+			}
+		}
+	}()
+	return <-outcomes
+}
+
+// replaced reads the slots again, unless a replica of key's silent master says that it has
+// not taken over. It reports whether the key now has another master.
+func (c *cluster) replaced(ctx context.Context, key string, master *redis.Client) bool {
+	if silent := nodeOf(master); !silent.checking.Swap(true) {
+		defer silent.checking.Store(false)
+		replica, err := c.SlaveForKey(ctx, key)
+		if err != nil || replica == master || !strings.Contains(replica.ClusterNodes(ctx).Val(), "myself,slave") {
+			// Unlike ReloadState, this returns when the slots have been read.
+			_ = c.ForEachMaster(ctx, func(context.Context, *redis.Client) error { return nil })
 		}
 	}
-	silent.replaced.Store(true)
-	defer silent.replaced.Store(false)
-	// Unlike ReloadState, this returns when the slots have been read.
-	_ = c.ForEachMaster(ctx, func(context.Context, *redis.Client) error { return nil })
 	now, err := c.MasterForKey(ctx, key)
 	return err == nil && now != master
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"strconv"
 	"strings"
 
@@ -19,6 +20,14 @@ import (
 type command struct{ *redis.Cmd }
 
 func (command) NoRetry() bool { return true }
+
+func (command) fromStore() {}
+
+// isOurs reports whether cmd is from the store, and not from the application.
+func isOurs(cmd redis.Cmder) bool {
+	_, ok := cmd.(interface{ fromStore() })
+	return ok
+}
 
 // newCommand spells cmd as go-redis's own methods would, because hooks rely on
 // that: the name in lower case, a script's number of keys as an int, and the
@@ -76,8 +85,9 @@ func (c *conn) read(ctx context.Context, into *redisstore.Command, cmd command, 
 	case c.cluster == nil && errors.Is(err, redis.ErrClosed) && errors.Is(c.client.Ping(ctx).Err(), redis.ErrClosed):
 		// One connection that Sentinel's change of master closed says so too.
 		into.Err = fmt.Errorf("%w: %w", backend.ErrRefused, err)
-	case c.cluster != nil && !fromServer(err):
-		c.cluster.failed(ctx, cmd.key(into.KeyIndex), err)
+	case c.cluster != nil && !fromServer(err) && !os.IsTimeout(err):
+		// A silent master is left to Redial, since go-redis might ask that very one for the slots.
+		c.cluster.ReloadState(ctx)
 	}
 }
 

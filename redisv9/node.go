@@ -4,19 +4,23 @@ import (
 	"context"
 	"os"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"weak"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/locker/locker/internal/store/connkit"
 )
 
-// node is our hook on a Cluster client's client for one master. It does two
-// things for which go-redis has no other way in, and is added only once one of
-// them is needed.
+// node is our hook on the client for one server. It does three things for which go-redis
+// has no other way in, and is added only once one of them is needed. So it comes after
+// the application's hooks, and sees commands as those have left them.
 type node struct {
-	replaced atomic.Bool // the slots are being read, and this master would not answer
-	checking atomic.Bool // somebody is asking whether it was replaced
+	spare    connkit.Spare[redis.Client, *redis.Client]
+	redials  atomic.Int32 // that wait for this master of a Cluster to answer
+	checking atomic.Bool  // somebody is asking whether it was replaced
 }
 
 // nodes has the hook of each client, so that stores which share a client, or
@@ -49,18 +53,31 @@ func forgetNode(key weak.Pointer[redis.Client]) {
 
 func (*node) DialHook(next redis.DialHook) redis.DialHook { return next }
 
-// ProcessHook keeps go-redis, which reads the slots from a node of its own
-// choice, from waiting out its read timeout on a master that has been replaced.
+// ProcessHook diverts our commands to the spare client. It also keeps go-redis, which reads
+// the slots from a node of its own choice, from waiting out its read timeout on a silent one.
+// All who want the slots meanwhile would wait with it.
 func (n *node) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	return func(ctx context.Context, cmd redis.Cmder) error {
-		if n.replaced.Load() && cmd.Name() == "cluster" {
+		if spare := n.spare.Pool(); spare != nil && isOurs(cmd) {
+			return spare.Process(ctx, cmd)
+		}
+		if n.redials.Load() > 0 && slices.Contains([]string{"cluster slots", "cluster shards"}, cmd.FullName()) {
 			return os.ErrDeadlineExceeded
 		}
 		return next(ctx, cmd)
 	}
 }
 
-// ProcessPipelineHook puts WAIT behind the scripts that need it.
-func (*node) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return func(ctx context.Context, cmds []redis.Cmder) error { return next(ctx, withWait(ctx, cmds)) }
+// ProcessPipelineHook puts WAIT behind the scripts that need it, and diverts ours.
+func (n *node) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, cmds []redis.Cmder) error {
+		spare := n.spare.Pool()
+		if cmds = withWait(ctx, cmds); spare == nil || !slices.ContainsFunc(cmds, isOurs) {
+			return next(ctx, cmds)
+		}
+		pipe := spare.Pipeline()
+		_ = pipe.BatchProcess(ctx, cmds...) // it only queues them
+		_, err := pipe.Exec(ctx)
+		return err
+	}
 }

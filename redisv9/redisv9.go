@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"reflect"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -25,6 +24,9 @@ import (
 // prefix must be constant: batches and renewals are sent without their callers'
 // context values, so a call whose values change a key is [backend.ErrRefused].
 //
+// While the client's connections are silent or all in use, the store makes its own from
+// the client's options. For that it adds a hook, which leaves other commands alone.
+//
 // A [redis.Ring] or [redis.MultiDBClient] moves keys to another server when one
 // fails, which would let two callers hold a lock. With those every operation
 // returns [backend.ErrInvalid]; see package quorum instead. So it does with a
@@ -36,6 +38,7 @@ func New(client redis.UniversalClient, opts ...redisstore.Option) *redisstore.St
 	}
 	inner := clientsIn(reflect.ValueOf(client), 0)
 	c := &conn{client: client, cluster: clusterIn(client, inner), invalid: unfit(inner)}
+	c.plain, _ = only[*redis.Client](inner)
 	c.pipelines = connkit.Detour{Name: "pipelines", Usual: c.sendAlone, Other: c.sendPipeline}
 	if c.cluster != nil && !c.cluster.isSentinelGroup() {
 		return redisstore.NewCluster(c, opts...)
@@ -45,7 +48,8 @@ func New(client redis.UniversalClient, opts ...redisstore.Option) *redisstore.St
 
 type conn struct {
 	client    redis.UniversalClient
-	cluster   *cluster // nil for any other client
+	plain     *redis.Client // that client is or embeds, or nil
+	cluster   *cluster      // nil for any other client
 	pipelines connkit.Detour
 	invalid   error
 }
@@ -57,23 +61,12 @@ type plainClient interface{ Options() *redis.Options }
 
 // PoolSize leaves out the pool for pipelines, which a batch of one script cannot use.
 func (c *conn) PoolSize() int {
-	switch client := c.client.(type) {
-	case plainClient:
-		o := client.Options()
-		return poolLimit(o.PoolSize, o.MaxActiveConns, o.ContextTimeoutEnabled, o.ReadTimeout)
-	case clusterClient:
-		o := client.Options()
-		return poolLimit(o.PoolSize, o.MaxActiveConns, o.ContextTimeoutEnabled, o.ReadTimeout)
-	}
-	return 0
-}
-
-// poolLimit is 0 for a client whose reads ignore the context, since a silent server
-// would then keep the store's few senders for the whole read timeout. A negative
-// readTimeout, once go-redis has filled in its defaults, turns every deadline off.
-func poolLimit(size, maxActive int, contextTimeout bool, readTimeout time.Duration) int {
-	if !contextTimeout || readTimeout < 0 {
-		return 0
+	var size, maxActive int
+	switch {
+	case c.cluster != nil:
+		size, maxActive = c.cluster.Options().PoolSize, c.cluster.Options().MaxActiveConns
+	case c.plain != nil:
+		size, maxActive = c.plain.Options().PoolSize, c.plain.Options().MaxActiveConns
 	}
 	return min(size, cmp.Or(maxActive, size))
 }
@@ -83,26 +76,16 @@ func (c *conn) Send(ctx context.Context, cmds []redisstore.Command) {
 		connkit.Fail(cmds, c.invalid)
 		return
 	}
-	if c.cluster != nil && cmds[0].KeyIndex != 0 {
-		defer c.cluster.watch(cmds[0].Args[cmds[0].KeyIndex])()
-	}
 	c.send(ctx, cmds)
 
 	// After a failover by DNS, every idle connection may lead to the old master.
 	// go-redis closes each one when it says so.
 	if c.cluster == nil && connkit.ReadOnly(cmds) {
-		for idle := c.idleConns(); idle > 0 && connkit.ReadOnly(cmds); idle-- {
+		alone, piped := idleConns(c.client)
+		for idle := alone + piped; idle > 0 && connkit.ReadOnly(cmds); idle-- {
 			c.send(ctx, cmds)
 		}
 	}
-}
-
-func (c *conn) idleConns() uint32 {
-	stats := c.client.PoolStats()
-	if stats.PipelineStats != nil {
-		return stats.IdleConns + stats.PipelineStats.IdleConns
-	}
-	return stats.IdleConns
 }
 
 func (c *conn) send(ctx context.Context, cmds []redisstore.Command) {

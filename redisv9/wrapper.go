@@ -63,11 +63,19 @@ func unfit(clients []reflect.Value) error {
 // clients are those that clientsIn found in it.
 func clusterIn(client redis.UniversalClient, clients []reflect.Value) *cluster {
 	found, ok := client.(clusterClient)
-	if !ok && len(clients) == 1 && clients[0].CanAddr() && clients[0].CanInterface() {
-		found, ok = reflect.TypeAssert[clusterClient](clients[0].Addr())
+	if !ok {
+		found, ok = only[clusterClient](clients)
 	}
 	if !ok {
 		return nil
 	}
 	return &cluster{found}
+}
+
+// only returns the one client that clientsIn found, if there is just one and it is a T.
+func only[T any](clients []reflect.Value) (client T, ok bool) {
+	if len(clients) != 1 || !clients[0].CanAddr() || !clients[0].CanInterface() {
+		return client, false
+	}
+	return reflect.TypeAssert[T](clients[0].Addr())
 }

@@ -21,9 +21,7 @@ import (
 // key is refused.
 //
 // Leave ClientOption.ConnLifetime unset. With it the client may send a release
-// twice unseen, and Unlock would then report a lost lock. Set ConnWriteTimeout
-// to a fifth of the TTL or less. The client keeps a connection that has died
-// silently for that long, and its default of 10 s outlasts the default lease.
+// twice unseen, and Unlock would then report a lost lock.
 func New(client valkey.Client, opts ...redisstore.Option) *redisstore.Store {
 	if rueidisconn.IsNil(client) {
 		return redisstore.New(nil)

@@ -2,14 +2,23 @@ package postgres_test
 
 import (
 	"context"
+	"crypto/rand"
+	"fmt"
+	"net"
+	"runtime"
+	"strconv"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/locker/locker"
 	"github.com/locker/locker/backend"
 	"github.com/locker/locker/backend/postgres"
 	"github.com/locker/locker/internal/testkit/faultproxy"
@@ -43,13 +52,10 @@ func (s *site) renewUnknown(ctx context.Context) <-chan error {
 func TestRequestsThatNoConnectionIsFreeForCanBeWithdrawn(t *testing.T) {
 	slow(t)
 	s := newSite(t)
-	holds := make(chan *faultproxy.Rule, 1)
-	s.behindProxy(func(p *faultproxy.Proxy, _ *pgx.Conn) { holds <- p.HoldReply(faultproxy.Statement()) })
-	for range postgres.RenewalConns {
+	s.execIn(s.begin(pgx.ReadCommitted), "LOCK leases")
+	for n := range int64(postgres.RenewalConns) {
 		s.renewUnknown(s.ctx)
-		hold := receive(t, holds)
-		defer hold.Release()
-		hold.Wait(t)
+		s.await("a connection is stuck", func() bool { return s.stuck() > n })
 	}
 
 	ctx, cancel := context.WithTimeout(s.ctx, time.Second)
@@ -58,57 +64,187 @@ func TestRequestsThatNoConnectionIsFreeForCanBeWithdrawn(t *testing.T) {
 	require.ErrorIs(t, err, backend.ErrNotApplied)
 }
 
-func TestAStatementHasItsTimeAfterASlowConnect(t *testing.T) {
+func TestASlowStatementOutlastsItsDeadlineAndKeepsItsConnection(t *testing.T) {
 	slow(t)
 	s := newSite(t)
-	const timeout = 8 * time.Second
-	s.behindProxy(func(p *faultproxy.Proxy, _ *pgx.Conn) {
-		time.Sleep(timeout * 11 / 20)
-		p.DelayReply(faultproxy.Statement(), timeout*11/20)
-	})
-
-	ctx, cancel := context.WithTimeout(s.ctx, timeout)
+	blocker := s.begin(pgx.ReadCommitted)
+	s.execIn(blocker, "LOCK leases")
+	ctx, cancel := context.WithTimeout(s.ctx, time.Second)
 	defer cancel()
-	require.ErrorIs(t, receive(t, s.renewUnknown(ctx)), backend.ErrLost)
+	renewal := s.renewUnknown(ctx)
+	s.await("a connection is stuck", func() bool { return s.stuck() == 1 })
+
+	time.Sleep(4 * time.Second)
+	assert.EqualValues(t, 2, s.connections(), "the slow one, and one that checks on it")
+	require.NoError(t, blocker.Commit(s.ctx))
+	require.ErrorIs(t, receive(t, renewal), backend.ErrLost)
 }
 
-func TestAFailureOnAnOldConnectionSparesThoseThatReplacedIt(t *testing.T) {
+// crowd has the store make several connections.
+func (s *site) crowd(connections int64) {
+	blocker := s.begin(pgx.ReadCommitted)
+	s.execIn(blocker, "LOCK leases")
+	for n := range connections {
+		go func() { _ = s.store.Release(s.ctx, backend.ReleaseRequest{Key: rand.Text(), Token: "T"}) }()
+		s.await("a connection is stuck", func() bool { return s.stuck() > n })
+	}
+	require.NoError(s.t, blocker.Commit(s.ctx))
+	s.await("the statements have ended", func() bool { return s.store.ConnsInUse() == 0 })
+}
+
+func TestACallGetsPastSilentConnections(t *testing.T) {
+	slow(t)
 	s := newSite(t)
-	pids := make(chan uint32, 8)
-	proxy := s.behindProxy(func(p *faultproxy.Proxy, conn *pgx.Conn) {
-		if pids <- conn.PgConn().PID(); len(pids) == 2 {
-			p.DropRequest(faultproxy.Statement())
+	proxy := faultproxy.StartPostgres(t, s.server.Addr)
+	s.store = s.open(pgtest.URL(proxy.Addr))
+	s.crowd(3)
+	proxy.SilenceExisting()
+
+	lock, err := s.client(s.store, locker.WithOperationTimeout(5*time.Second)).TryLock(s.ctx, "k")
+	require.NoError(t, err)
+	require.NoError(t, lock.Unlock())
+	s.await("the silent ones are closed", func() bool { return s.connections() == 1 })
+}
+
+// holdThrough takes a lock of the default TTL, and requires that it is renewed after the fault.
+func (s *site) holdThrough(store *postgres.Store, fault func()) {
+	renewals := make(chan time.Time, 100)
+	locks := locker.New(store, locker.WithHook(func(_ context.Context, e locker.Event) {
+		if e.Kind == locker.EventRenew && e.Err == nil {
+			renewals <- time.Now()
 		}
-	})
-	s.inspect("k")
-	hold := proxy.HoldRequest(faultproxy.Statement())
-	defer hold.Release()
-	onFirst := s.renewUnknown(s.ctx)
-	hold.Wait(t)
-	require.NotErrorIs(t, receive(t, s.renewUnknown(s.ctx)), backend.ErrLost, "the second connection fails")
-	s.inspect("k")
-	require.Len(t, pids, 3)
-
-	s.exec("SELECT pg_terminate_backend($1)", <-pids)
-	require.NotErrorIs(t, receive(t, onFirst), backend.ErrLost)
-	s.inspect("k")
-	assert.Len(t, pids, 2, "the third connection still serves")
+	}))
+	defer locks.Close()
+	lock, err := locks.Lock(s.ctx, "k")
+	require.NoError(s.t, err)
+	fault()
+	for since := time.Now(); lock.Context().Err() == nil && receive(s.t, renewals).Before(since); {
+		continue
+	}
+	require.NoError(s.t, lock.Unlock())
 }
 
-func TestAShortTimeoutCostsAHeartbeatNoConnection(t *testing.T) {
+func (s *site) awaitListener() {
+	s.await("the store listens", func() bool {
+		return s.number("SELECT count(*) FROM pg_stat_activity WHERE application_name = $1 AND query LIKE 'LISTEN%'", s.schema) == 1
+	})
+}
+
+func TestRenewalsComeFirstWhenNoNewConnectionCanBeMade(t *testing.T) {
+	slow(t)
+	t.Parallel()
+	for name, fault := range map[string]func(s *site, role string){
+		"the password changes":     func(s *site, role string) { s.exec("ALTER ROLE " + role + " PASSWORD 'another'") },
+		"the role is at its limit": func(s *site, role string) { s.exec("ALTER ROLE " + role + " CONNECTION LIMIT 1") },
+		"only the listener's is left": func(s *site, role string) {
+			s.awaitListener()
+			s.exec("ALTER ROLE " + role + " PASSWORD 'another'")
+			s.exec("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = $1 AND query NOT LIKE 'LISTEN%'", s.schema)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t)
+			s.holdThrough(s.open(s.role(leastPrivileges...)), func() { fault(s, `"`+s.schema+`"`) })
+		})
+	}
+}
+
+func TestRenewalsReachTheSecondHostWhenTheFirstGoesSilent(t *testing.T) {
+	slow(t)
+	t.Parallel()
+	for _, limit := range []int{2, 8} {
+		t.Run(fmt.Sprint(limit, " connections"), func(t *testing.T) {
+			s := newSite(t)
+			first := faultproxy.StartPostgres(t, s.server.Addr)
+			s.holdThrough(s.open(pgtest.URL(first.Addr, s.server.Addr)+"&connect_timeout=60", postgres.WithMaxConns(limit)), func() {
+				s.awaitListener()
+				first.Silence()
+			})
+		})
+	}
+}
+
+func TestAStoreThatOnlyHoldsLocksHasTwoConnections(t *testing.T) {
+	slow(t)
 	s := newSite(t)
-	pids := make(chan uint32, 8)
-	proxy := s.behindProxy(func(_ *faultproxy.Proxy, conn *pgx.Conn) { pids <- conn.PgConn().PID() })
-	s.inspect("k")
-	const timeout = 100 * time.Millisecond
-	slowReply := proxy.DelayReply(faultproxy.Statement(), 2*timeout)
+	s.crowd(4)
+	locks := s.client(s.store)
+	for i := range 100 {
+		lock, err := locks.Lock(s.ctx, strconv.Itoa(i))
+		require.NoError(t, err)
+		defer lock.Unlock()
+	}
+	s.awaitListener()
+	s.await("the store is at rest", func() bool { return s.connections() == 2 })
+}
 
-	ctx, cancel := context.WithTimeout(s.ctx, timeout)
+func TestConnectionsStayWithinTheLimitWhileTheStandbyIsDown(t *testing.T) {
+	const limit = 4
+	s := ownSite(t)
+	s.server.Exec("ALTER SYSTEM SET synchronous_standby_names = 'missing'")
+	s.server.Exec("SELECT pg_reload_conf()")
+	locks := locker.New(s.open(s.server.URL(), postgres.WithMaxConns(limit)), locker.WithOperationTimeout(time.Second))
+	defer locks.Close()
+
+	ctx, cancel := context.WithTimeout(s.ctx, 6*time.Second)
 	defer cancel()
-	_ = s.store.Features().Heartbeat(ctx, func(uint64) {})
-	slowReply.Wait(t)
-	s.await("the statement has ended", func() bool { return s.store.ConnsInUse() == 0 })
+	var callers sync.WaitGroup
+	defer callers.Wait()
+	for i := range 512 {
+		callers.Go(func() {
+			for ctx.Err() == nil {
+				_ = locks.Do(ctx, strconv.Itoa(i), func(context.Context) error { return nil })
+			}
+		})
+	}
+	for ; ctx.Err() == nil; time.Sleep(10 * tick) {
+		require.LessOrEqual(t, s.connections(), int64(limit))
+	}
+	assert.Positive(t, s.number("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'"))
+}
 
-	s.inspect("k")
-	assert.Len(t, pids, 1)
+func TestAWaiterOutlastsLoginsThatFailAndANewCallDoesNot(t *testing.T) {
+	slow(t)
+	s := newSite(t)
+	holder, locks := s.take(wish("k", exclusive)), s.client(s.open(s.role(leastPrivileges...)))
+	served := make(chan error, 1)
+	go func() { served <- locks.Do(s.ctx, "k", func(context.Context) error { return nil }) }()
+	s.await("it waits", func() bool { return s.inspect("k").Waiters == 1 })
+
+	s.exec(`ALTER ROLE "` + s.schema + `" PASSWORD 'another'`)
+	s.exec("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = $1", s.schema)
+	_, err := locks.Lock(s.ctx, "k")
+	require.ErrorIs(t, err, locker.ErrRefused)
+	time.Sleep(3 * backend.HeartbeatInterval / 2)
+	s.exec(`ALTER ROLE "` + s.schema + `" PASSWORD 'secret'`)
+
+	s.release(holder)
+	require.NoError(t, receive(t, served))
+}
+
+// With sslmode=prefer, the driver follows any failure over TLS with a try in plain text.
+func TestARefusalCountsOnlyIfNoOtherWayInMayRecover(t *testing.T) {
+	s := newSite(t)
+	url := s.role(leastPrivileges...)
+	s.exec(`ALTER ROLE "` + s.schema + `" SET default_transaction_read_only = on`)
+	cfg, err := pgxpool.ParseConfig(url)
+	require.NoError(t, err)
+	cfg.ConnConfig.Fallbacks = []*pgconn.FallbackConfig{{Host: cfg.ConnConfig.Host, Port: cfg.ConnConfig.Port}}
+	// The second try comes from an address that pg_hba.conf does not have.
+	var dials atomic.Int64
+	cfg.ConnConfig.DialFunc = func(ctx context.Context, network, addr string) (net.Conn, error) {
+		from := &net.TCPAddr{IP: net.IPv4(127, 0, 0, byte(2-dials.Add(1)%2))}
+		return (&net.Dialer{LocalAddr: from}).DialContext(ctx, network, addr)
+	}
+	pool, err := pgxpool.NewWithConfig(s.ctx, cfg)
+	require.NoError(t, err)
+	defer pool.Close()
+
+	_, err = s.openPool(pool).Acquire(s.ctx, wish("k", exclusive))
+	require.ErrorIs(t, err, backend.ErrNotApplied)
+	require.NotErrorIs(t, err, backend.ErrRefused)
+	require.ErrorContains(t, err, "read only")
+	if runtime.GOOS == "linux" { // where every loopback address can be used
+		require.ErrorContains(t, err, "pg_hba.conf")
+	}
 }

@@ -2,9 +2,9 @@ package postgres
 
 import "time"
 
-// The connections of two of the lanes.
+// The connections of two of the lanes, by default.
 const (
-	RequestConns = requestConns
+	RequestConns = 5
 	RenewalConns = renewalConns
 )
 
@@ -19,7 +19,11 @@ func (s *Store) Advancing() bool {
 func (s *Store) SweepSoon() { s.sweeps.hurry() }
 
 // ConnsInUse is the number of the store's connections that have a statement under way.
-func (s *Store) ConnsInUse() int32 { return s.conns.pool.Stat().AcquiredConns() }
+func (s *Store) ConnsInUse() int {
+	s.pool.mu.Lock()
+	defer s.pool.mu.Unlock()
+	return s.pool.workingLocked() - s.pool.countLocked(forNothing)
+}
 
 // Idle has the store believe that its last answer came d earlier than it did.
 func (s *Store) Idle(d time.Duration) {

@@ -24,7 +24,7 @@ var errNilTx = fmt.Errorf("%w: the transaction is nil", backend.ErrInvalid)
 // read committed, call Guard first: a snapshot from before the grant is stale,
 // and gets ErrLost. Rolling back to a savepoint from before Guard undoes it.
 //
-// The server ends tx if it is idle for too long; see [WithGuardTimeout].
+// The server ends tx if its client is silent for too long; see [WithGuardTimeout].
 func (s *Store) Guard(ctx context.Context, tx pgx.Tx, key string) error {
 	if tx == nil {
 		return errNilTx
@@ -43,6 +43,10 @@ func (s *Store) GuardSQL(ctx context.Context, tx *sql.Tx, key string) error {
 	return s.guard(ctx, key, func(query string, args ...any) row { return tx.QueryRowContext(ctx, query, args...) })
 }
 
+// limitUnreadSQL gives the guard's timeout, $4, to a session whose client has stopped reading
+// its rows. Such a session does not count as idle. The setting always reads as milliseconds.
+const limitUnreadSQL = `set_config('tcp_user_timeout', least(nullif(current_setting('tcp_user_timeout')::integer, 0), $4)::text, true)`
+
 type row interface{ Scan(dest ...any) error }
 
 func (s *Store) guard(ctx context.Context, key string, query func(string, ...any) row) error {
@@ -58,8 +62,8 @@ func (s *Store) guard(ctx context.Context, key string, query func(string, ...any
 		held      bool
 		isolation string
 	)
-	err = query("SELECT "+s.quoted()+".guard($1, $2, $3, $4), current_setting('transaction_isolation')",
-		[]byte(k), []byte(tokenHash(k, lease.Token)), lease.Fence, s.guardTimeout.Milliseconds()).Scan(&held, &isolation)
+	err = query("SELECT "+s.quoted()+".guard($1, $2, $3, $4), current_setting('transaction_isolation'), "+limitUnreadSQL,
+		[]byte(k), []byte(tokenHash(k, lease.Token)), lease.Fence, s.guardTimeout.Milliseconds()).Scan(&held, &isolation, new(string))
 	switch {
 	case sqlState(err) == readOnlyTransaction:
 		return fmt.Errorf("%w: a guard needs a transaction that can write, on the primary: %w", backend.ErrInvalid, err)

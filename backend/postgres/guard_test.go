@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"os"
 	"regexp"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -347,6 +348,25 @@ func TestGuardTimeoutEndsAnIdleTransaction(t *testing.T) {
 	s.release(holder)
 
 	s.await("the key is free", func() bool { return s.acquire(wish("k", exclusive)).Outcome == backend.Granted })
+	require.Error(t, tx.Commit(s.ctx))
+}
+
+func TestGuardTimeoutEndsATransactionThatLeavesItsRowsUnread(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("tcp_user_timeout needs Linux")
+	}
+	s := newSite(t)
+	holder := s.take(wish("k", exclusive))
+	tx := s.begin(pgx.ReadCommitted)
+	impatient := s.open(s.server.URL(), postgres.WithGuardTimeout(2*time.Second))
+	require.NoError(t, impatient.Guard(s.believing(holder), tx, "k"))
+	rows, err := tx.Query(s.ctx, "SELECT repeat('x', 10000) FROM generate_series(1, 10000)")
+	require.NoError(t, err)
+	require.True(t, rows.Next())
+	s.release(holder)
+
+	s.await("the key is free", func() bool { return s.acquire(wish("k", exclusive)).Outcome == backend.Granted })
+	rows.Close()
 	require.Error(t, tx.Commit(s.ctx))
 }
 

@@ -12,8 +12,6 @@ import (
 )
 
 const (
-	// advanceTime is how long the server has for a round trip that advances keys.
-	advanceTime = 2 * time.Second
 	// backlogSteps is how many transactions share such a trip once one was too few.
 	backlogSteps = 8
 	// A key that another transaction has locked is tried again after a pause that doubles.
@@ -100,7 +98,7 @@ func (a *advancer) wait() {
 func (s *Store) advanceDue() {
 	step := []*request{{Op: "advance"}}
 	for steps, pause := 1, minSkipPause; ; {
-		replies, err := s.run(advanceTime, laneRequests, slices.Repeat([][]*request{step}, steps))
+		replies, err := s.run(s.open, laneRequests, slices.Repeat([][]*request{step}, steps))
 		if err != nil || len(replies) == 0 {
 			return
 		}

@@ -99,10 +99,18 @@ func extendCall(req *backend.ExtendRequest) *call {
 
 // Release implements [backend.Backend].
 func (s *Store) Release(ctx context.Context, req backend.ReleaseRequest) error {
+	_, err := s.do(ctx, releaseCall(&req))
+	return err
+}
+
+func (s *Store) releaseAll(ctx context.Context, reqs []backend.ReleaseRequest, done func(int, error)) {
+	s.submit(ctx, s.requests, callsFor(reqs, releaseCall), func(c *call) { done(c.index, c.err) })
+}
+
+func releaseCall(req *backend.ReleaseRequest) *call {
 	r := byToken("release", req.Key, req.Token)
 	r.Tombstone, r.Linger, r.Remember, r.Value = req.Tombstone, toMicros(req.Linger), toMicros(req.Remember), bytea(req.Value)
-	_, err := s.do(ctx, newCall(batch.Urgent, r))
-	return err
+	return newCall(batch.Release, r)
 }
 
 func (s *Store) transfer(ctx context.Context, req backend.TransferRequest) (fence int64, err error) {

@@ -1,10 +1,11 @@
 package postgres
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
+	"errors"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -14,10 +15,16 @@ import (
 )
 
 const (
-	// answerTime is how long the server has to answer a probe or a watch, and the
-	// least that it has for a heartbeat.
+	// answerTime is how long the server has to answer a watch, or a goodbye.
 	answerTime = 2 * time.Second
 	pingTime   = 3 * time.Second
+	// sessionRounds is how often the listener looks at its session behind a pooler.
+	sessionRounds = 8
+)
+
+var (
+	errSharedSession = errors.New("postgres: the pooler shares its sessions among clients, so LISTEN cannot work")
+	errRecalled      = errors.New("postgres: renewals need the listener's connection")
 )
 
 // listener is the store's transport for notices, over LISTEN and NOTIFY.
@@ -25,20 +32,15 @@ const (
 // Each NOTIFY wakes every listening session of the database, so an idle store only
 // pings. It probes when a connection is new, and after a request has failed.
 type listener struct {
-	hub   *notices.Hub
-	open  context.Context
-	conns *conns
-	// Through a pooler in transaction mode, LISTEN succeeds, delivers nothing, and stays
-	// on a session that the application uses. A probe on gate finds that out before any
-	// other channel is listened to.
-	gate    string
-	probing sync.Mutex
+	hub  *notices.Hub
+	pool *pool
+	gate string // the channel for those probes
 }
 
-func newListener(open context.Context, c *conns) *listener {
-	l := &listener{open: open, conns: c, gate: c.config.channel("probe", rand.Text())}
-	never := func(error) bool { return false }
-	l.hub = notices.New(notices.Transport{Serve: l.serve, Probe: l.probe, Refused: never, Ping: pingTime, Gate: l.gate})
+func newListener(p *pool) *listener {
+	l := &listener{pool: p, gate: p.config.channel("probe", rand.Text())}
+	refused := func(err error) bool { return errors.Is(err, errSharedSession) }
+	l.hub = notices.New(notices.Transport{Serve: l.serve, Probe: l.probe, Refused: refused, Ping: pingTime, Gate: l.gate})
 	return l
 }
 
@@ -46,33 +48,69 @@ func newListener(open context.Context, c *conns) *listener {
 // were no longer the primary.
 func (l *listener) doubt() { l.hub.Check(l.gate) }
 
-// wait stops the listener, and returns when its connection is closed.
+// wait stops the listener, and returns when it has given up its connection.
 func (l *listener) wait() { l.hub.Close() }
 
-// probe notifies from another connection, as a release does. It ignores the hub's
-// context, because cancelling a statement would reset the connections for requests.
-func (l *listener) probe(_ context.Context, channel string) error {
-	if !l.probing.TryLock() {
-		return nil // one probe is under way, and more would take connections from renewals
-	}
-	defer l.probing.Unlock()
-	_, err := l.conns.query(l.open, answerTime, "SELECT pg_notify($1, '')", []byte(channel))
+// probe notifies from another connection, as a release does.
+func (l *listener) probe(ctx context.Context, channel string) error {
+	_, err := l.pool.query(ctx, demand{purpose: forHeartbeat}, "SELECT pg_notify($1, '')", []byte(channel))
 	return err
 }
 
+// serve borrows a connection that the pool can spare, and gives it back if it is recalled.
 func (l *listener) serve(ctx context.Context, channels <-chan []string, answer func(string, error), message func(channel, payload string)) error {
-	pooled, err := l.conns.acquire(ctx)
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	c, err := l.pool.acquire(ctx, demand{purpose: forListener, recall: func() { end(errRecalled) }})
 	if err != nil {
 		return err
 	}
-	conn := pooled.Hijack().PgConn()
-	defer func() {
-		closing, cancel := context.WithTimeout(context.Background(), answerTime)
-		defer cancel()
-		_ = conn.Close(closing)
-	}()
-	conn.CustomData()[receiverKey] = func(n *pgconn.Notification) { message(n.Channel, n.Payload) }
+	pc := c.PgConn()
+	pc.CustomData()[receiverKey] = func(n *pgconn.Notification) { message(n.Channel, n.Payload) }
+	if err = l.requireOwnSession(ctx, c); err == nil {
+		err = listenOn(ctx, pc, channels, answer)
+	}
+	delete(pc.CustomData(), receiverKey)
 
+	if errors.Is(context.Cause(ctx), errRecalled) && !pc.IsClosed() {
+		l.pool.repurpose(c, forHeartbeat)
+		l.pool.finish(c, pc.Exec(c.ctx, "UNLISTEN *").Close())
+		return errRecalled
+	}
+	l.pool.discard(c, pc.IsClosed() && ctx.Err() == nil)
+	return err
+}
+
+// requireOwnSession finds a pooler in transaction mode. Through one, LISTEN would succeed,
+// deliver nothing, and stay on a session that the application uses. Such a pooler either
+// changes c's session from one statement to the next, or gives it to other connections too.
+func (l *listener) requireOwnSession(ctx context.Context, c *conn) error {
+	const sql = "SELECT pg_backend_pid()"
+	var own []byte
+	for round := 0; round < sessionRounds && !c.direct; round++ {
+		for range 2 {
+			pid, err := c.value(ctx, sql)
+			if err != nil {
+				return err
+			}
+			if own != nil && !bytes.Equal(pid, own) {
+				return errSharedSession
+			}
+			own = pid
+		}
+		other, err := l.pool.query(ctx, demand{purpose: forHeartbeat}, sql)
+		if err != nil {
+			return err
+		}
+		if bytes.Equal(other, own) {
+			return errSharedSession
+		}
+	}
+	return nil
+}
+
+// listenOn listens to the channels that it receives, until the connection fails or ctx ends.
+func listenOn(ctx context.Context, conn *pgconn.PgConn, channels <-chan []string, answer func(string, error)) error {
 	for {
 		next, err := receiveUntilMore(ctx, conn, channels)
 		if err != nil {

@@ -75,10 +75,14 @@ func Migrate(ctx context.Context, pool *pgxpool.Pool, opts ...Option) error {
 	if pool == nil {
 		return errNilPool
 	}
-	// At a stricter level, one who waited for the lock would not see what was done.
-	err = pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
-		return c.migrate(ctx, tx)
-	})
+	// The usual case takes no lock, so a process that freezes in it holds nobody up.
+	_, version, err := c.installed(ctx, pool)
+	if err == nil && version < schemaVersion {
+		// At a stricter level, one who waited for the lock would not see what was done.
+		err = pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+			return c.migrate(ctx, tx)
+		})
+	}
 	switch code := sqlState(err); {
 	case err == nil:
 		return nil
@@ -92,25 +96,34 @@ func Migrate(ctx context.Context, pool *pgxpool.Pool, opts ...Option) error {
 	}
 }
 
-func (c *config) migrate(ctx context.Context, tx pgx.Tx) error {
+// querier is a pool or a transaction.
+type querier interface {
+	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
+}
+
+// installed reports whether the schema exists, and how many migrations it has had.
+func (c *config) installed(ctx context.Context, db querier) (exists bool, version int, err error) {
 	// This mode prepares no statement, which a pooler would lose.
 	const mode = pgx.QueryExecModeExec
-	if _, err := tx.Exec(ctx, "SELECT pg_advisory_xact_lock(x'6c6f636b'::integer, 0)"); err != nil {
-		return err
-	}
-	var hasSchema, hasVersion bool
-	err := tx.QueryRow(ctx, `
+	var hasVersion bool
+	err = db.QueryRow(ctx, `
 		SELECT count(*) > 0, count(p.oid) > 0 FROM pg_catalog.pg_namespace n
 		LEFT JOIN pg_catalog.pg_proc p ON p.pronamespace = n.oid AND p.proname = 'schema_version'
-		WHERE n.nspname = $1`, mode, c.schema).Scan(&hasSchema, &hasVersion)
+		WHERE n.nspname = $1`, mode, c.schema).Scan(&exists, &hasVersion)
+	if err == nil && hasVersion {
+		err = db.QueryRow(ctx, "SELECT "+c.quoted()+".schema_version()", mode).Scan(&version)
+	}
+	return exists, version, err
+}
+
+func (c *config) migrate(ctx context.Context, tx pgx.Tx) error {
+	// The timeout ends the transaction of a process that freezes while it has the lock.
+	_, err := tx.Exec(ctx, "SET LOCAL idle_in_transaction_session_timeout = '10s'; SELECT pg_advisory_xact_lock(x'6c6f636b'::integer, 0)")
 	if err != nil {
 		return err
 	}
-	version := 0
-	switch {
-	case hasVersion:
-		err = tx.QueryRow(ctx, "SELECT "+c.quoted()+".schema_version()", mode).Scan(&version)
-	case !hasSchema: // even IF NOT EXISTS needs CREATE on the database
+	exists, version, err := c.installed(ctx, tx)
+	if err == nil && !exists { // even IF NOT EXISTS needs CREATE on the database
 		_, err = tx.Exec(ctx, c.createSchema())
 	}
 	if err != nil {

@@ -1,6 +1,7 @@
 package postgres_test
 
 import (
+	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
@@ -108,7 +109,19 @@ func TestWhatTheServerWillKeepRefusingIsErrRefusedWithTheCure(t *testing.T) {
 	refused(url, "EXECUTE on")
 	refused(strings.Replace(url, "secret", "secret2", 1), "password")
 	refused(strings.Replace(url, "/postgres?", "/missing?", 1), "database's name")
-	refused(strings.Replace(pgtest.URL(s.server.StartBouncer(t)), "/postgres?", "/missing?", 1), "pooler's")
+	refused(url+"&no_such_parameter=1", "parameters in the pool's URL")
+	refused(url+"&work_mem=plenty", "parameters in the pool's URL")
+	pooler := pgtest.URL(s.server.StartBouncer(t))
+	refused(strings.Replace(pooler, "/postgres?", "/missing?", 1), "pooler's")
+	refused(pooler+"&no_such_parameter=1", "parameters in the pool's URL")
+}
+
+func TestMigrateWithNothingToDoWaitsForNobody(t *testing.T) {
+	s := ownSite(t) // since the lock is the database's
+	s.execIn(s.begin(pgx.ReadCommitted), "SELECT pg_advisory_xact_lock(x'6c6f636b'::integer, 0)")
+	ctx, cancel := context.WithTimeout(s.ctx, patience)
+	defer cancel()
+	require.NoError(t, postgres.Migrate(ctx, s.pool, postgres.WithSchema(s.schema)))
 }
 
 func TestLeastPrivilegesAreTheManualsAndReachNoTable(t *testing.T) {
@@ -125,7 +138,7 @@ func TestLeastPrivilegesAreTheManualsAndReachNoTable(t *testing.T) {
 func TestBadArgumentsAreErrInvalid(t *testing.T) {
 	t.Parallel()
 	pool := pgtest.Pool(t, shared.Server(t).URL())
-	bad := []postgres.Option{nil, postgres.WithGuardTimeout(0), postgres.WithGuardTimeout(30 * 24 * time.Hour), postgres.WithLockDelay(-1)}
+	bad := []postgres.Option{nil, postgres.WithGuardTimeout(0), postgres.WithGuardTimeout(30 * 24 * time.Hour), postgres.WithLockDelay(-1), postgres.WithMaxConns(1)}
 	for _, name := range []string{"", `"locker"`, "app.locker", "a b", "$$", "$user", "pg_locker", "a\n", strings.Repeat("a", 64)} {
 		bad = append(bad, postgres.WithSchema(name))
 	}

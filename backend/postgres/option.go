@@ -19,6 +19,7 @@ type config struct {
 	schema       string
 	guardTimeout time.Duration
 	lockDelay    time.Duration
+	maxConns     int
 }
 
 // WithSchema names the schema, exactly and without quotes: up to 63 ASCII
@@ -28,9 +29,10 @@ func WithSchema(name string) Option {
 	return func(c *config) { c.schema = name }
 }
 
-// WithGuardTimeout sets how long a guarded transaction may be idle before the
-// server ends it, so that a frozen process cannot keep a key for ever. The
-// default is a minute. A shorter idle_in_transaction_session_timeout still applies.
+// WithGuardTimeout sets how long a guarded transaction may be idle, or leave rows
+// unread, before the server ends it, so that a frozen process cannot keep a key for
+// ever. The default is a minute. A shorter idle_in_transaction_session_timeout or
+// tcp_user_timeout still applies.
 func WithGuardTimeout(d time.Duration) Option {
 	return func(c *config) { c.guardTimeout = d }
 }
@@ -47,13 +49,20 @@ func WithLockDelay(d time.Duration) Option {
 	return func(c *config) { c.lockDelay = d }
 }
 
+// WithMaxConns limits the store's connections, including those that it is still
+// making. The default is 8, and the least is 2. A store that only holds locks uses
+// two, and a busy one makes more as it needs them.
+func WithMaxConns(n int) Option {
+	return func(c *config) { c.maxConns = n }
+}
+
 // schemaName admits nothing that could end a quoted name or a function's body.
 var schemaName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,63}$`)
 
 const maxGuardTimeout = math.MaxInt32 * time.Millisecond
 
 func configure(opts []Option) (config, error) {
-	c := config{schema: "locker", guardTimeout: time.Minute, lockDelay: 10 * time.Second}
+	c := config{schema: "locker", guardTimeout: time.Minute, lockDelay: 10 * time.Second, maxConns: 8}
 	for _, opt := range opts {
 		if opt == nil {
 			return c, fmt.Errorf("%w: a nil option", backend.ErrInvalid)
@@ -70,8 +79,18 @@ func configure(opts []Option) (config, error) {
 	if c.lockDelay < 0 {
 		return c, fmt.Errorf("%w: a lock delay of %v; it must not be negative", backend.ErrInvalid, c.lockDelay)
 	}
+	if c.maxConns < 2 {
+		return c, fmt.Errorf("%w: a limit of %d connections; a store needs 2, to get past one that has gone silent", backend.ErrInvalid, c.maxConns)
+	}
 	return c, nil
 }
+
+// requestConns is how many connections ordinary requests may use at once. That leaves one
+// each for renewals, heartbeats and the listener.
+func (c *config) requestConns() int { return max(c.maxConns-3, 1) }
+
+// runSQL is the statement that carries all requests.
+func (c *config) runSQL() string { return "CALL " + c.quoted() + ".run($1)" }
 
 // quoted is the schema's name as SQL spells it. A name cannot be a parameter.
 func (c *config) quoted() string { return pgx.Identifier{c.schema}.Sanitize() }

@@ -27,10 +27,14 @@ const (
 	maxDeferPause = 16 * time.Millisecond
 
 	sweepInterval = 5 * time.Second
+
+	// With two statements under way, a lane gets past one that hangs.
+	renewalConns   = 2
+	heartbeatConns = 2
 )
 
-// A lane is a kind of request that has its own queue, connections and transactions,
-// so that it never waits behind another kind.
+// A lane is a kind of request that has its own queue and transactions, so that it
+// does not wait for what another kind waits for.
 type lane string
 
 const (
@@ -38,6 +42,19 @@ const (
 	laneRenewals   lane = "renewals"   // wait only for their own commit
 	laneHeartbeats lane = "heartbeats" // wait for nothing
 )
+
+// demand returns what a statement with so many of the lane's requests needs.
+func (l lane) demand(ctx context.Context, requests int) demand {
+	switch l {
+	case laneRenewals:
+		return demand{purpose: forRenewal, bulk: requests >= batchRequests}
+	case laneHeartbeats:
+		return demand{purpose: forHeartbeat}
+	default:
+		deadline, _ := ctx.Deadline()
+		return demand{purpose: forRequest, bulk: true, deadline: deadline}
+	}
+}
 
 // newLane returns the batcher of a lane that may use so many connections.
 func (s *Store) newLane(l lane, connections int) *batch.Batcher[*call] {
@@ -121,8 +138,7 @@ func callsFor[R any](reqs []R, newCall func(*R) *call) []*call {
 
 // send is a batcher's way to the server.
 func (s *Store) send(ctx context.Context, l lane, calls []*call) error {
-	deadline, _ := ctx.Deadline()
-	replies, err := s.exchange(time.Until(deadline), l, calls)
+	replies, err := s.exchange(ctx, l, calls)
 	if slices.ContainsFunc(replies, func(r reply) bool { return r.Due }) {
 		s.advanceSoon()
 	}
@@ -138,7 +154,7 @@ func (s *Store) send(ctx context.Context, l lane, calls []*call) error {
 }
 
 // exchange makes one round trip, and returns the replies in the order of calls.
-func (s *Store) exchange(timeout time.Duration, l lane, calls []*call) ([]reply, error) {
+func (s *Store) exchange(ctx context.Context, l lane, calls []*call) ([]reply, error) {
 	requests := make([]*request, len(calls))
 	for i, c := range calls {
 		c.request.ID, requests[i] = i, &c.request
@@ -156,7 +172,7 @@ func (s *Store) exchange(timeout time.Duration, l lane, calls []*call) ([]reply,
 		}
 	}
 
-	replies, err := s.run(timeout, l, groups)
+	replies, err := s.run(ctx, l, groups)
 	if err != nil {
 		return nil, err
 	}
@@ -170,11 +186,8 @@ func (s *Store) exchange(timeout time.Duration, l lane, calls []*call) ([]reply,
 }
 
 // run has the server apply each group of requests in a transaction of its own, and
-// returns the replies in no order.
-func (s *Store) run(timeout time.Duration, l lane, groups [][]*request) ([]reply, error) {
-	if s.open.Err() != nil {
-		return nil, errClosed
-	}
+// returns the replies in no order. The context bounds only the wait for a connection.
+func (s *Store) run(ctx context.Context, l lane, groups [][]*request) ([]reply, error) {
 	transactions, known := make([]transaction, len(groups)), s.epochs.latest()
 	for i, requests := range groups {
 		transactions[i] = transaction{LockDelay: toMicros(s.lockDelay), KnownEpoch: known, Lane: l, Requests: requests}
@@ -183,7 +196,7 @@ func (s *Store) run(timeout time.Duration, l lane, groups [][]*request) ([]reply
 	if err != nil {
 		return nil, err
 	}
-	result, err := s.conns.query(s.open, timeout, s.runSQL, param)
+	result, err := s.pool.query(ctx, l.demand(ctx, len(groups[0])), s.runSQL(), param)
 	if err != nil {
 		if !rpc.Final(err) {
 			s.listener.doubt()

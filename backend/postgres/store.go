@@ -17,12 +17,11 @@ type Store struct {
 
 	open     context.Context // ends at Close
 	close    context.CancelFunc
-	conns    *conns
+	pool     *pool
 	listener *listener
 	advancer advancer
 	sweeps   sweeps
 	epochs   epochs
-	runSQL   string
 
 	requests, renewals, heartbeats *batch.Batcher[*call] // one for each lane
 }
@@ -32,8 +31,8 @@ type Store struct {
 // returns locker.ErrInvalid.
 //
 // The store takes only its configuration from pool. It makes connections of its
-// own, usually two or three and at most eleven, so that renewals go on when the application
-// has used up the pool.
+// own, so that renewals go on when the application has used up the pool. It has two
+// at rest; see [WithMaxConns].
 func New(pool *pgxpool.Pool, opts ...Option) *Store {
 	s := new(Store)
 	if s.config, s.invalid = configure(opts); s.invalid != nil {
@@ -43,15 +42,12 @@ func New(pool *pgxpool.Pool, opts ...Option) *Store {
 		s.invalid = errNilPool
 		return s
 	}
-	if s.conns, s.invalid = newConns(pool, &s.config); s.invalid != nil {
-		return s
-	}
 	s.open, s.close = context.WithCancel(context.Background())
-	s.listener = newListener(s.open, s.conns)
-	s.requests = s.newLane(laneRequests, requestConns)
+	s.pool = newPool(s.open, &s.config, newDialer(pool.Config()).connect)
+	s.listener = newListener(s.pool)
+	s.requests = s.newLane(laneRequests, s.requestConns())
 	s.renewals = s.newLane(laneRenewals, renewalConns)
 	s.heartbeats = s.newLane(laneHeartbeats, heartbeatConns)
-	s.runSQL = "CALL " + s.quoted() + ".run($1)"
 	return s
 }
 
@@ -62,7 +58,7 @@ func (s *Store) Close() error {
 		s.close()
 		s.listener.wait()
 		s.advancer.wait()
-		s.conns.pool.Close()
+		s.pool.wait()
 	}
 	return nil
 }
@@ -77,7 +73,7 @@ func (s *Store) Features() backend.Features {
 		Transfer: s.transfer, Downgrade: s.downgrade, Reserve: s.reserve,
 		Inspect: s.inspect, List: s.list, Waiters: s.waiters,
 		Break: s.breakSeen, BreakFence: s.breakFence, Forget: s.forget,
-		Batch: &backend.Batch{Of: s, Acquire: s.acquireAll, Extend: s.extendAll},
+		Batch: &backend.Batch{Of: s, Acquire: s.acquireAll, Extend: s.extendAll, Release: s.releaseAll},
 	}
 	if s.lockDelay > 0 {
 		features.Heartbeat = s.heartbeat

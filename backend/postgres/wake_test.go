@@ -113,7 +113,7 @@ func TestWaitersPollThroughPgBouncer(t *testing.T) {
 	s.take(wish("k", exclusive))
 	waiter := queued("k", exclusive, "a")
 
-	// That is as long as the store waits for its probe.
+	// That is long enough for the store to have tried to listen.
 	for start := time.Now(); time.Since(start) < 3*time.Second; waiter.Place.Attempt++ {
 		recheck := s.refuse(waiter).Recheck
 		require.LessOrEqual(t, recheck, 100*time.Millisecond)
@@ -123,7 +123,7 @@ func TestWaitersPollThroughPgBouncer(t *testing.T) {
 	app := pgtest.Pool(t, url+"&default_query_exec_mode=exec")
 	for range 8 {
 		var left int
-		require.NoError(t, app.QueryRow(s.ctx, "SELECT count(*) FROM pg_listening_channels() c WHERE c NOT LIKE 'locker_probe_%'").Scan(&left))
-		assert.Zero(t, left, "channels that would send the application's connections our wake-ups")
+		require.NoError(t, app.QueryRow(s.ctx, "SELECT count(*) FROM pg_listening_channels()").Scan(&left))
+		assert.Zero(t, left, "channels that would send the application's connections our notifications")
 	}
 }

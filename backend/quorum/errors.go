@@ -26,7 +26,10 @@ func (b *Backend) noMajority(ctx context.Context, f failures) error {
 	err := &majorityError{need: b.majority(), of: len(b.nodes), causes: f}
 	if refusals := f.permanent(); b.blocks(len(refusals)) {
 		err.causes, err.permanent = refusals, true
-	} else if ctx.Err() != nil {
+		return err
+	}
+	err.refused = b.blocks(len(slices.DeleteFunc(slices.Clone(f), func(err error) bool { return !errors.Is(err, backend.ErrRefused) })))
+	if ctx.Err() != nil {
 		err.causes = append(err.causes, ctx.Err())
 	}
 	return err
@@ -41,6 +44,7 @@ type majorityError struct {
 	need, of  int
 	causes    failures
 	permanent bool // the causes are, and they alone rule out a majority
+	refused   bool // refusals rule one out, though some of them may pass
 }
 
 func (e *majorityError) Error() string {
@@ -58,7 +62,11 @@ func (e *majorityError) Is(target error) bool {
 	switch target {
 	case backend.ErrNotApplied, backend.ErrLost:
 		return false
-	case backend.ErrInvalid, backend.ErrRefused, errors.ErrUnsupported:
+	case backend.ErrRefused:
+		if !e.permanent {
+			return e.refused
+		}
+	case backend.ErrInvalid, errors.ErrUnsupported:
 		if !e.permanent {
 			return false
 		}

@@ -2,12 +2,11 @@ package redisstore
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/locker/locker/backend"
+	"github.com/locker/locker/internal/engine/rpc"
 	"github.com/locker/locker/internal/store/batch"
 )
 
@@ -72,7 +71,7 @@ func (s *Store) checkAll(keys []dueKey) (refused []dueKey) {
 		return o
 	})
 	for i, out := range outcomes {
-		if errors.Is(out.err, backend.ErrRefused) {
+		if rpc.Final(out.err) {
 			refused = append(refused, keys[i])
 		}
 	}

@@ -26,8 +26,8 @@ const (
 // switches of goroutine for each request.
 //
 // All that may block without bound, such as dialling, is left to a supervisor,
-// which also interrupts a send whose context has ended. A send has no timeout,
-// so a slow reply is as good here as in a batch.
+// which also interrupts a send whose context has ended or whose connection is silent.
+// A send has no timeout, so a slow reply is as good here as in a batch.
 type direct struct {
 	callers     atomic.Int32
 	unsupported atomic.Bool
@@ -49,7 +49,7 @@ func (s *Store) sendDirect(ctx context.Context, o *op) bool {
 	if !ok || s.routes != nil || o.confirm || s.direct.unsupported.Load() || !s.isScreened() || ctx.Err() != nil {
 		return false
 	}
-	conn := s.direct.begin(ctx, borrower)
+	conn := s.direct.begin(ctx, func() { s.supervise(borrower) })
 	if conn == nil {
 		return false
 	}
@@ -71,8 +71,9 @@ func (s *Store) sendDirect(ctx context.Context, o *op) bool {
 	return true
 }
 
-// begin returns the connection for a send, or nil if there is none yet.
-func (d *direct) begin(ctx context.Context, borrower Borrower) Borrowed {
+// begin returns the connection for a send, or nil if there is none yet. It starts
+// supervise when it is time for a loan.
+func (d *direct) begin(ctx context.Context, supervise func()) Borrowed {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.conn != nil {
@@ -87,7 +88,7 @@ func (d *direct) begin(ctx context.Context, borrower Borrower) Borrowed {
 	d.lastStart = now
 	if d.streak++; d.streak >= streakLength && !d.supervised {
 		d.supervised, d.failed = true, false
-		go d.supervise(borrower)
+		go supervise()
 	}
 	return nil
 }
@@ -102,7 +103,8 @@ func (d *direct) end(err error) {
 }
 
 // supervise sees one loan through.
-func (d *direct) supervise(borrower Borrower) {
+func (s *Store) supervise(borrower Borrower) {
+	d := &s.direct
 	defer func() {
 		d.mu.Lock()
 		defer d.mu.Unlock()
@@ -122,6 +124,8 @@ func (d *direct) supervise(borrower Borrower) {
 	d.conn = conn
 	seen := d.sends
 	d.mu.Unlock()
+	var slow *flight
+	var silent atomic.Bool
 	for {
 		time.Sleep(superviseTime)
 		d.mu.Lock()
@@ -129,7 +133,11 @@ func (d *direct) supervise(borrower Borrower) {
 		if seen = d.sends; still || ctx.Err() != nil {
 			d.conn = nil
 		}
-		spoiled := d.failed || still && d.sending != nil && d.sending.Err() != nil
+		if still && d.sending != nil && slow == nil {
+			deadline, _ := d.sending.Deadline()
+			slow = s.follow(0, s.counter, deadline, 0, func() { silent.Store(true) })
+		}
+		spoiled := d.failed || still && d.sending != nil && (d.sending.Err() != nil || silent.Load())
 		over := d.conn == nil && d.sending == nil
 		d.mu.Unlock()
 
@@ -137,6 +145,7 @@ func (d *direct) supervise(borrower Borrower) {
 			interrupt()
 		}
 		if over {
+			slow.land(nil)
 			return
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/locker/locker/backend"
+	"github.com/locker/locker/internal/engine/rpc"
 )
 
 // A class is a kind of failure of a server or a client.
@@ -21,6 +22,9 @@ type class struct {
 	cure  string
 }
 
+// errLogin is the mark of a refusal that may pass if the store has logged in before.
+var errLogin = fmt.Errorf("%w", backend.ErrRefused)
+
 // classes has every failure that we know. The first that matches applies. Any
 // other may pass, and its request may have run.
 //
@@ -29,10 +33,10 @@ type class struct {
 // only by its code, which no key that a server echoes can imitate.
 var classes = []class{
 	// Who we are
-	{backend.ErrRefused, says("WRONGPASS", "invalid password", "without any password configured"), "check the user name and password"},
+	{errLogin, says("WRONGPASS ", "invalid password", "without any password configured"), "check the user name and password"},
 	// A server says the second in place of NOAUTH, for a command of over ten words.
-	{backend.ErrRefused, says("NOAUTH", "Protocol error: unauthenticated"), "the server needs a password"},
-	{backend.ErrRefused, says("NOPERM", "user executing the script can't", "ACL failure in script"), "give the user the least ACL of docs/deployment.md"},
+	{errLogin, says("NOAUTH ", "Protocol error: unauthenticated"), "the server needs a password"},
+	{backend.ErrRefused, says("NOPERM ", "user executing the script can't", "ACL failure in script"), "give the user the least ACL of docs/deployment.md"},
 	{backend.ErrRefused, code("DENIED "), "the server is in protected mode, so give it a password"},
 
 	// What the server is
@@ -40,27 +44,27 @@ var classes = []class{
 		"locks need scripts and the commands of the least ACL, on a server and not a sentinel"},
 	{backend.ErrRefused, says("DB index is out of range", "SELECT is not allowed in cluster mode"), "use database 0"},
 	{backend.ErrRefused, says("cluster support disabled"), "the server is no Cluster, so use a plain client"},
-	{backend.ErrRefused, says("NOPROTO", "DisableCache must be true"), "set the client to RESP2, with no client-side cache"},
+	{backend.ErrRefused, says("NOPROTO ", "DisableCache must be true"), "set the client to RESP2, with no client-side cache"},
 	{backend.ErrRefused, says("bad lua script"), "turn off the proxy's check of scripts, or connect to the nodes behind it"},
 	{backend.ErrRefused, isCrossSlot, ""}, // the cure depends on the store
 	{backend.ErrRefused, says("Protocol error: invalid bulk length"), "raise the server's proto-max-bulk-len"},
 
 	// What it holds
 	{backend.ErrRefused, says("fence counter has reached"), "a MinFence was too large, so delete the counter once no resource remembers such a fence"},
-	{backend.ErrRefused, says("WRONGTYPE"), "another program has written under " + backend.ReservedPrefix + ", so delete its key"},
+	{backend.ErrRefused, says("WRONGTYPE "), "another program has written under " + backend.ReservedPrefix + ", so delete its key"},
 
 	// How we reach it. The server's alerts have no exported type.
-	{backend.ErrRefused, is[*tls.CertificateVerificationError], "give the client the server's CA and name"},
-	{backend.ErrRefused, says("tls: certificate required", "tls: bad certificate", "tls: unknown certificate", "tls: expired certificate",
+	{errLogin, is[*tls.CertificateVerificationError], "give the client the server's CA and name"},
+	{errLogin, says("tls: certificate required", "tls: bad certificate", "tls: unknown certificate", "tls: expired certificate",
 		"tls: revoked certificate", "tls: unsupported certificate"), "give the client a certificate that the server trusts"},
 	{backend.ErrRefused, says("tls: handshake failure", "tls: protocol version not supported", "tls: insufficient security level"),
 		"the server needs a client certificate, or another version of TLS"},
 	{backend.ErrRefused, says("does not look like a TLS handshake"), "the server does not speak TLS on this port"},
 	{backend.ErrRefused, is[*net.AddrError], "give the address as host:port"},
 	{backend.ErrRefused, forbiddenSocket, "give this user access to the socket"},
-	{backend.ErrNotApplied, says("all sentinels specified in configuration are unreachable"), "check the sentinels' addresses and the master's name"},
+	{backend.ErrNotApplied, code("redis: all sentinels specified in configuration are unreachable"), "check the sentinels' addresses and the master's name"},
 	{backend.ErrNotApplied, failedDial, ""},
-	{backend.ErrNotApplied, code("redis: connection pool timeout", "redis: connection pool exhausted", "redigo: connection pool exhausted"), "enlarge the client's pool"},
+	{backend.ErrNotApplied, isPoolExhausted, "enlarge the client's pool"},
 	{backend.ErrNotApplied, code("max number of clients"), "raise the server's maxclients"},
 
 	// What may pass
@@ -99,6 +103,9 @@ func (s *Store) classify(err error) error {
 	if c.mark != nil {
 		err = fmt.Errorf("%w: %w", c.mark, err)
 	}
+	if errors.Is(c.mark, errLogin) && s.isScreened() {
+		return rpc.RefusedForNow(err)
+	}
 	return err
 }
 
@@ -119,12 +126,16 @@ func (s *Store) crossSlotCure() string {
 }
 
 // says matches an error that has one of the phrases anywhere, in any case, since
-// a script's error is wrapped differently by each version of the server.
+// a script's error is wrapped differently by each version of the server. A failure
+// of the network matches none, since it quotes an address or a path.
 func says(phrases ...string) func(error) bool {
 	for i := range phrases {
 		phrases[i] = strings.ToLower(phrases[i])
 	}
 	return func(err error) bool {
+		if op, ok := errors.AsType[*net.OpError](err); ok && op.Op != "remote error" { // which is a TLS alert
+			return false
+		}
 		text := strings.ToLower(err.Error())
 		return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(text, phrase) })
 	}
@@ -167,9 +178,14 @@ func hasCode(err error, codes ...string) bool {
 
 func isRefusal(err error) bool { return errors.Is(classOf(err).mark, backend.ErrRefused) }
 
+var isPoolExhausted = code("redis: connection pool timeout", "redis: connection pool exhausted", "redigo: connection pool exhausted")
+
+// isDemoted reports whether a script wrote on a replica. The second wording is Valkey's.
+var isDemoted = says("READONLY ", "attempted to access a non local key")
+
 func isRedirect(err error) bool { return hasCode(err, "MOVED ", "ASK ") }
 
-var isCrossSlot = says("CROSSSLOT", "hash to the same slot")
+var isCrossSlot = says("CROSSSLOT ", "hash to the same slot")
 
 // isMigrating reports whether a script was refused because only some of its
 // keys are on the node, or because some do not exist.

@@ -104,8 +104,26 @@ func (s *Store) run(ctx context.Context, ex exchange) (failure error) {
 	if ex.wait > 0 {
 		cmds = append(cmds, Command{Args: []string{"WAIT", strconv.Itoa(s.replicas), millis(ex.wait)}})
 	}
-	s.conn.Send(ctx, cmds)
+	f := s.follow(ex.scripts[0][0].slot, cmds[0].Args[cmds[0].KeyIndex], soonestDeadline(ex.scripts), ex.wait, func() { s.abandon(ex.scripts) })
+	if s.conn.Send(ctx, cmds); !f.land(cmds[0].Err) {
+		return errSilent
+	}
 	return s.settle(ctx, ex, cmds)
+}
+
+// abandon fails the scripts of an exchange whose connection is silent. Its sender may be
+// stuck in the client for seconds more, so another takes its place.
+func (s *Store) abandon(scripts []script) {
+	s.servers.noteFailure()
+	if s.routes != nil {
+		s.routes.doubt()
+	}
+	scripts[0][0].WriteOff()
+	for _, ops := range scripts {
+		for _, o := range ops {
+			o.finish(outcome{err: errSilent})
+		}
+	}
 }
 
 // settle is the part of run that follows the replies.
@@ -120,6 +138,7 @@ func (s *Store) settle(ctx context.Context, ex exchange, cmds []Command) error {
 	failure := unconfirmed
 	var again []exchange
 	var unknown, unmet, singles []script
+	redirected := false
 	for i, ops := range ex.scripts {
 		err := cmds[i].Err
 		switch d, described := parseDescription(cmds[i].Reply); {
@@ -144,6 +163,10 @@ func (s *Store) settle(ctx context.Context, ex exchange, cmds []Command) error {
 			// The error may concern only one operation's keys, so each goes by itself.
 			singles = slices.AppendSeq(singles, slices.Chunk(ops, 1))
 		default:
+			if s.routes != nil && isDemoted(err) && !redirected {
+				redirected = true
+				s.askForRedirection(ctx, ops[0].slot)
+			}
 			failure = s.classify(err)
 			for _, o := range ops {
 				o.finish(outcome{err: failure})

@@ -143,7 +143,7 @@ func (s *Store) checkHooks(ctx context.Context, o *op) error {
 func (s *Store) nameOf(ctx, values context.Context, key string) (name string, read []any, err error) {
 	noting := &notingContext{Context: ctx, values: context.WithoutCancel(values)}
 	cmds := []Command{echo(key)}
-	if s.conn.Send(noting, cmds); cmds[0].Err != nil {
+	if s.sendWatched(noting, cmds); cmds[0].Err != nil {
 		return "", nil, s.classify(cmds[0].Err)
 	}
 	return cmds[0].Reply, noting.stop(), nil

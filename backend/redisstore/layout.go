@@ -80,7 +80,7 @@ func (s *Store) enforcesSlots(ctx context.Context, slot uint16) (bool, error) {
 	first := s.counterOf(slot)
 	across, within := echo(first, s.companion(slot^1, trialKey, "")), echo(first, s.companion(slot, trialKey, ""))
 	cmds := []Command{across, within, across, within}
-	s.conn.Send(ctx, cmds)
+	s.sendWatched(ctx, cmds)
 	for _, cmd := range []Command{cmds[1], cmds[3]} {
 		if cmd.Err != nil {
 			return false, s.classify(cmd.Err)
@@ -105,7 +105,7 @@ func (s *Store) requireOneServer(ctx context.Context) error {
 		}
 		cmds[i] = eval(firstVisitSource, []string{route, visited}, strconv.Itoa(i), millis(trialLife))
 	}
-	s.conn.Send(ctx, cmds)
+	s.sendWatched(ctx, cmds)
 	for _, cmd := range cmds {
 		if cmd.Err != nil {
 			return s.classify(cmd.Err)

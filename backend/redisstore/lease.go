@@ -97,7 +97,7 @@ func (s *Store) Release(ctx context.Context, req backend.ReleaseRequest) error {
 
 func (s *Store) releaseOp(req *backend.ReleaseRequest) *op {
 	o := s.newLeaseOp(opUnlock, req.Key)
-	o.fenced, o.confirm = true, o.confirm && req.Remember > 0
+	o.Priority, o.fenced, o.confirm = batch.Release, true, o.confirm && req.Remember > 0
 	s.declareQueue(o, req.Key)
 	o.args = append(o.args, req.Token)
 	if !req.Tombstone && req.Linger == 0 && req.Remember == 0 {
@@ -116,7 +116,7 @@ func (s *Store) releaseOp(req *backend.ReleaseRequest) *op {
 // bareReleaseOp touches the lock key alone.
 func (s *Store) bareReleaseOp(req *backend.ReleaseRequest) *op {
 	o := s.newOp(opRelease, req.Key)
-	o.Priority, o.needsEnds = batch.Urgent, false
+	o.Priority, o.needsEnds = batch.Release, false
 	o.args = append(o.args, req.Token, millis(req.Linger), "0")
 	return o
 }
@@ -124,7 +124,7 @@ func (s *Store) bareReleaseOp(req *backend.ReleaseRequest) *op {
 // buryOp touches the tombstone alone.
 func (s *Store) buryOp(req *backend.ReleaseRequest) *op {
 	o := s.newSideOp(opBury, req.Key)
-	o.Priority = batch.Urgent
+	o.Priority = batch.Release
 	s.declare(o, tombstoneKey, req.Token)
 	return o
 }

@@ -8,7 +8,7 @@ import (
 
 // many implements [backend.Features.Batch].
 func (s *Store) many() *backend.Batch {
-	return &backend.Batch{Of: s, Acquire: s.acquireMany, Extend: s.extendMany}
+	return &backend.Batch{Of: s, Acquire: s.acquireMany, Extend: s.extendMany, Release: s.releaseMany}
 }
 
 func (s *Store) acquireMany(ctx context.Context, reqs []backend.AcquireRequest, done func(int, backend.AcquireResult, error)) {
@@ -38,6 +38,21 @@ func (s *Store) extendMany(ctx context.Context, reqs []backend.ExtendRequest, do
 				s.extendMany(ctx, reqs[i:i+1], func(_ int, err error) { done(i, err) })
 			case isMigrating(out.err):
 				s.extendApart(ctx, &reqs[i], func(err error) { done(i, err) })
+			default:
+				done(i, out.status())
+			}
+		})
+}
+
+func (s *Store) releaseMany(ctx context.Context, reqs []backend.ReleaseRequest, done func(int, error)) {
+	s.doAll(ctx, len(reqs),
+		func(i int) *op { return s.releaseOp(&reqs[i]) },
+		func(i int, out outcome) {
+			switch {
+			case out.unfinished():
+				s.releaseMany(ctx, reqs[i:i+1], func(_ int, err error) { done(i, err) })
+			case isMigrating(out.err):
+				go func() { done(i, s.Release(ctx, reqs[i])) }() // it takes several steps then
 			default:
 				done(i, out.status())
 			}

@@ -110,11 +110,7 @@ func (s *Store) prepare(o *op) *batch.Batcher[*op] {
 	for _, arg := range o.args {
 		o.Size += len(arg)
 	}
-	n := s.node
-	if s.routes != nil {
-		n = s.route(o.slot)
-	}
-	switch {
+	switch n := s.nodeOf(o.slot); {
 	case o.name == opBeat:
 		return n.beats
 	case o.confirm:
@@ -135,18 +131,32 @@ func (s *Store) recycle(o *op) outcome {
 // node has the batchers of one server. Operations that wait for replicas have their own,
 // and so have waiters' heartbeats, of which a Cluster can get thousands a second. The
 // others then wait behind neither while the pool has room.
-type node struct{ plain, confirmed, beats *batch.Batcher[*op] }
+type node struct {
+	plain, confirmed, beats *batch.Batcher[*op]
+	watchdog                watchdog
+}
 
-func newNode(send func(context.Context, []*op) error, maxItems, poolSize, beatSenders int) *node {
-	plain := batch.New(batch.Config[*op]{Send: send, Items: maxPerScript, MaxItems: maxItems, MaxBytes: maxExchangeBytes, PoolSize: poolSize})
+func (s *Store) newNode(config batch.Config[*op], beatSenders int) *node {
+	config.Items, config.MaxBytes = maxPerScript, maxExchangeBytes
+	if s.redialer != nil {
+		config.MinTime = redialTime // a timeout would cost a connection that is only slow
+	}
+	plain := batch.New(config)
 	return &node{plain: plain, confirmed: plain.Sibling(batch.MaxSenders), beats: plain.Sibling(beatSenders)}
 }
 
 // serverNode returns a node for one server, and so for one pool.
 func (s *Store) serverNode() *node {
-	poolSize := 0
+	config := batch.Config[*op]{Send: s.send, MaxItems: maxPerExchange}
 	if pooled, ok := s.conn.(Pooled); ok {
-		poolSize = pooled.PoolSize()
+		config.PoolSize = pooled.PoolSize()
 	}
-	return newNode(s.send, maxPerExchange, poolSize, serverBeatSenders)
+	return s.newNode(config, serverBeatSenders)
+}
+
+func (s *Store) nodeOf(slot uint16) *node {
+	if s.routes == nil {
+		return s.node
+	}
+	return s.route(slot)
 }

@@ -15,9 +15,22 @@ type MultiSubscriber interface {
 		answer func(channel string, err error), message func(channel, payload string)) error
 }
 
+// Redialer is a [Conn] that can get past connections that have gone silent, as when a
+// NAT has forgotten them. Without it, each of those costs a timeout.
+type Redialer interface {
+	// Redial returns nil once the server for key has answered on a connection that
+	// no command was waiting for, which is a new one if need be. Later commands for that
+	// server must not wait for the connections that were in use or idle before. Until then,
+	// Redial must leave those alone, since the server may only be slow.
+	//
+	// The store calls it about once a second while a reply is overdue, whether or not the
+	// last call has returned. After a success it sends the overdue commands again.
+	Redial(ctx context.Context, key string) error
+}
+
 // Pooled is a [Conn] whose Send needs a connection to itself, from a pool that may
-// be small, and waits for replies only until the context's deadline. The store then
-// keeps in its own queue, where renewals go first, what the pool has no room for.
+// be small. It must be a [Redialer], or wait for replies only until the context's deadline.
+// The store then keeps in its own queue, where renewals go first, what the pool has no room for.
 // Without it, batches wait in the pool, and may get a connection too late to use it.
 type Pooled interface {
 	// PoolSize is how many connections to one server can be in use at once, or 0

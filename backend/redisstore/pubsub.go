@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/locker/locker/backend"
+	"github.com/locker/locker/internal/engine/rpc"
 	"github.com/locker/locker/internal/store/notices"
 )
 
@@ -39,7 +40,7 @@ func (s *Store) newHub() *notices.Hub {
 	if many, ok := s.conn.(MultiSubscriber); ok {
 		serve = many.SubscribeMany
 	}
-	refused := func(err error) bool { return errors.Is(err, backend.ErrRefused) || isRefusal(err) }
+	refused := func(err error) bool { return err != nil && rpc.Final(s.classify(err)) }
 	return notices.New(notices.Transport{Serve: serve, Probe: s.probe, Refused: refused, Ping: pingTime})
 }
 

@@ -53,7 +53,7 @@ func (s *Store) shareRecords(ctx context.Context, own []record) ([]record, error
 	cmds, sent := []Command{{Args: args, KeyIndex: 3}}, make(chan struct{})
 	go func() {
 		defer close(sent)
-		s.conn.Send(ctx, cmds)
+		s.sendWatched(ctx, cmds)
 	}()
 	select {
 	case <-sent:

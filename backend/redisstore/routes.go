@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/locker/locker/backend"
+	"github.com/locker/locker/internal/engine/rpc"
 )
 
 const (
@@ -67,6 +67,15 @@ func (s *Store) route(slot uint16) *node {
 	return t.bySlot[slot]
 }
 
+// askForRedirection has the client learn who has taken over from a slot's master.
+//
+// A client that reads from replicas has sent READONLY. A master that is demoted then goes on
+// running its scripts, up to their first write, and never says MOVED. It does say that to a
+// plain write, such as this deletion of a key that never exists.
+func (s *Store) askForRedirection(ctx context.Context, slot uint16) {
+	s.sendWatched(ctx, []Command{{Args: []string{"DEL", s.companion(slot, trialKey, "")}, KeyIndex: 1}})
+}
+
 // sendUnrouted is send for slots whose masters are unknown. Each script goes by
 // itself, and those that hang are left behind.
 func (s *Store) sendUnrouted(ctx context.Context, ops []*op) error {
@@ -109,7 +118,7 @@ func (s *Store) loadRoutes() {
 	t := &routeTable{loaded: time.Now(), byID: make(map[string]*node), slotOf: make(map[*node]uint16)}
 	if err != nil {
 		t.bySlot, t.byID, t.slotOf = old.bySlot, old.byID, old.slotOf
-		if !errors.Is(err, backend.ErrRefused) {
+		if !rpc.Final(err) {
 			r.doubt()
 		}
 	}

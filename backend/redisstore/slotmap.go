@@ -112,7 +112,7 @@ func (s *Store) requireSettled(ctx context.Context, slot uint16, digest uint32) 
 // sendAside sends commands outside any batch, and returns the first error.
 func (s *Store) sendAside(ctx context.Context, cmds []Command) error {
 	_, err := aside(ctx, func(ctx context.Context) (struct{}, error) {
-		s.conn.Send(ctx, cmds)
+		s.sendWatched(ctx, cmds)
 		for _, cmd := range cmds {
 			if cmd.Err != nil {
 				return struct{}{}, s.classify(cmd.Err)

@@ -24,9 +24,10 @@ import (
 type Store struct {
 	config
 	conn      Conn
-	namespace string // the prefix of our own keys and channels
-	counter   string // the fence counter of the unsharded layout
-	waiting   string // the partition of that layout
+	redialer  Redialer // conn, if it is one
+	namespace string   // the prefix of our own keys and channels
+	counter   string   // the fence counter of the unsharded layout
+	waiting   string   // the partition of that layout
 
 	node   *node   // for the one server, or while a Cluster's masters are unknown
 	routes *routes // nil unless the client is a Cluster's
@@ -55,6 +56,7 @@ func New(conn Conn, opts ...Option) *Store {
 	}
 	s.namespace = s.prefix + backend.ReservedPrefix
 	s.counter, s.waiting = s.namespace+"fence", s.namespace+"waiting"
+	s.redialer, _ = conn.(Redialer)
 	s.node = s.serverNode()
 	s.hub = s.newHub()
 	return s
@@ -64,7 +66,8 @@ func New(conn Conn, opts ...Option) *Store {
 // Redis Cluster. It implies [WithSharding].
 func NewCluster(conn Conn, opts ...Option) *Store {
 	s := New(conn, opts...)
-	s.sharded, s.node, s.routes = true, newNode(s.sendUnrouted, maxPerScript, 0, batch.MaxSenders), new(routes)
+	s.sharded, s.routes = true, new(routes)
+	s.node = s.newNode(batch.Config[*op]{Send: s.sendUnrouted, MaxItems: maxPerScript}, batch.MaxSenders)
 	return s
 }
 

@@ -21,7 +21,7 @@ const (
 	ruleTicket    rule = "a ticket works once, and keeps its fence"
 	ruleOnce      rule = "Once skips only work that succeeded, and never repeats recorded work"
 	ruleValue     rule = "OnceValue gives every caller the result of the run that was recorded"
-	ruleKept      rule = "under load, a lease outlasts a fault that is shorter than it allows for, and waiters are served"
+	ruleKept      rule = "a lease outlasts a fault that it allows for, also under load, and waiters are served"
 	ruleInspect   rule = "Inspect shows every holder"
 	ruleCounter   rule = "the fenced counter loses no update"
 )

@@ -61,8 +61,8 @@ const maxPermits = 3
 
 func (m mode) exclusive() bool { return m == mode{} }
 
-// A burden is many locks that one worker held through a fault that their leases
-// should outlast, while many of its callers waited.
+// A burden is many locks that a worker or a fleet held through a fault that their leases
+// should outlast, perhaps while many callers waited.
 type burden struct {
 	Locks, Lost     int
 	Waiters, Served int

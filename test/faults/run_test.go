@@ -17,7 +17,6 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/locker/locker/internal/testkit/adapters"
-	"github.com/locker/locker/internal/testkit/faultproxy"
 	"github.com/locker/locker/internal/testkit/redistest"
 	"github.com/locker/locker/internal/testkit/testproc"
 )
@@ -49,14 +48,15 @@ type run struct {
 type seat struct {
 	adapter  int
 	network  network
-	proxies  map[string]string
+	endpoint endpoint // through that network
 	process  *testproc.Process
 	drained  chan struct{}            // closed when all of its output is recorded
 	lastHold map[string]time.Duration // as lastWriter, in any mode; guarded by the run's mutex
 	spared   atomic.Bool              // no glitch begins in its network
 }
 
-// start seats a worker for each adapter. Every second one has local hand-off on.
+// start seats a worker for each adapter. Every second one has local hand-off on. On a
+// Cluster, the first two read from replicas.
 func start(t *testing.T, d *deployment, o orders) *run {
 	o.Resource = redistest.Start(t).Addr
 	r := &run{
@@ -67,14 +67,8 @@ func start(t *testing.T, d *deployment, o orders) *run {
 	}
 	t.Cleanup(r.resource.Close)
 	for i := range adapters.All {
-		s := &seat{adapter: i, proxies: map[string]string{}, lastHold: map[string]time.Duration{}}
-		for _, server := range d.servers {
-			p := faultproxy.Start(t, server.Addr)
-			s.network, s.proxies[server.Addr] = append(s.network, p), p.Addr
-		}
-		if d.primary != nil {
-			s.network = network{faultproxy.StartPostgres(t, d.primary.Addr)}
-		}
+		s := &seat{adapter: i, lastHold: map[string]time.Duration{}}
+		s.network, s.endpoint = d.behindProxies(t)
 		r.seats = append(r.seats, s)
 		r.hire(s)
 	}
@@ -84,11 +78,8 @@ func start(t *testing.T, d *deployment, o orders) *run {
 
 func (r *run) hire(s *seat) {
 	o := r.orders
-	o.Store, o.Adapter, o.Seed = r.endpoint, s.adapter, r.rng.Uint64()
-	o.Store.Proxies, o.HandOff = s.proxies, s.adapter%2 == 1
-	if r.primary != nil {
-		o.Store.Postgres = s.network[0].Addr
-	}
+	o.Store, o.Adapter, o.Seed = s.endpoint, s.adapter, r.rng.Uint64()
+	o.HandOff, o.Store.ReplicaReads = s.adapter%2 == 1, r.cluster != nil && s.adapter < 2
 	s.process, s.drained = testproc.Start(r.t, "worker", string(must(json.Marshal(o)))), make(chan struct{})
 	go r.listen(s)
 }

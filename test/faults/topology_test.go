@@ -77,7 +77,7 @@ func cluster(confirming int) func(*testing.T) *deployment {
 
 func postgreSQL(startStandby func(*pgtest.Server) *pgtest.Server) func(*testing.T) *deployment {
 	return func(t *testing.T) *deployment {
-		d := &deployment{primary: pgtest.Start(t), startStandby: startStandby}
+		d := &deployment{primary: pgtest.Start(t, "max_connections=150"), startStandby: startStandby}
 		d.address = faultproxy.StartPostgres(t, d.primary.Addr)
 		d.Postgres = d.address.Addr
 		pool := pgtest.Pool(t, d.primary.URL())
@@ -88,6 +88,22 @@ func postgreSQL(startStandby func(*pgtest.Server) *pgtest.Server) func(*testing.
 		}
 		return d
 	}
+}
+
+// behindProxies returns a new way to the servers, and the endpoint that takes it.
+func (d *deployment) behindProxies(t *testing.T) (n network, e endpoint) {
+	e = d.endpoint
+	if d.primary != nil {
+		p := faultproxy.StartPostgres(t, d.primary.Addr)
+		e.Postgres = p.Addr
+		return network{p}, e
+	}
+	e.Proxies = map[string]string{}
+	for _, server := range d.servers {
+		p := faultproxy.Start(t, server.Addr)
+		n, e.Proxies[server.Addr] = append(n, p), p.Addr
+	}
+	return n, e
 }
 
 // synchronous reports whether PostgreSQL's primary waits for its standby.

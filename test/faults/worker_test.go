@@ -27,13 +27,14 @@ import (
 
 // An endpoint says how to reach a store.
 type endpoint struct {
-	Addrs      []string // of one server, or of the nodes of a quorum
-	Cluster    []string
-	Sentinels  []string
-	MasterName string
-	Postgres   string            // an address, in place of all the above
-	Replicas   int               // how many must confirm
-	Proxies    map[string]string // by the address of the server behind each
+	Addrs        []string // of one server, or of the nodes of a quorum
+	Cluster      []string
+	Sentinels    []string
+	MasterName   string
+	Postgres     string            // an address, in place of all the above
+	Replicas     int               // how many must confirm
+	ReplicaReads bool              // a Cluster's client sends reads to replicas
+	Proxies      map[string]string // by the address of the server behind each
 }
 
 // open connects through one of the adapters. The nodes of a quorum get that
@@ -54,7 +55,7 @@ func (e endpoint) open(adapter int) (backend.Backend, func()) {
 	var nodes []backend.Backend
 	var closers []func()
 	for i := range max(len(e.Addrs), 1) {
-		cfg := adapters.Config{Cluster: e.Cluster, Sentinels: e.Sentinels, MasterName: e.MasterName, Dialer: e.dial}
+		cfg := adapters.Config{Cluster: e.Cluster, Sentinels: e.Sentinels, MasterName: e.MasterName, ReplicaReads: e.ReplicaReads, Dialer: e.dial}
 		if len(e.Addrs) > 0 {
 			cfg.Addr = e.Addrs[i]
 		}

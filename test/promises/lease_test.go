@@ -158,7 +158,7 @@ func TestRenewalOutlastsAFailure(t *testing.T) {
 		},
 	}
 	onEachCase(t, failures, func(t *testing.T, s *scene, fail func(*scene)) {
-		store := s.adapter.Open(t, adapters.Config{Addr: s.proxy.Addr, SilenceLimit: ttl / 5})
+		store := s.adapter.Open(t, adapters.Config{Addr: s.proxy.Addr})
 		lock := s.hold(s.clientOn(store, usualTimeout), locker.WithTTL(ttl))
 		firstLease := time.After(ttl)
 		fail(s)

@@ -60,6 +60,8 @@ func TestHonestErrorsAreClassified(t *testing.T) {
 		{cause: text("ERR the key is LOADING or OOM ")},
 
 		{cause: &net.OpError{Op: "dial", Err: text("connection refused")}, class: backend.ErrNotApplied},
+		{cause: &net.OpError{Op: "dial", Net: "unix", Addr: &net.UnixAddr{Name: "/run/noauth unknown command.sock"}, Err: os.ErrNotExist}, class: backend.ErrNotApplied},
+		{cause: text("redis: no route to noauth.internal")},
 		{cause: text("LOADING Redis is loading the dataset in memory"), class: backend.ErrNotApplied},
 		{cause: text("READONLY You can't write against a read only replica."), class: backend.ErrNotApplied},
 		{cause: text("OOM command not allowed when used memory > 'maxmemory'."), class: backend.ErrNotApplied},

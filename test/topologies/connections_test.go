@@ -1,13 +1,27 @@
 package topologies
 
 import (
+	"context"
+	"crypto/rand"
+	"sync"
 	"testing"
+	"time"
 
+	redigoredis "github.com/gomodule/redigo/redis"
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/locker/locker"
+	"github.com/locker/locker/backend"
+	"github.com/locker/locker/backend/quorum"
+	"github.com/locker/locker/backend/redisstore"
+	"github.com/locker/locker/election"
 	"github.com/locker/locker/internal/testkit/adapters"
+	"github.com/locker/locker/internal/testkit/faultproxy"
 	"github.com/locker/locker/internal/testkit/redistest"
+	"github.com/locker/locker/redigo"
+	"github.com/locker/locker/redisv9"
 )
 
 // Some services fail over by moving a DNS name, and leave the old master running
@@ -51,4 +65,138 @@ func TestFirstAttemptSucceedsAfterTheServerClosedIdleConnections(t *testing.T) {
 		require.NoError(t, err, a.Name)
 		require.NoError(t, l.Unlock(), a.Name)
 	}
+}
+
+// fillPool has a store open a dozen connections, where its client has a pool.
+func fillPool(t *testing.T, locks *locker.Client, proxy *faultproxy.Proxy) {
+	proxy.SetLatency(200 * time.Millisecond)
+	defer proxy.SetLatency(0)
+	var calls sync.WaitGroup
+	for _, key := range numbered(rand.Text(), 1500) {
+		calls.Go(func() { _ = try(t, locks, key) })
+	}
+	calls.Wait()
+}
+
+// holdThrough takes a lock of the default TTL, and requires that it is renewed after the fault.
+func holdThrough(t *testing.T, store backend.Backend, key string, fault func(*locker.Client)) {
+	renewals := make(chan time.Time, 100)
+	locks := locker.New(store, locker.WithHook(func(_ context.Context, e locker.Event) {
+		if e.Kind == locker.EventRenew && e.Err == nil && e.Key == key {
+			renewals <- time.Now()
+		}
+	}))
+	defer locks.Close()
+	l := lock(t, locks, key)
+	fault(locks)
+	for since := time.Now(); l.Context().Err() == nil && receive(t, renewals, "a renewal").Before(since); {
+		continue
+	}
+	require.NoError(t, l.Unlock())
+}
+
+func TestLocksAndCallsGetPastSilentConnections(t *testing.T) {
+	slow(t)
+	server := redistest.Start(t)
+	server.WaitForReplica(server.StartReplica())
+	eachAdapter(t, func(t *testing.T, a adapters.Adapter) {
+		for name, c := range map[string]struct {
+			poolSize int
+			opts     []redisstore.Option
+		}{"defaults": {}, "a small pool": {poolSize: 3}, "WithReplicas": {opts: []redisstore.Option{oneReplica}}} {
+			t.Run(name, func(t *testing.T) {
+				proxy := faultproxy.Start(t, server.Addr)
+				store := a.Open(t, adapters.Config{Addr: proxy.Addr, PoolSize: c.poolSize}, c.opts...)
+				holdThrough(t, store, t.Name(), func(locks *locker.Client) {
+					fillPool(t, locks, proxy)
+					proxy.SilenceExisting()
+				})
+			})
+		}
+	})
+}
+
+// The timeout is twice the default, for a busy machine, and still under those of the clients.
+func TestTryLockGetsPastAConnectionThatANATHasForgotten(t *testing.T) {
+	slow(t)
+	servers := []*redistest.Server{redistest.Start(t), redistest.Start(t), redistest.Start(t)}
+	eachAdapter(t, func(t *testing.T, a adapters.Adapter) {
+		for _, c := range []struct{ nodes, earlierCalls int }{{1, 0}, {1, 1}, {1, 100}, {3, 1}} {
+			var proxies []*faultproxy.Proxy
+			var nodes []backend.Backend
+			for _, server := range servers[:c.nodes] {
+				proxy := faultproxy.Start(t, server.Addr)
+				proxies, nodes = append(proxies, proxy), append(nodes, a.Open(t, adapters.Config{Addr: proxy.Addr}))
+			}
+			store := nodes[0]
+			if c.nodes > 1 {
+				majority, err := quorum.New(nodes)
+				require.NoError(t, err)
+				store = majority
+			}
+			locks := clientOf(t, store, locker.WithOperationTimeout(4*time.Second))
+			for range c.earlierCalls {
+				require.NoError(t, locks.Do(t.Context(), a.Name, nothing))
+			}
+			for _, proxy := range proxies {
+				proxy.SilenceExisting()
+			}
+			require.NoError(t, try(t, locks, a.Name), "%+v", c)
+		}
+	})
+}
+
+func TestRenewalsGetPastAPoolThatTheApplicationHasFilled(t *testing.T) {
+	slow(t)
+	server := redistest.Start(t)
+	rdb := redis.NewClient(&redis.Options{Addr: server.Addr, PoolSize: 1})
+	defer rdb.Close()
+	pool := &redigoredis.Pool{MaxActive: 1, Dial: func() (redigoredis.Conn, error) { return redigoredis.Dial("tcp", server.Addr) }}
+	defer pool.Close()
+
+	holdThrough(t, redisv9.New(rdb), "go-redis", func(*locker.Client) {
+		conn := rdb.Conn()
+		t.Cleanup(func() { _ = conn.Close() })
+		require.NoError(t, conn.Ping(t.Context()).Err())
+	})
+	holdThrough(t, redigo.New(pool), "redigo", func(*locker.Client) {
+		eventually(t, "the pool's connection", func(c *assert.CollectT) {
+			conn := pool.Get()
+			t.Cleanup(func() { _ = conn.Close() })
+			require.NoError(c, conn.Err())
+		})
+	})
+}
+
+func TestSubscriptionMakesRoomInABlockingPoolOfOne(t *testing.T) {
+	slow(t)
+	server := redistest.Start(t)
+	server.WaitForReplica(server.StartReplica())
+	holdThrough(t, adapters.Rueidis.Open(t, adapters.Config{Addr: server.Addr, PoolSize: 1}, oneReplica), "key", func(*locker.Client) {
+		eventually(t, "the subscription", func(c *assert.CollectT) {
+			assert.NotEmpty(c, server.Admin.PubSubChannels(t.Context(), "*").Val())
+		})
+	})
+}
+
+func TestAStandbyOutlastsLoginsThatFailAndANewCallDoesNot(t *testing.T) {
+	slow(t)
+	server := redistest.Start(t)
+	leader := open(t, adapters.GoRedis, at(server))
+	eachAdapter(t, func(t *testing.T, a adapters.Adapter) {
+		server.Do("ACL", "SETUSER", a.Name, "on", ">secret", "~*", "&*", "+@all")
+		term, locks := lock(t, leader, a.Name), open(t, a, adapters.Config{Addr: server.Addr, Username: a.Name, Password: "secret"})
+		led := async(func() error { return election.New(locks, a.Name, "standby").Run(t.Context(), nothing) })
+		awaitWaiters(t, leader, a.Name, 1)
+
+		server.Do("ACL", "SETUSER", a.Name, "off")
+		server.Do("CLIENT", "KILL", "USER", a.Name)
+		_, err := locks.Lock(t.Context(), a.Name)
+		require.ErrorIs(t, err, locker.ErrRefused)
+		time.Sleep(3 * backend.HeartbeatInterval / 2)
+		server.Do("ACL", "SETUSER", a.Name, "on")
+
+		require.NoError(t, term.Unlock())
+		require.NoError(t, receive(t, led, "the standby's term"))
+	})
 }

@@ -3,6 +3,7 @@ package topologies
 import (
 	"context"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -46,4 +47,37 @@ func TestClusterSubscriptionLeavesAFrozenMaster(t *testing.T) {
 			require.NoError(t, receive(t, waits[master], "the hand-off"))
 		}
 	})
+}
+
+func TestCleanUpForAFrozenMasterHoldsUpNoOther(t *testing.T) {
+	slow(t)
+	const waiters = 5000
+	cluster := redistest.StartCluster(t, noFailover...)
+	keys := numbered("key", 48)
+	frozen := cluster.MasterOf(keys[0])
+	healthy := keys[slices.IndexFunc(keys, func(key string) bool { return cluster.MasterOf(key) != frozen })]
+	// Nothing times out, so a release that waited for the frozen master's would never be sent.
+	locks := clientOf(t, adapters.GoRedis.Open(t, atCluster(cluster)), locker.WithOperationTimeout(longTTL))
+	rival := open(t, adapters.Rueidis, atCluster(cluster))
+	lock(t, rival, keys[0])
+	lock(t, rival, healthy)
+
+	leave := make(map[string]func())
+	for key, n := range map[string]int{keys[0]: waiters, healthy: 1} {
+		ctx, cancel := context.WithCancel(t.Context())
+		var calls sync.WaitGroup
+		for range n {
+			calls.Go(func() { _ = locks.Do(ctx, key, nothing) })
+		}
+		leave[key] = func() {
+			cancel()
+			calls.Wait()
+		}
+		awaitWaiters(t, rival, key, n)
+	}
+	frozen.Freeze()
+	defer frozen.Thaw()
+	leave[keys[0]]()
+	leave[healthy]()
+	awaitWaiters(t, rival, healthy, 0)
 }

@@ -37,9 +37,9 @@ type Keeper struct {
 	extend   func(context.Context, []backend.ExtendRequest, func(int, error))
 	window   window
 
-	fresh, failed releasePool
-	dropped       atomic.Pointer[error] // why a release was last given up
-	behind        atomic.Bool           // catchUp is set
+	cleanUp cleanUp
+	dropped atomic.Pointer[error] // why a release was last given up
+	behind  atomic.Bool           // catchUp is set
 
 	// mu guards what follows, and every lease. No holder is called under it.
 	mu       sync.Mutex
@@ -65,13 +65,14 @@ type Keeper struct {
 // NewKeeper returns a keeper that has no leases.
 func NewKeeper(store backend.Backend, features backend.Features, life *lifecycle.Lifecycle, clock *clock.Clock, timeout time.Duration) *Keeper {
 	batch, own := rpc.BatchOf(store, features, life.Go)
-	return &Keeper{
+	k := &Keeper{
 		store: store, features: features, life: life, sender: rpc.NewSender(life.Open, timeout), clock: clock,
 		extend: batch.Extend, window: newWindow(own, timeout),
-		fresh: releasePool{limit: maxFreshReleases}, failed: releasePool{limit: maxFailedReleases},
 		alarm: never, backlogSince: never, survey: never, heartbeat: never, changedAt: -1,
 		listening: features.ListenBreaks == nil,
 	}
+	k.cleanUp.init(k, batch.Release)
+	return k
 }
 
 // Now reads the clock by which leases are counted, which includes the time for
@@ -182,8 +183,10 @@ func (k *Keeper) Interrupt() {
 	}
 }
 
-// Stop leaves the leases that are still held to lapse, and tells their holders.
+// Stop leaves the leases that are still held to lapse, and tells their holders. It gives up
+// the releases that were to be tried again.
 func (k *Keeper) Stop() {
+	k.cleanUp.retry()
 	for _, n := range k.held() {
 		l := n.Value
 		l.lose(fmt.Errorf("%w: %w", rpc.Lost(l.Key, "was left to lapse"), rpc.ErrClosed))

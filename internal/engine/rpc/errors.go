@@ -17,14 +17,26 @@ var (
 // Final reports whether a backend's error is an answer that a resend would only
 // repeat.
 func Final(err error) bool {
-	return errors.Is(err, backend.ErrLost) || errors.Is(err, backend.ErrInvalid) ||
-		errors.Is(err, backend.ErrRefused) || errors.Is(err, errors.ErrUnsupported)
+	if errors.Is(err, backend.ErrRefused) {
+		_, passing := errors.AsType[refusedForNow](err)
+		return !passing
+	}
+	return errors.Is(err, backend.ErrLost) || errors.Is(err, backend.ErrInvalid) || errors.Is(err, errors.ErrUnsupported)
 }
+
+// RefusedForNow marks the refusal of a login that has worked before, as while a password
+// is being changed. It still matches [backend.ErrRefused], so a new call fails at once.
+// What was under way treats it as an outage: waits, releases and heartbeats.
+func RefusedForNow(refusal error) error { return refusedForNow{refusal} }
+
+type refusedForNow struct{ error }
+
+func (e refusedForNow) Unwrap() error { return e.error }
 
 // InDoubt reports whether a request that ended with err may have run, or may
 // yet run.
 func InDoubt(err error) bool {
-	return err != nil && !Final(err) && !errors.Is(err, backend.ErrNotApplied)
+	return err != nil && !Final(err) && !errors.Is(err, backend.ErrNotApplied) && !errors.Is(err, backend.ErrRefused)
 }
 
 // Unavailable marks err as a failure of the store that may pass.

@@ -5,6 +5,7 @@ package rpc
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"strings"
 	"time"
 )
@@ -96,6 +97,16 @@ func TimedOut(op context.Context, timeout time.Duration, err error) error {
 		return errors.New(strings.Replace(text, deadline, silence, 1))
 	}
 	return errors.New(silence)
+}
+
+// Jitter returns a random time from half of d to d, so that a fleet does not act at once.
+func Jitter(d time.Duration) time.Duration { return d - rand.N(d/2+1) }
+
+// Patience returns how long a store waits for a reply before it looks for another way to the
+// server. That leaves the request most of the time until its deadline. Renewals and heartbeats
+// pass the zero deadline, since a lease may end long before their timeout does.
+func Patience(deadline time.Time) time.Duration {
+	return Jitter(max(600*time.Millisecond, time.Until(deadline)/4))
 }
 
 // Sleep reports whether ctx lasted for d.

@@ -4,7 +4,7 @@
 // An operation is sent at once while nothing is in flight. Those that arrive
 // meanwhile share the next batch, so throughput rises with concurrency. A
 // [Batcher] has goroutines only while it has work, and never more than
-// [MaxSenders].
+// [MaxSenders], apart from those that were written off.
 package batch
 
 import (
@@ -41,6 +41,8 @@ type Config[T Item[T]] struct {
 	// priority, and get a connection with too little time left to use it. The
 	// timeout costs that connection, so the next batch would fare no better.
 	PoolSize int
+	// MinTime, if it is over 2 s, is the least time that Send's context allows.
+	MinTime time.Duration
 }
 
 // Batcher sends items to one server. It has nothing to close.

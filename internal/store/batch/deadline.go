@@ -16,21 +16,6 @@ const (
 	deadlineSlack = 100 * time.Millisecond
 )
 
-// latestDeadline returns the deadline for a batch that is sent now.
-func latestDeadline[T Item[T]](batch []T, now time.Time) time.Time {
-	latest := now.Add(minBatchTime)
-	for _, item := range batch {
-		deadline := item.job().deadline
-		if deadline.IsZero() {
-			deadline = now.Add(maxBatchTime)
-		}
-		if deadline.After(latest) {
-			latest = deadline
-		}
-	}
-	return latest
-}
-
 // sharedDeadline spares each batch a context and a timer of its own.
 type sharedDeadline struct{ last atomic.Pointer[expiring] }
 

@@ -10,12 +10,14 @@ import (
 // arrival.
 type Priority uint8
 
-// The priorities go in the order Urgent, Collect, Normal, KeepAlive.
+// The priorities go in the order Urgent, Release, Collect, Normal, KeepAlive.
 const (
 	// Normal is for new work, such as an acquire.
 	Normal Priority = iota
-	// Urgent is for renewals, releases and heartbeats.
+	// Urgent is for renewals and heartbeats.
 	Urgent
+	// Release is for releases. They go before all that could call for more of them.
+	Release
 	// Collect is for a waiter whose turn has come.
 	Collect
 	// KeepAlive is for routine work on behalf of waiters: checking a due key, or repeating
@@ -59,6 +61,7 @@ type Job[T any] struct {
 	signal   chan<- struct{} // for Do
 	group    *group[T]       // for Submit
 	index    int             // in the group
+	sender   interface{ writeOff() }
 
 	// These belong to the batcher's mutex.
 	queued     bool
@@ -69,6 +72,15 @@ func (j *Job[T]) job() *Job[T] { return j }
 
 // Deadline is that of the context that the item was submitted with, or zero.
 func (j *Job[T]) Deadline() time.Time { return j.deadline }
+
+// WriteOff says that the item's batch will get no answer, though Send may go on waiting for
+// one. Its sender stops counting towards the limits, and ends when Send returns. It must
+// come before the item is finished.
+func (j *Job[T]) WriteOff() {
+	if j.sender != nil {
+		j.sender.writeOff()
+	}
+}
 
 // Finish hands the item back to its owner, with whatever outcome the sender has
 // written in it. The sender must not touch it again. For an item that was never

@@ -16,7 +16,7 @@ type list[T any] struct {
 	len         int
 }
 
-func (q *queue[T]) urgent() int { return q.lists[Urgent].len }
+func (q *queue[T]) urgent() int { return q.lists[Urgent].len + q.lists[Release].len }
 
 func (q *queue[T]) push(j *Job[T]) {
 	l := &q.lists[j.Priority]
@@ -67,6 +67,7 @@ func (q *queue[T]) take(buffer []T, maxItems, maxBytes int) []T {
 		}
 	}
 	fill(Urgent, maxItems)
+	fill(Release, maxItems)
 	fill(KeepAlive, len(batch)+(maxItems-len(batch))/keepAliveShare)
 	fill(Collect, maxItems)
 	fill(Normal, maxItems)

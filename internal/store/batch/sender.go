@@ -1,6 +1,9 @@
 package batch
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // MaxSenders bounds the batches in flight. A sender is a goroutine with one batch
 // in flight, and so with one connection.
@@ -117,7 +120,9 @@ func (b *Batcher[T]) startLocked(relief bool) {
 func (b *Batcher[T]) send(relief, urgent bool) {
 	growStack(0)
 	var batch []T
+	self := &sender[T]{batcher: b}
 	b.mu.Lock()
+	defer b.mu.Unlock()
 	b.starting = false
 	for needed := b.queue.len > 0; needed; {
 		conn := b.acquireLocked(urgent)
@@ -126,15 +131,20 @@ func (b *Batcher[T]) send(relief, urgent bool) {
 			break
 		}
 		batch = b.queue.take(batch, b.limitLocked(), b.config.MaxBytes)
+		self.conn = conn
 		b.stopStallLocked()
 		b.dispatchLocked()
 		b.mu.Unlock()
 
 		start := time.Now()
-		err := b.config.Send(b.deadline.after(latestDeadline(batch, start)), batch)
+		err := b.config.Send(b.deadline.after(self.adopt(batch, start)), batch)
 		took := time.Since(start)
 
 		b.mu.Lock()
+		if self.conn == nil {
+			return // it was written off
+		}
+		self.conn = nil
 		conn.release()
 		b.recordLocked(took, err)
 		switch others := b.senders - 1; {
@@ -148,7 +158,37 @@ func (b *Batcher[T]) send(relief, urgent bool) {
 	}
 	b.senders--
 	b.dispatchLocked()
-	b.mu.Unlock()
+}
+
+// sender is what a batch's items know of the goroutine that sends them.
+type sender[T Item[T]] struct {
+	batcher *Batcher[T]
+	conn    semaphore // while it counts as having a batch in flight; guarded by the batcher's mutex
+}
+
+// adopt makes s the sender of a batch that is sent now, and returns the batch's deadline.
+func (s *sender[T]) adopt(batch []T, now time.Time) time.Time {
+	latest := now.Add(max(s.batcher.config.MinTime, minBatchTime))
+	for _, item := range batch {
+		j := item.job()
+		j.sender = s
+		if deadline := cmp.Or(j.deadline, now.Add(maxBatchTime)); deadline.After(latest) {
+			latest = deadline
+		}
+	}
+	return latest
+}
+
+func (s *sender[T]) writeOff() {
+	b := s.batcher
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if s.conn != nil {
+		s.conn.release()
+		s.conn = nil
+		b.senders--
+		b.dispatchLocked()
+	}
 }
 
 // growStack gives a new goroutine, in one step and while it has little to copy,

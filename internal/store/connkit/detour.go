@@ -5,10 +5,13 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/locker/locker/backend"
 	"github.com/locker/locker/backend/redisstore"
 )
+
+const prepareTime = 10 * time.Second
 
 // Sender is the signature of [redisstore.Conn.Send].
 type Sender func(context.Context, []redisstore.Command)
@@ -30,18 +33,11 @@ type Detour struct {
 // Send is [redisstore.Conn.Send]. If the detour leads elsewhere, the commands go
 // the usual way, or are refused if they end in WAIT.
 func (d *Detour) Send(ctx context.Context, cmds []redisstore.Command) {
-	mismatch := d.mismatch.Load()
-	if mismatch == nil {
-		found, err := d.compare(ctx, cmds)
-		if err != nil {
-			Fail(cmds, err)
-			return
-		}
-		mismatch = &found
-		d.mismatch.Store(mismatch)
+	if err := d.compare(ctx, cmds[0].Args[cmds[0].KeyIndex], Waits(cmds)); err != nil {
+		Fail(cmds, err)
+		return
 	}
-
-	switch {
+	switch mismatch := d.mismatch.Load(); {
 	case *mismatch == "":
 		d.Other(ctx, cmds)
 	case Waits(cmds):
@@ -56,21 +52,36 @@ func (d *Detour) Send(ctx context.Context, cmds []redisstore.Command) {
 	}
 }
 
-// compare asks the server what the first key is called by each way.
-func (d *Detour) compare(ctx context.Context, cmds []redisstore.Command) (mismatch string, err error) {
-	echo := redisstore.Command{Args: []string{"EVAL", "return KEYS[1]", "1", cmds[0].Args[cmds[0].KeyIndex]}, KeyIndex: 3}
+// Trust says that the client has no hook or wrapper, so there is nothing to compare.
+func (d *Detour) Trust() { d.mismatch.Store(new(string)) }
+
+// Prepare compares the two ways before the detour is needed. If it fails, Send will.
+func (d *Detour) Prepare(key string) {
+	ctx, cancel := context.WithTimeout(context.Background(), prepareTime)
+	defer cancel()
+	_ = d.compare(ctx, key, false)
+}
+
+// compare asks the server what key is called by each way, unless that is known.
+func (d *Detour) compare(ctx context.Context, key string, wait bool) error {
+	if d.mismatch.Load() != nil {
+		return nil
+	}
+	echo := redisstore.Command{Args: []string{"EVAL", "return KEYS[1]", "1", key}, KeyIndex: 3}
 	usual, other := []redisstore.Command{echo}, []redisstore.Command{echo}
-	if Waits(cmds) {
+	if wait {
 		other = append(other, redisstore.Command{Args: []string{"WAIT", "0", "1"}})
 	}
 	if d.Usual(ctx, usual); usual[0].Err != nil {
-		return "", usual[0].Err
+		return usual[0].Err
 	}
 	if d.Other(ctx, other); other[0].Err != nil {
-		return "", other[0].Err
+		return other[0].Err
 	}
-	if usual[0].Reply == other[0].Reply {
-		return "", nil
+	mismatch := ""
+	if usual[0].Reply != other[0].Reply {
+		mismatch = fmt.Sprintf("the client sends the key %.100q as %.100q in %s", usual[0].Reply, other[0].Reply, d.Name)
 	}
-	return fmt.Sprintf("the client sends the key %.100q as %.100q in %s", usual[0].Reply, other[0].Reply, d.Name), nil
+	d.mismatch.Store(&mismatch)
+	return nil
 }

@@ -3,7 +3,6 @@ package rueidisconn
 import (
 	"context"
 	"errors"
-	"reflect"
 
 	"github.com/locker/locker/backend/redisstore"
 )
@@ -11,7 +10,7 @@ import (
 // Borrow takes a connection from the blocking pool. A wrapped client has none to
 // lend, since nothing can interrupt a hook.
 func (c *conn[C, R, D]) Borrow(context.Context) (redisstore.Borrowed, error) {
-	if t := reflect.TypeOf(c.client); t.Kind() != reflect.Pointer || t.Elem().PkgPath() != reflect.TypeFor[D]().PkgPath() {
+	if c.wrapped {
 		return nil, errors.ErrUnsupported
 	}
 	dedicated, release := c.client.Dedicate()

@@ -32,6 +32,8 @@ func (c *conn[C, R, D]) SubscribeMany(ctx context.Context, channels <-chan []str
 			}
 		case err := <-closed:
 			return err
+		case <-c.unsubscribe:
+			return errPoolFull
 		case <-ctx.Done():
 			return ctx.Err()
 		}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"reflect"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -56,9 +57,9 @@ type Library[C, D any] struct {
 }
 
 const (
-	// shunTime is how long the shared connections are left alone after they have
-	// led to a replica.
-	shunTime = 10 * time.Second
+	// shunTime is how long the shared connections are left alone after they have led to a
+	// replica or gone silent. By default, the client closes silent ones before then.
+	shunTime = 15 * time.Second
 	// staleTries is how many dedicated connections one command tries.
 	staleTries = 3
 )
@@ -71,6 +72,9 @@ type conn[C any, R result, D dedicated[C, R]] struct {
 
 	pipelines, dedicated connkit.Detour
 	shunnedAt            atomic.Pointer[time.Time]
+	wrapped              bool // the client is not the library's own, and may have hooks
+	comparing            sync.Once
+	unsubscribe          chan struct{} // asks the subscription, if there is one, to end
 }
 
 // IsNil reports whether a client is nil, or a nil pointer such as NewClient can
@@ -84,7 +88,9 @@ func IsNil[T any](client T) bool {
 func New[C any, R result, D dedicated[C, R], A builder[A, C]](
 	client client[C, R, D], arbitrary func(...string) A, lib Library[C, D], opts []redisstore.Option,
 ) *redisstore.Store {
-	c := &conn[C, R, D]{Library: lib, client: client}
+	c := &conn[C, R, D]{Library: lib, client: client, unsubscribe: make(chan struct{})}
+	t := reflect.TypeOf(client)
+	c.wrapped = t.Kind() != reflect.Pointer || t.Elem().PkgPath() != reflect.TypeFor[D]().PkgPath()
 	c.build = func(args []string, key int) C {
 		if key == 0 {
 			return arbitrary(args...).Build()
@@ -94,6 +100,9 @@ func New[C any, R result, D dedicated[C, R], A builder[A, C]](
 	c.blocking = func(args []string) C { return arbitrary(args...).Blocking() }
 	c.pipelines = connkit.Detour{Name: "pipelines", Usual: c.sendAlone, Other: c.sendPipeline}
 	c.dedicated = connkit.Detour{Name: "dedicated connections", Usual: c.sendAlone, Other: c.sendDedicated}
+	if !c.wrapped {
+		c.dedicated.Trust()
+	}
 	if lib.Cluster {
 		return redisstore.NewCluster(c, opts...)
 	}
@@ -102,6 +111,10 @@ func New[C any, R result, D dedicated[C, R], A builder[A, C]](
 
 func (c *conn[C, R, D]) Send(ctx context.Context, cmds []redisstore.Command) {
 	c.send(ctx, cmds)
+	if c.wrapped && cmds[0].KeyIndex != 0 && cmds[0].Err == nil {
+		// Once the shared connections are silent, it is too late to compare with them.
+		c.comparing.Do(func() { go c.dedicated.Prepare(cmds[0].Args[cmds[0].KeyIndex]) })
+	}
 	for try := 0; try < staleTries && connkit.ReadOnly(cmds); try++ {
 		c.leaveReplica(ctx, &cmds[0])
 		c.send(ctx, cmds)

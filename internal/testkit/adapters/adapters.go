@@ -7,7 +7,6 @@ import (
 	"crypto/tls"
 	"net"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -28,9 +27,8 @@ type Config struct {
 	// PoolSize, unless it is 0, limits the client's pool.
 	PoolSize int
 
-	// SilenceLimit, unless it is 0, is how long rueidis and valkey-go keep a
-	// connection that does not answer. The others drop one at the first timeout.
-	SilenceLimit time.Duration
+	// ReplicaReads has a Cluster client send reads to replicas. redisc has no such option.
+	ReplicaReads bool
 
 	// Dialer, unless it is nil, makes the connections, without TLS. It can put
 	// a proxy before servers that the client discovers.

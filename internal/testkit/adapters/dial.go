@@ -31,7 +31,7 @@ func dialGoRedis(cfg Config, opts ...redisstore.Option) (*redisstore.Store, func
 	client := goredis.NewUniversalClient(&goredis.UniversalOptions{
 		Addrs: cfg.addrs(), IsClusterMode: len(cfg.Cluster) > 0, MasterName: cfg.MasterName,
 		Username: cfg.Username, Password: cfg.Password, DB: cfg.DB, TLSConfig: cfg.TLS, PoolSize: cfg.PoolSize,
-		Dialer: cfg.Dialer,
+		Dialer: cfg.Dialer, RouteRandomly: cfg.ReplicaReads,
 	})
 	return redisv9.New(client, opts...), func() { _ = client.Close() }, nil
 }
@@ -46,9 +46,20 @@ func (c Config) dialCtxFn() func(context.Context, string, *net.Dialer, *tls.Conf
 	}
 }
 
+// toReplicas is SendToReplicas for rueidis and valkey-go.
+func toReplicas[C any, P interface {
+	*C
+	IsReadOnly() bool
+}](cfg Config) func(C) bool {
+	if !cfg.ReplicaReads {
+		return nil
+	}
+	return func(cmd C) bool { return P(&cmd).IsReadOnly() }
+}
+
 func dialRueidis(cfg Config, opts ...redisstore.Option) (*redisstore.Store, func(), error) {
 	client, err := rueidis.NewClient(rueidis.ClientOption{
-		DialCtxFn: cfg.dialCtxFn(), ConnWriteTimeout: cfg.SilenceLimit,
+		DialCtxFn: cfg.dialCtxFn(), SendToReplicas: toReplicas[rueidis.Completed](cfg),
 		InitAddress: cfg.addrs(), Sentinel: rueidis.SentinelOption{MasterSet: cfg.MasterName},
 		Username: cfg.Username, Password: cfg.Password, SelectDB: cfg.DB, TLSConfig: cfg.TLS, BlockingPoolSize: cfg.PoolSize,
 		// miniredis needs both of these, and locks use no cache.
@@ -65,7 +76,7 @@ func dialRueidis(cfg Config, opts ...redisstore.Option) (*redisstore.Store, func
 
 func dialValkeyGo(cfg Config, opts ...redisstore.Option) (*redisstore.Store, func(), error) {
 	client, err := valkey.NewClient(valkey.ClientOption{
-		DialCtxFn: cfg.dialCtxFn(), ConnWriteTimeout: cfg.SilenceLimit,
+		DialCtxFn: cfg.dialCtxFn(), SendToReplicas: toReplicas[valkey.Completed](cfg),
 		InitAddress: cfg.addrs(), Sentinel: valkey.SentinelOption{MasterSet: cfg.MasterName},
 		Username: cfg.Username, Password: cfg.Password, SelectDB: cfg.DB, TLSConfig: cfg.TLS, BlockingPoolSize: cfg.PoolSize,
 		ForceSingleClient: cfg.Addr != "", DisableCache: true,

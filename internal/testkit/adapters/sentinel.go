@@ -13,20 +13,49 @@ import (
 
 func sentinelPool(sentinels []string, name string, opts ...redigoredis.DialOption) *redigoredis.Pool {
 	return &redigoredis.Pool{
-		MaxIdle:         16,
-		MaxConnLifetime: time.Second, // so that it follows a planned failover
+		MaxIdle: 16,
 		DialContext: func(ctx context.Context) (redigoredis.Conn, error) {
-			var errs []error
-			for _, sentinel := range sentinels {
-				master, err := askSentinel(ctx, sentinel, name)
-				if err == nil {
-					return redigoredis.DialContext(ctx, "tcp", master, opts...)
-				}
-				errs = append(errs, err)
+			master, err := findMaster(ctx, sentinels, name)
+			if err != nil {
+				return nil, err
 			}
-			return nil, errors.Join(errs...)
+			conn, err := redigoredis.DialContext(ctx, "tcp", master, opts...)
+			if err != nil {
+				return nil, err
+			}
+			return &masterConn{conn.(fullConn), master, time.Now()}, nil
+		},
+		// A master that was replaced in a planned failover does not say so for seconds.
+		TestOnBorrow: func(conn redigoredis.Conn, _ time.Time) error {
+			if c := conn.(*masterConn); time.Since(c.checked) > time.Second {
+				c.checked = time.Now()
+				if master, err := findMaster(context.Background(), sentinels, name); err == nil && master != c.master {
+					return errors.New("the master has changed")
+				}
+			}
+			return nil
 		},
 	}
+}
+
+type fullConn interface {
+	redigoredis.ConnWithContext
+	redigoredis.ConnWithTimeout
+}
+
+type masterConn struct {
+	fullConn
+	master  string
+	checked time.Time
+}
+
+func findMaster(ctx context.Context, sentinels []string, name string) (master string, err error) {
+	for _, sentinel := range sentinels {
+		if master, err = askSentinel(ctx, sentinel, name); err == nil {
+			break
+		}
+	}
+	return master, err
 }
 
 func askSentinel(ctx context.Context, sentinel, name string) (master string, err error) {

@@ -1,0 +1,159 @@
+package redisstore
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/locker/locker/internal/engine/rpc"
+	"github.com/locker/locker/internal/store/batch"
+)
+
+// A reply that is overdue is either slow, or on a connection that a NAT or a failover has
+// silenced. So the store keeps waiting for it, and has the client make a new connection too.
+// Redis serves its connections in turn. If the new one answers and the old one still does
+// not, the exchange fails, and its requests are sent again.
+
+const (
+	// maxPatience bounds how much longer a reply may take because the last one was slow.
+	maxPatience = 2 * time.Second
+	// redialPause is about the least time between two new connections to one server.
+	redialPause = 2 * time.Second
+	// redialTime is how long a new connection has to answer, and so has a batch.
+	redialTime = 10 * time.Second
+	// overdueReview is how often an exchange that is overdue is looked at.
+	overdueReview = 50 * time.Millisecond
+)
+
+var errSilent = errors.New("redisstore: the connection has gone silent")
+
+// watchdog looks for a working connection to one server while its replies are overdue.
+type watchdog struct {
+	trip atomic.Int64 // how long the last reply took
+
+	mu       sync.Mutex
+	next     time.Time     // no new connection is made before then
+	answered time.Time     // when a new connection last did
+	took     time.Duration // how long that one had taken
+}
+
+// flight is an exchange under watch.
+type flight struct {
+	store  *Store
+	dog    *watchdog
+	key    string
+	sent   time.Time
+	wait   time.Duration // for replicas, which is not the connection's fault
+	giveUp func()
+	timer  *time.Timer
+	over   atomic.Bool
+}
+
+// follow watches an exchange that is about to be sent to the server of key, which is in slot. It
+// calls giveUp, on another goroutine, if the connection proves silent before the flight lands.
+func (s *Store) follow(slot uint16, key string, deadline time.Time, wait time.Duration, giveUp func()) *flight {
+	if s.redialer == nil {
+		return nil
+	}
+	f := &flight{store: s, dog: &s.nodeOf(slot).watchdog, key: key, sent: time.Now(), wait: wait, giveUp: giveUp}
+	patience := max(rpc.Patience(deadline), min(2*time.Duration(f.dog.trip.Load()), maxPatience))
+	f.timer = time.AfterFunc(wait+patience, f.review)
+	return f
+}
+
+// soonestDeadline returns the deadline by which an exchange's patience goes; see [rpc.Patience].
+func soonestDeadline(scripts []script) time.Time {
+	soonest := scripts[0][0].Deadline()
+	for _, ops := range scripts {
+		for _, o := range ops {
+			if o.Priority == batch.Urgent {
+				return time.Time{}
+			}
+			if o.Deadline().Before(soonest) {
+				soonest = o.Deadline()
+			}
+		}
+	}
+	return soonest
+}
+
+// land ends the watch over an exchange whose first command had that error. It returns false
+// if the exchange has been given up.
+func (f *flight) land(err error) bool {
+	if f == nil {
+		return true
+	}
+	f.timer.Stop()
+	if err == nil {
+		f.dog.trip.Store(int64(time.Since(f.sent) - f.wait))
+	} else if isPoolExhausted(err) {
+		f.redial() // the application has all of the client's connections
+	}
+	return !f.over.Swap(true)
+}
+
+func (f *flight) review() {
+	switch {
+	case f.over.Load():
+	case f.overtaken():
+		if !f.over.Swap(true) {
+			f.giveUp()
+		}
+	default:
+		f.redial()
+		time.AfterFunc(overdueReview, f.review)
+	}
+}
+
+// overtaken reports whether a connection that was made after the exchange was sent has
+// answered. A server that was slow with that one gets as long again for this.
+func (f *flight) overtaken() bool {
+	d := f.dog
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.answered.After(f.sent) && time.Since(d.answered) >= max(d.took, overdueReview)
+}
+
+// redial starts a new connection, unless one was started a moment ago. One that hangs does
+// not hold up the next.
+func (f *flight) redial() {
+	d, start := f.dog, time.Now()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if start.Before(d.next) {
+		return
+	}
+	d.next = start.Add(rpc.Jitter(redialPause))
+	go func() {
+		ctx, cancel := context.WithTimeout(context.Background(), redialTime)
+		defer cancel()
+		if f.store.redialer.Redial(ctx, f.key) == nil {
+			d.mu.Lock()
+			defer d.mu.Unlock()
+			d.answered, d.took = time.Now(), min(time.Since(start), redialPause/4)
+		}
+	}()
+}
+
+// sendWatched is [Conn.Send] for commands that are in no batch. It returns early if the
+// connection proves silent.
+func (s *Store) sendWatched(ctx context.Context, cmds []Command) {
+	own, answered := slices.Clone(cmds), make(chan bool, 1)
+	key := cmds[0].Args[cmds[0].KeyIndex]
+	f := s.follow(slotOf(key), key, time.Time{}, 0, func() { answered <- false })
+	go func() {
+		if s.conn.Send(ctx, own); f.land(own[0].Err) {
+			answered <- true
+		}
+	}()
+	if <-answered {
+		copy(cmds, own)
+		return
+	}
+	for i := range cmds {
+		cmds[i].Err = errSilent
+	}
+}

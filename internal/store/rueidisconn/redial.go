@@ -1,0 +1,94 @@
+package rueidisconn
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/locker/locker/backend"
+)
+
+// The client keeps a silent connection for its ConnWriteTimeout, 10 s by default, and the
+// shared ones are not ours to close. The only way to a new connection is Dedicate, which
+// first hands out each idle one.
+
+const (
+	// probePause is how long one dedicated connection has to answer before the next is tried.
+	probePause = 50 * time.Millisecond
+	// Dedicate waits for a new connection's handshake, so only one is made at a time. On a
+	// Cluster it does not, and a server that has merely paused gets one for each probe.
+	maxProbes        = 64
+	maxClusterProbes = 4
+	// starvedTime is how long the probes wait before the subscription is suspected.
+	starvedTime = 500 * time.Millisecond
+)
+
+var errPoolFull = fmt.Errorf("%w: the client's blocking pool has no room for a subscription", backend.ErrRefused)
+
+// Redial moves to dedicated connections once one of them has answered.
+func (c *conn[C, R, D]) Redial(ctx context.Context, key string) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer time.AfterFunc(starvedTime, func() { c.makeRoom(ctx, key) }).Stop()
+
+	outcome := make(chan error, 1)
+	go c.probe(ctx, key, outcome)
+	select {
+	case err := <-outcome:
+		if err == nil {
+			c.shunnedAt.Store(new(time.Now()))
+		}
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// probe tries one dedicated connection after another, and keeps them all until one has
+// answered or ctx ends. It reports the first answer, or the first failure.
+func (c *conn[C, R, D]) probe(ctx context.Context, key string, outcome chan<- error) {
+	probes := maxProbes
+	if c.Cluster {
+		probes = maxClusterProbes
+	}
+	for ; probes > 0 && ctx.Err() == nil; probes-- {
+		dedicated, release := c.client.Dedicate()
+		go func() {
+			stop := context.AfterFunc(ctx, dedicated.Close)
+			err := c.ask(ctx, dedicated, key)
+			if stop() {
+				release()
+			}
+			select {
+			case outcome <- err:
+			default:
+			}
+		}()
+		time.Sleep(probePause)
+	}
+}
+
+// ask returns nil if the server of key answers, even with an error. Unlike PING, the
+// command has a key by which a Cluster routes it, and is not sent again.
+func (c *conn[C, R, D]) ask(ctx context.Context, via commander[C, R], key string) error {
+	if err := via.Do(ctx, c.build([]string{"EXISTS", key}, 1)).Error(); err != nil && !c.FromServer(err) {
+		return err
+	}
+	return nil
+}
+
+// makeRoom ends the subscription if only the shared connections answer. It may have the
+// last place in the blocking pool, and renewals that wait for replicas need that.
+func (c *conn[C, R, D]) makeRoom(ctx context.Context, key string) {
+	if c.ask(ctx, c.client, key) != nil {
+		return
+	}
+	select {
+	case <-ctx.Done(): // the server had only paused
+	case <-time.After(probePause):
+		select {
+		case c.unsubscribe <- struct{}{}:
+		default:
+		}
+	}
+}
