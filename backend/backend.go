@@ -154,6 +154,10 @@ type ExtendRequest struct {
 	// A backend may treat a lease with another fence as lost: a late copy of
 	// the acquire took the key anew, and others may have held it in between.
 	Fence int64
+	// Weight and Left are hints for a store that cannot keep up, or 0. Weight is the one
+	// that the lease was granted with, and Left is how soon its holder will give it up.
+	Weight int
+	Left   time.Duration
 }
 
 // ReleaseRequest ends a lease.

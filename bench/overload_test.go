@@ -94,25 +94,31 @@ func BenchmarkFleetThroughAPause(b *testing.B) {
 	b.ReportMetric(0, "ns/op")
 }
 
-// BenchmarkImpatientCallers has 3,000 callers ask for one key again and again. Each waits for
-// at most 50 ms, and holds it for a millisecond. Among them is one that waits for its turn.
+// BenchmarkImpatientCallers has 3,000 callers ask again and again for one key, or for a key each.
+// Each waits for at most 50 ms, and holds it for a millisecond. Among them is one that waits for its turn.
 func BenchmarkImpatientCallers(b *testing.B) {
+	b.Run("keys=1", func(b *testing.B) { impatientCallers(b, 1) })
+	b.Run("keys=3000", func(b *testing.B) { impatientCallers(b, 3000) })
+}
+
+func impatientCallers(b *testing.B, keys int) {
 	onSites(b, func(b *testing.B, s *site) {
 		crowd, patient := s.client(), s.client()
 		hold := func(context.Context) error {
 			time.Sleep(time.Millisecond)
 			return nil
 		}
-		require.NoError(b, crowd.Do(b.Context(), "hot", hold))
+		require.NoError(b, crowd.Do(b.Context(), "0", hold))
 		length := scaled(8 * time.Second)
 		ctx, cancel := context.WithTimeout(b.Context(), length)
 		defer cancel()
 		var grants, calls atomic.Int64
 		var callers sync.WaitGroup
-		for range scaled(3000) {
+		for i := range scaled(3000) {
+			key := strconv.Itoa(i % keys)
 			callers.Go(func() {
 				for ctx.Err() == nil {
-					if calls.Add(1); crowd.Do(ctx, "hot", hold, locker.WithWait(50*time.Millisecond)) == nil {
+					if calls.Add(1); crowd.Do(ctx, key, hold, locker.WithWait(50*time.Millisecond)) == nil {
 						grants.Add(1)
 					}
 				}
@@ -121,7 +127,7 @@ func BenchmarkImpatientCallers(b *testing.B) {
 		var longest time.Duration
 		for ; ctx.Err() == nil; time.Sleep(length / 40) {
 			start := time.Now()
-			assert.NoError(b, patient.Do(b.Context(), "hot", hold))
+			assert.NoError(b, patient.Do(b.Context(), "0", hold))
 			longest = max(longest, time.Since(start))
 		}
 		callers.Wait()

@@ -118,8 +118,13 @@ func (s *site) holdThrough(store *postgres.Store, fault func()) {
 	lock, err := locks.Lock(s.ctx, "k")
 	require.NoError(s.t, err)
 	fault()
-	for since := time.Now(); lock.Context().Err() == nil && receive(s.t, renewals).Before(since); {
-		continue
+	for since, renewed := time.Now(), false; !renewed; {
+		select {
+		case at := <-renewals:
+			renewed = at.After(since)
+		case <-lock.Context().Done():
+			require.NoError(s.t, context.Cause(lock.Context()))
+		}
 	}
 	require.NoError(s.t, lock.Unlock())
 }

@@ -43,7 +43,6 @@ var (
 
 	errUnconfirmed = errors.New("the commit was not confirmed by the synchronous standby")
 	errUnfitServer = errors.New("the server is not fit for locks")
-	errSilent      = errors.New("the connection has gone silent")
 )
 
 // sqlState returns the code of a server's error, from any driver that tells it.

@@ -324,7 +324,7 @@ func (p *pool) makeRoomLocked(full bool, overdue []*conn) {
 	if i := slices.IndexFunc(p.conns, func(c *conn) bool { return c.purpose == forNothing }); i >= 0 {
 		p.dropLocked(p.conns[i])
 	} else if i := slices.IndexFunc(overdue, func(c *conn) bool { return c.purpose == forHeartbeat || c.purpose == forCheck }); i >= 0 {
-		overdue[i].end(errSilent)
+		overdue[i].end(rpc.ErrSilent)
 	}
 }
 

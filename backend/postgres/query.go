@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+
+	"github.com/locker/locker/internal/engine/rpc"
 )
 
 // query runs a statement that gives one value. The context bounds only the wait for a
@@ -14,8 +16,8 @@ func (p *pool) query(ctx context.Context, d demand, sql string, params ...[]byte
 		return nil, err
 	}
 	value, err := c.value(c.ctx, sql, params...)
-	if err != nil && errors.Is(context.Cause(c.ctx), errSilent) {
-		err = errSilent
+	if err != nil && errors.Is(context.Cause(c.ctx), rpc.ErrSilent) {
+		err = rpc.ErrSilent
 	}
 	if p.finish(c, err); err != nil {
 		return nil, p.config.classify(err)

@@ -93,7 +93,7 @@ func (p *pool) check(heardSince time.Time) {
 // abandonLocked fails the statement of a silent connection, so that it is sent again. It also
 // closes the idle connections that have not answered since that statement was sent.
 func (p *pool) abandonLocked(silent *conn) {
-	silent.end(errSilent)
+	silent.end(rpc.ErrSilent)
 	for _, c := range slices.Clone(p.conns) {
 		if c.purpose == forNothing && c.heard.Before(silent.since) {
 			p.dropLocked(c)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/locker/locker/backend"
+	"github.com/locker/locker/internal/engine/rpc"
 )
 
 var (
@@ -59,6 +60,11 @@ func (b *Backend) pollAcquire(ctx context.Context, h *hold, req backend.AcquireR
 		at := lane{req.Key, node}
 		inOrder := b.ledger.awaitReleases(at, b.patience())
 		res, err := b.acquireOn(ctx, node, h, req)
+		if errors.Is(err, rpc.ErrSilent) {
+			// The node has just answered on another connection. The caller would not resend,
+			// since it abandons a token that is in doubt.
+			res, err = b.acquireOn(ctx, node, h, req)
+		}
 		// What has the key may be a hold whose release this acquire overtook.
 		if !inOrder && err == nil && res.Outcome == backend.Busy && b.ledger.awaitReleases(at, b.timeout) {
 			res, err = b.acquireOn(ctx, node, h, req)

@@ -26,6 +26,7 @@ func (s *Store) acquireOp(req *backend.AcquireRequest) *op {
 	o := s.newOp(opLock, req.Key)
 	o.Priority = batch.PriorityOf(req.Place.Purpose)
 	o.fenced, o.confirm = true, s.replicas > 0
+	o.weigh(req.Weight)
 	s.declareQueue(o, req.Key)
 	s.declare(o, tombstoneKey, req.Token)
 	if req.Once {

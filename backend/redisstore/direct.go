@@ -46,7 +46,7 @@ type direct struct {
 // The caller is alone.
 func (s *Store) sendDirect(ctx context.Context, o *op) bool {
 	borrower, ok := s.conn.(Borrower)
-	if !ok || s.routes != nil || o.confirm || s.direct.unsupported.Load() || !s.isScreened() || ctx.Err() != nil {
+	if !ok || s.routes != nil || o.confirm || o.heavy || s.direct.unsupported.Load() || !s.isScreened() || ctx.Err() != nil {
 		return false
 	}
 	conn := s.direct.begin(ctx, func() { s.supervise(borrower) })

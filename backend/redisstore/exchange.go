@@ -104,7 +104,7 @@ func (s *Store) run(ctx context.Context, ex exchange) (failure error) {
 	if ex.wait > 0 {
 		cmds = append(cmds, Command{Args: []string{"WAIT", strconv.Itoa(s.replicas), millis(ex.wait)}})
 	}
-	f := s.follow(ex.scripts[0][0].slot, cmds[0].Args[cmds[0].KeyIndex], soonestDeadline(ex.scripts), ex.wait, func() { s.abandon(ex.scripts) })
+	f := s.followScripts(ex, cmds[0].Args[cmds[0].KeyIndex])
 	if s.conn.Send(ctx, cmds); !f.land(cmds[0].Err) {
 		return errSilent
 	}

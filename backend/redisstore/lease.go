@@ -57,6 +57,9 @@ func (s *Store) moveEndOp(key, token string, ttl time.Duration, released bool) *
 
 func (s *Store) extendOp(req *backend.ExtendRequest) *op {
 	o := s.newLeaseOp(opExtend, req.Key)
+	if o.weigh(req.Weight); o.heavy {
+		o.Due = time.Now().Add(req.Left)
+	}
 	o.args = append(o.args, req.Token, millis(req.TTL), optionalFence(req.Fence))
 	return o
 }

@@ -33,6 +33,7 @@ type op struct {
 	needsEnds      bool  // it needs the set of lua/eviction.lua, where that is kept
 	needsPartition bool  // it needs the set of lua/partition.lua
 	alone          bool  // it shares its script with no other
+	heavy          bool  // see heavy.go
 	confirm        bool  // its writes count only once replicas have them
 	invalid        error // why it is not to be sent
 
@@ -113,6 +114,10 @@ func (s *Store) prepare(o *op) *batch.Batcher[*op] {
 	switch n := s.nodeOf(o.slot); {
 	case o.name == opBeat:
 		return n.beats
+	case o.heavy && o.Priority == batch.Normal:
+		return n.heavy.grants
+	case o.heavy:
+		return n.heavy.renewals
 	case o.confirm:
 		return n.confirmed
 	default:
@@ -133,6 +138,7 @@ func (s *Store) recycle(o *op) outcome {
 // others then wait behind neither while the pool has room.
 type node struct {
 	plain, confirmed, beats *batch.Batcher[*op]
+	heavy                   heavyLanes
 	watchdog                watchdog
 }
 
@@ -142,7 +148,7 @@ func (s *Store) newNode(config batch.Config[*op], beatSenders int) *node {
 		config.MinTime = redialTime // a timeout would cost a connection that is only slow
 	}
 	plain := batch.New(config)
-	return &node{plain: plain, confirmed: plain.Sibling(batch.MaxSenders), beats: plain.Sibling(beatSenders)}
+	return &node{plain: plain, confirmed: plain.Sibling(batch.MaxSenders), beats: plain.Sibling(beatSenders), heavy: newHeavyLanes(plain, config.Send)}
 }
 
 // serverNode returns a node for one server, and so for one pool.

@@ -2,7 +2,7 @@ package redisstore
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -18,8 +18,12 @@ import (
 // not, the exchange fails, and its requests are sent again.
 
 const (
-	// maxPatience bounds how much longer a reply may take because the last one was slow.
-	maxPatience = 2 * time.Second
+	// opTime is how much longer an exchange may take for each of its operations. A busy
+	// server reads a large one bit by bit, and answers other connections in between.
+	opTime = time.Millisecond
+	// For slowMemory after a slow reply, the others may take twice as long, up to maxPatience.
+	slowMemory  = 3 * time.Second
+	maxPatience = 3 * time.Second
 	// redialPause is about the least time between two new connections to one server.
 	redialPause = 2 * time.Second
 	// redialTime is how long a new connection has to answer, and so has a batch.
@@ -28,13 +32,13 @@ const (
 	overdueReview = 50 * time.Millisecond
 )
 
-var errSilent = errors.New("redisstore: the connection has gone silent")
+var errSilent = fmt.Errorf("redisstore: %w", rpc.ErrSilent)
 
 // watchdog looks for a working connection to one server while its replies are overdue.
 type watchdog struct {
-	trip atomic.Int64 // how long the last reply took
-
 	mu       sync.Mutex
+	slowest  time.Duration // of the recent replies
+	slowAt   time.Time     // when that one came
 	next     time.Time     // no new connection is made before then
 	answered time.Time     // when a new connection last did
 	took     time.Duration // how long that one had taken
@@ -46,7 +50,6 @@ type flight struct {
 	dog    *watchdog
 	key    string
 	sent   time.Time
-	wait   time.Duration // for replicas, which is not the connection's fault
 	giveUp func()
 	timer  *time.Timer
 	over   atomic.Bool
@@ -54,30 +57,30 @@ type flight struct {
 
 // follow watches an exchange that is about to be sent to the server of key, which is in slot. It
 // calls giveUp, on another goroutine, if the connection proves silent before the flight lands.
+// The exchange is expected to keep the server at work, or waiting for replicas, for up to wait.
 func (s *Store) follow(slot uint16, key string, deadline time.Time, wait time.Duration, giveUp func()) *flight {
 	if s.redialer == nil {
 		return nil
 	}
-	f := &flight{store: s, dog: &s.nodeOf(slot).watchdog, key: key, sent: time.Now(), wait: wait, giveUp: giveUp}
-	patience := max(rpc.Patience(deadline), min(2*time.Duration(f.dog.trip.Load()), maxPatience))
-	f.timer = time.AfterFunc(wait+patience, f.review)
+	f := &flight{store: s, dog: &s.nodeOf(slot).watchdog, key: key, sent: time.Now(), giveUp: giveUp}
+	f.timer = time.AfterFunc(wait+rpc.Patience(deadline), f.review)
 	return f
 }
 
-// soonestDeadline returns the deadline by which an exchange's patience goes; see [rpc.Patience].
-func soonestDeadline(scripts []script) time.Time {
-	soonest := scripts[0][0].Deadline()
-	for _, ops := range scripts {
+// followScripts is follow for an exchange of scripts. Its patience goes by their soonest deadline.
+func (s *Store) followScripts(ex exchange, key string) *flight {
+	first := ex.scripts[0][0]
+	deadline, wait := first.Deadline(), ex.wait
+	for _, ops := range ex.scripts {
 		for _, o := range ops {
-			if o.Priority == batch.Urgent {
-				return time.Time{}
-			}
-			if o.Deadline().Before(soonest) {
-				soonest = o.Deadline()
+			if wait += opTime; o.Priority == batch.Urgent {
+				deadline = time.Time{}
+			} else if o.Deadline().Before(deadline) {
+				deadline = o.Deadline()
 			}
 		}
 	}
-	return soonest
+	return s.follow(first.slot, key, deadline, wait, func() { s.abandon(ex.scripts) })
 }
 
 // land ends the watch over an exchange whose first command had that error. It returns false
@@ -87,8 +90,8 @@ func (f *flight) land(err error) bool {
 		return true
 	}
 	f.timer.Stop()
-	if err == nil {
-		f.dog.trip.Store(int64(time.Since(f.sent) - f.wait))
+	if took := time.Since(f.sent); err == nil && took > overdueReview {
+		f.dog.noteSlow(took)
 	} else if isPoolExhausted(err) {
 		f.redial() // the application has all of the client's connections
 	}
@@ -98,6 +101,8 @@ func (f *flight) land(err error) bool {
 func (f *flight) review() {
 	switch {
 	case f.over.Load():
+	case time.Since(f.sent) < f.dog.usualTime():
+		time.AfterFunc(overdueReview, f.review)
 	case f.overtaken():
 		if !f.over.Swap(true) {
 			f.giveUp()
@@ -106,6 +111,24 @@ func (f *flight) review() {
 		f.redial()
 		time.AfterFunc(overdueReview, f.review)
 	}
+}
+
+func (d *watchdog) noteSlow(took time.Duration) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if took >= d.slowest || time.Since(d.slowAt) > slowMemory {
+		d.slowest, d.slowAt = took, time.Now()
+	}
+}
+
+// usualTime returns how long a reply may take, to judge by the recent ones.
+func (d *watchdog) usualTime() time.Duration {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if time.Since(d.slowAt) > slowMemory {
+		return 0
+	}
+	return min(2*d.slowest, maxPatience)
 }
 
 // overtaken reports whether a connection that was made after the exchange was sent has

@@ -89,8 +89,13 @@ func holdThrough(t *testing.T, store backend.Backend, key string, fault func(*lo
 	defer locks.Close()
 	l := lock(t, locks, key)
 	fault(locks)
-	for since := time.Now(); l.Context().Err() == nil && receive(t, renewals, "a renewal").Before(since); {
-		continue
+	for since, renewed := time.Now(), false; !renewed; {
+		select {
+		case at := <-renewals:
+			renewed = at.After(since)
+		case <-l.Context().Done():
+			require.NoError(t, context.Cause(l.Context()))
+		}
 	}
 	require.NoError(t, l.Unlock())
 }

@@ -122,10 +122,16 @@ local function removeRecord(lock, token, goesOn)
   end
 end
 
-function sets.remove(lock, holder, goesOn)
+function sets.remove(lock, holder)
   lock.unsettled = true
   callWithAll('ZREM', lock.key, endNames(holder))
-  removeRecord(lock, holder.token, goesOn)
+  removeRecord(lock, holder.token)
+end
+
+-- reopen comes before a holder is stored again, which moves its ends.
+function sets.reopen(lock, holder, keepsFence)
+  lock.unsettled = true
+  removeRecord(lock, holder.token, keepsFence)
 end
 
 function sets.store(lock, holder)

@@ -50,6 +50,8 @@ type cleanUp struct {
 	send   releaseFunc
 	limit  int // on those that are pending
 
+	backlogs backlogs
+
 	mu      sync.Mutex
 	pending int
 	fresh   []*owedRelease          // not tried yet, for want of room
@@ -73,6 +75,7 @@ type releaseGroup struct {
 
 // init uses the store's batch function, or if that is nil a goroutine for each release.
 func (c *cleanUp) init(k *Keeper, batch releaseFunc) {
+	c.backlogs.byKey = make(map[string]*backlog)
 	if c.keeper, c.send, c.limit = k, batch, math.MaxInt; batch != nil {
 		return
 	}
@@ -101,6 +104,7 @@ func (k *Keeper) ReleaseLater(releases ...Release) <-chan struct{} {
 		owed := &owedRelease{Release: r, giveUp: now + min(max(r.Lasts, minReleaseLife), maxReleaseLife), group: group}
 		owed.node.Value = owed
 		c.fresh = append(c.fresh, owed)
+		c.backlogs.add(r.Key)
 	}
 	c.dispatchLocked(false)
 	return group.tried
@@ -227,6 +231,7 @@ func (c *cleanUp) tried(r *owedRelease, again bool) {
 		c.failed.Set(&r.node, int64(now+min(r.pause, (r.giveUp-now).Abs()/2)))
 		r.pause = min(max(2*r.pause, minReleasePause), maxReleasePause)
 	} else {
+		c.backlogs.remove(r.Key)
 		defer c.keeper.life.Tasks.Done()
 	}
 	c.dispatchLocked(!again) // a success shows that the store is back

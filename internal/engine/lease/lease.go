@@ -28,6 +28,7 @@ type Holder interface {
 type Grant struct {
 	Key, Token string
 	Fence      int64
+	Weight     int
 	// The key is the token's for Length from Sent, which is a reading of [Keeper.Now].
 	Sent   time.Duration
 	Length time.Duration
@@ -49,6 +50,7 @@ type Lease struct {
 
 	keeper  *Keeper
 	ttl     time.Duration
+	weight  uint16
 	inDoubt bool
 
 	// The keeper's mutex guards the rest.
@@ -74,7 +76,7 @@ type Lease struct {
 func (k *Keeper) Add(g Grant, ttl time.Duration, renew bool) *Lease {
 	now := k.Now()
 	l := &Lease{
-		Key: g.Key, Token: g.Token, keeper: k, ttl: ttl, inDoubt: g.InDoubt,
+		Key: g.Key, Token: g.Token, keeper: k, ttl: ttl, weight: uint16(g.Weight), inDoubt: g.InDoubt,
 		renewing: renew, fence: g.Fence, limit: never, due: now + claimRenewal, retry: now + claimRenewal,
 	}
 	l.scheduleNode.Value, l.readyNode.Value = l, l

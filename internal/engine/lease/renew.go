@@ -90,7 +90,7 @@ func (k *Keeper) startRoundLocked(now instant) *round {
 		r.renewals[i] = renewal{lease: l, try: l.tries, doubts: l.doubts, fence: l.fence, probe: !l.renewing}
 		l.retry = now + l.pause()
 		k.scheduleLocked(l, now)
-		r.requests[i] = backend.ExtendRequest{Key: l.Key, Token: l.Token, TTL: l.renewalTTL(now), Fence: l.fence}
+		r.requests[i] = backend.ExtendRequest{Key: l.Key, Token: l.Token, TTL: l.renewalTTL(now), Fence: l.fence, Weight: int(l.weight), Left: l.deadline - now}
 	}
 	k.rounds = append(k.rounds, r)
 	return r
@@ -232,9 +232,14 @@ func (k *Keeper) noteBacklogLocked(now instant) {
 
 var errBehind = errors.New("the client is behind with the renewals of the locks that it holds")
 
-// Admit waits until renewals keep up, so that new locks never cost the client
-// those that it has. Its error matches [backend.ErrNotApplied].
-func (k *Keeper) Admit(ctx context.Context) error {
+// Admit holds back a new request for key until renewals keep up, so that new locks never cost
+// the client those that it has. It also sheds load; see [backlogs]. Its error matches
+// [backend.ErrNotApplied].
+func (k *Keeper) Admit(ctx context.Context, key string) error {
+	if k.cleanUp.backlogs.sheds(ctx, key, k.sender.Timeout/2) {
+		rpc.Await(ctx, nil) // or its caller would only ask again sooner
+		return errSwamped
+	}
 	if !k.behind.Load() {
 		return nil
 	}

@@ -14,6 +14,10 @@ var (
 	ErrClosed      = errors.New("locker: client is closed")
 )
 
+// ErrSilent is a store's failure for a request whose connection does not answer, though
+// another one does. The request may have run, and a resend is likely to work.
+var ErrSilent = errors.New("the connection has gone silent")
+
 // Final reports whether a backend's error is an answer that a resend would only
 // repeat.
 func Final(err error) bool {

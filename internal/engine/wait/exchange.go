@@ -115,7 +115,7 @@ func (e *exchange) remaining() []*place {
 func (e *exchange) round(ctx context.Context) error {
 	t := e.group.table
 	if e.newWork {
-		if err := t.Keeper.Admit(ctx); err != nil {
+		if err := t.Keeper.Admit(ctx, e.group.keys[0]); err != nil {
 			return err
 		}
 	}

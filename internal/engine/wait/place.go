@@ -219,7 +219,7 @@ func (p *place) wake(wake backend.Wake) {
 
 // grant returns the grant that the place has, by an answer or by a claim.
 func (p *place) grant() (lease.Grant, bool) {
-	g := lease.Grant{Key: p.key, Token: p.token, InDoubt: p.unheard > 0}
+	g := lease.Grant{Key: p.key, Token: p.token, Weight: p.group.terms.Weight, InDoubt: p.unheard > 0}
 	if p.state == granted {
 		g.Fence, g.Sent, g.Length = p.fence, p.sent, p.group.terms.TTL
 		return g, true

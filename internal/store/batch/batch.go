@@ -56,10 +56,12 @@ type Batcher[T Item[T]] struct {
 	mu       sync.Mutex
 	queue    queue[T]
 	senders  int
+	busyAt   time.Time     // when the first of them started
 	starting bool          // a sender has yet to take its first batch
 	stall    *time.Timer   // starts a sender when the others take nothing
 	stallSet bool          // stall is running
 	trip     time.Duration // about the shortest of the recent round trips
+	latest   time.Duration // about the mean of the last few
 	lastErr  error         // nil after a success
 	failedAt time.Time
 }
@@ -73,6 +75,23 @@ func New[T Item[T]](config Config[T]) *Batcher[T] {
 // turns at one pool, and none has a fixed share. It has no more than so many senders while
 // its batches return. If they hang, others start slowly for its urgent items.
 func (b *Batcher[T]) Sibling(senders int) *Batcher[T] { return newBatcher(b.config, b.pool, senders) }
+
+// SiblingFor is Sibling with another [Config.Send].
+func (b *Batcher[T]) SiblingFor(senders int, send func(context.Context, []T) error) *Batcher[T] {
+	sibling := b.Sibling(senders)
+	sibling.config.Send = send
+	return sibling
+}
+
+// BusyFor returns for how long the batcher has had work without a break.
+func (b *Batcher[T]) BusyFor() time.Duration {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.senders == 0 {
+		return 0
+	}
+	return time.Since(b.busyAt)
+}
 
 func newBatcher[T Item[T]](config Config[T], p pool, senders int) *Batcher[T] {
 	b := &Batcher[T]{config: config, limits: limitsFor(config.PoolSize, senders), pool: p}
@@ -207,6 +226,9 @@ func (b *Batcher[T]) gaveUp(ctx context.Context, sent bool) error {
 
 // recordLocked notes how an exchange went.
 func (b *Batcher[T]) recordLocked(took time.Duration, err error) {
+	if err == nil {
+		b.latest += (took - b.latest) / 4
+	}
 	switch {
 	case err == nil && (b.trip == 0 || took < b.trip):
 		b.lastErr, b.trip = nil, took

@@ -25,6 +25,10 @@ const (
 	// that urgent items leave, so that load cannot stop it.
 	KeepAlive
 
+	// late is for new work that a backlog has left too little time. It would get its answer
+	// after its caller has gone, and then need clean-up. It goes only if nothing else waits.
+	late
+
 	priorities = iota
 )
 
@@ -55,6 +59,9 @@ type Job[T any] struct {
 	Priority Priority
 	// Size is about how many bytes the item adds to an exchange.
 	Size int
+	// Due, unless it is zero, puts the item before those of its priority that are due later.
+	// That takes a search, so it is for short queues.
+	Due time.Time
 
 	item     T
 	deadline time.Time
@@ -65,6 +72,7 @@ type Job[T any] struct {
 
 	// These belong to the batcher's mutex.
 	queued     bool
+	list       Priority
 	prev, next *Job[T]
 }
 

@@ -1,8 +1,13 @@
 package batch
 
+import "time"
+
 // keepAliveShare is the part of a batch that keep-alives are sure of: one in
 // so many of the items that are not urgent.
 const keepAliveShare = 8
+
+// maxLateItems keeps a batch of late items quick.
+const maxLateItems = 64
 
 // queue holds the jobs that wait. They are linked, so that one that is withdrawn
 // leaves at once, however long the store takes nothing.
@@ -18,22 +23,31 @@ type list[T any] struct {
 
 func (q *queue[T]) urgent() int { return q.lists[Urgent].len + q.lists[Release].len }
 
-func (q *queue[T]) push(j *Job[T]) {
-	l := &q.lists[j.Priority]
-	j.queued, j.prev, j.next = true, l.last, nil
-	if l.last == nil {
+func (q *queue[T]) push(j *Job[T]) { q.pushTo(j.Priority, j) }
+
+func (q *queue[T]) pushTo(p Priority, j *Job[T]) {
+	l := &q.lists[p]
+	j.queued, j.list, j.prev, j.next = true, p, l.last, nil
+	for !j.Due.IsZero() && j.prev != nil && j.prev.Due.After(j.Due) {
+		j.prev, j.next = j.prev.prev, j.prev
+	}
+	if j.prev == nil {
 		l.first = j
 	} else {
-		l.last.next = j
+		j.prev.next = j
 	}
-	l.last = j
+	if j.next == nil {
+		l.last = j
+	} else {
+		j.next.prev = j
+	}
 	l.len++
 	q.len++
 	q.bytes += j.Size
 }
 
 func (q *queue[T]) remove(j *Job[T]) {
-	l := &q.lists[j.Priority]
+	l := &q.lists[j.list]
 	if j.prev == nil {
 		l.first = j.next
 	} else {
@@ -50,12 +64,20 @@ func (q *queue[T]) remove(j *Job[T]) {
 	q.bytes -= j.Size
 }
 
-// take removes the next batch, which it builds in buffer.
-func (q *queue[T]) take(buffer []T, maxItems, maxBytes int) []T {
-	batch, bytes := buffer[:0], 0
+// take removes the next batch, which it builds in buffer. Its answers can be expected by then.
+func (q *queue[T]) take(buffer []T, maxItems, maxBytes int, then time.Time) []T {
+	batch, bytes, backlog := buffer[:0], 0, q.len > maxItems
 	fill := func(p Priority, upTo int) {
 		for l := &q.lists[p]; l.first != nil && len(batch) < upTo; {
 			j := l.first
+			if p == late {
+				j = l.last // which has the best chance
+			}
+			if p == Normal && backlog && !j.deadline.IsZero() && j.deadline.Before(then) {
+				q.remove(j)
+				q.pushTo(late, j)
+				continue
+			}
 			if bytes += j.Size; bytes > maxBytes && len(batch) > 0 {
 				return // and nothing behind it fits either
 			}
@@ -72,5 +94,8 @@ func (q *queue[T]) take(buffer []T, maxItems, maxBytes int) []T {
 	fill(Collect, maxItems)
 	fill(Normal, maxItems)
 	fill(KeepAlive, maxItems)
+	if len(batch) == 0 {
+		fill(late, min(maxItems, maxLateItems))
+	}
 	return batch
 }

@@ -109,7 +109,9 @@ func (b *Batcher[T]) stalled() {
 
 func (b *Batcher[T]) startLocked(relief bool) {
 	urgent := b.senders >= b.limits.stalled
-	b.senders++
+	if b.senders++; b.senders == 1 {
+		b.busyAt = time.Now()
+	}
 	b.starting = true
 	go b.send(relief, urgent)
 }
@@ -130,13 +132,13 @@ func (b *Batcher[T]) send(relief, urgent bool) {
 			conn.release()
 			break
 		}
-		batch = b.queue.take(batch, b.limitLocked(), b.config.MaxBytes)
+		start := time.Now()
+		batch = b.queue.take(batch, b.limitLocked(), b.config.MaxBytes, start.Add(2*b.latest))
 		self.conn = conn
 		b.stopStallLocked()
 		b.dispatchLocked()
 		b.mu.Unlock()
 
-		start := time.Now()
 		err := b.config.Send(b.deadline.after(self.adopt(batch, start)), batch)
 		took := time.Since(start)
 

@@ -15,6 +15,8 @@ import (
 const (
 	// probePause is how long one dedicated connection has to answer before the next is tried.
 	probePause = 50 * time.Millisecond
+	// probeTime is how long it has in all. Silent ones may be all that a small pool has room for.
+	probeTime = time.Second
 	// Dedicate waits for a new connection's handshake, so only one is made at a time. On a
 	// Cluster it does not, and a server that has merely paused gets one for each probe.
 	maxProbes        = 64
@@ -44,7 +46,7 @@ func (c *conn[C, R, D]) Redial(ctx context.Context, key string) error {
 	}
 }
 
-// probe tries one dedicated connection after another, and keeps them all until one has
+// probe tries one dedicated connection after another, until one has
 // answered or ctx ends. It reports the first answer, or the first failure.
 func (c *conn[C, R, D]) probe(ctx context.Context, key string, outcome chan<- error) {
 	probes := maxProbes
@@ -54,9 +56,14 @@ func (c *conn[C, R, D]) probe(ctx context.Context, key string, outcome chan<- er
 	for ; probes > 0 && ctx.Err() == nil; probes-- {
 		dedicated, release := c.client.Dedicate()
 		go func() {
-			stop := context.AfterFunc(ctx, dedicated.Close)
+			giveUp := time.AfterFunc(probeTime, dedicated.Close)
 			err := c.ask(ctx, dedicated, key)
-			if stop() {
+			if !giveUp.Stop() {
+				return
+			}
+			if err != nil {
+				dedicated.Close()
+			} else {
 				release()
 			}
 			select {

@@ -1,0 +1,100 @@
+package lease
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/locker/locker/backend"
+)
+
+// When calls with short waits come faster than a key can serve them, the first in its queue
+// is always one that has just given up, or is about to. Nobody gets the key, and each call
+// costs a release. So while calls for a key give up in crowds, the client lets only a
+// trickle of the short ones reach the store.
+
+const (
+	// A key is swamped once it is owed more than maxKeyBacklog releases at once, and until
+	// calmTime has passed with no new one.
+	maxKeyBacklog = 64
+	calmTime      = 250 * time.Millisecond
+	// A short call for such a key comes at least tricklePause after the last, and drainPause
+	// after a call has given up.
+	tricklePause = 2 * time.Millisecond
+	drainPause   = 10 * time.Millisecond
+)
+
+var errSwamped = fmt.Errorf("%w: too many of the client's calls for the key give up before their turn", backend.ErrNotApplied)
+
+// backlogs counts the releases that each key is owed.
+type backlogs struct {
+	swamped atomic.Int32 // how many keys are
+
+	mu    sync.Mutex
+	byKey map[string]*backlog
+}
+
+type backlog struct {
+	size int
+	calm *time.Timer // set while the key is swamped
+	next time.Time   // when a short call may next be sent
+}
+
+func (all *backlogs) add(key string) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	b := all.byKey[key]
+	if b == nil {
+		b = new(backlog)
+		all.byKey[key] = b
+	}
+	switch b.size++; {
+	case b.calm != nil:
+		if b.next = time.Now().Add(drainPause); b.calm.Stop() {
+			b.calm.Reset(calmTime)
+		}
+	case b.size > maxKeyBacklog:
+		all.swamped.Add(1)
+		b.calm = time.AfterFunc(calmTime, func() {
+			all.mu.Lock()
+			defer all.mu.Unlock()
+			all.swamped.Add(-1)
+			if b.calm = nil; b.size == 0 {
+				delete(all.byKey, key)
+			}
+		})
+	}
+}
+
+func (all *backlogs) remove(key string) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	b := all.byKey[key]
+	if b.size--; b.size == 0 && b.calm == nil {
+		delete(all.byKey, key)
+	}
+}
+
+// sheds reports whether a request for key is to be kept from the store. It is short if ctx
+// ends within that time.
+func (all *backlogs) sheds(ctx context.Context, key string, short time.Duration) bool {
+	if all.swamped.Load() == 0 {
+		return false
+	}
+	if deadline, ok := ctx.Deadline(); !ok || time.Until(deadline) > short {
+		return false
+	}
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	b := all.byKey[key]
+	if b == nil || b.calm == nil {
+		return false
+	}
+	if time.Now().Before(b.next) {
+		return true
+	}
+	b.next = time.Now().Add(tricklePause)
+	return false
+}
