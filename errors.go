@@ -27,7 +27,9 @@ var (
 	ErrInvalid = backend.ErrInvalid
 
 	// ErrRefused means that the store will go on refusing, as for a wrong
-	// password or a missing permission. The error wraps the store's own.
+	// password or a missing permission. The error wraps the store's own. If the
+	// client has logged in before, a failed login also matches ErrUnavailable, and
+	// does not end a call that was waiting already.
 	ErrRefused = backend.ErrRefused
 
 	// ErrClosed means that the [Client] was closed, or is shutting down.

@@ -466,3 +466,51 @@ func TestOverloadANewcomerIsNotTurnedAwayByAnOldPoll(t *testing.T) {
 		assert.Len(t, served(), 1)
 	})
 }
+
+// distant is a store whose acquires and releases take a millisecond to reach it.
+type distant struct{ *memory.Backend }
+
+func (d distant) Acquire(ctx context.Context, req backend.AcquireRequest) (backend.AcquireResult, error) {
+	time.Sleep(time.Millisecond)
+	return d.Backend.Acquire(context.WithoutCancel(ctx), req)
+}
+
+func (d distant) Release(ctx context.Context, req backend.ReleaseRequest) error {
+	time.Sleep(time.Millisecond)
+	return d.Backend.Release(ctx, req)
+}
+
+func TestOverloadGrantsGoOnAmongCallersThatGiveUp(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		const callers, wait = 1000, 10 * time.Millisecond
+		locks, ctx := w.client(distant{w.store}), w.within(300*time.Millisecond)
+		var grants atomic.Int64
+		work := func(context.Context) error {
+			grants.Add(1)
+			time.Sleep(time.Millisecond)
+			return nil
+		}
+		var all sync.WaitGroup
+		for range callers {
+			time.Sleep(wait / callers)
+			all.Go(func() {
+				for ctx.Err() == nil {
+					_ = locks.Do(ctx, "k", work, locker.WithWait(wait))
+				}
+			})
+		}
+		time.Sleep(10 * wait)
+		before := grants.Load()
+		assert.Less(t, timed(func() { require.NoError(t, locks.Do(w.ctx, "k", work)) }), 3*wait, "a patient caller's wait")
+		all.Wait()
+		assert.Greater(t, grants.Load()-before, int64(20))
+
+		pass(time.Second)
+		for range 100 {
+			all.Go(func() {
+				assert.NoError(t, locks.Do(w.ctx, "k", work, locker.Shared(), locker.WithWait(wait)), "once the key is calm")
+			})
+		}
+		all.Wait()
+	})
+}

@@ -52,7 +52,8 @@ func New(locks *locker.Client, key, name string, opts ...locker.LockOption) *Ele
 // The key is not given up before lead returns.
 //
 // If the lock was lost, Run discards lead's result and stands again. It waits
-// through outages of the store too. The client's logger and hooks tell of both.
+// through outages of the store too, and through failed logins once one has worked.
+// The client's logger and hooks tell of these.
 //
 // If lead returns while it still leads, Run resigns and returns lead's result.
 // Otherwise Run returns an error that matches ctx's once ctx has ended, or one

@@ -67,10 +67,19 @@ func TestBreakSaysThatAGuardedTransactionKeepsTheKey(t *testing.T) {
 
 func TestDoctorWarnsOfPostgresSettings(t *testing.T) {
 	slow(t)
-	s := &site{t: t, env: []string{"LOCKCTL_POSTGRES=" + pgtest.Start(t, "fsync=off", "autovacuum=off").URL()}}
+	server := pgtest.Start(t, "fsync=off", "autovacuum=off")
+	s := &site{t: t, env: []string{"LOCKCTL_POSTGRES=" + server.URL()}}
 	s.output("migrate")
 	found := s.doctor(0)
 	assert.Equal(t, []string{"warn", "warn"}, []string{found["persistence"].Status, found["vacuum"].Status})
+	assert.NotContains(t, found, "pooler")
+	assert.NotContains(t, found, "publication")
+
+	server.Exec("CREATE PUBLICATION everything FOR ALL TABLES")
+	s.env = []string{"LOCKCTL_POSTGRES=" + pgtest.URL(server.StartBouncer(t))}
+	found = s.doctor(0)
+	assert.Contains(t, found["pooler"].Advice, "a pool of their own")
+	assert.Contains(t, found["publication"].Detail, "everything")
 }
 
 func TestWrongUsageOfPostgresIsExplainedAndHidesThePassword(t *testing.T) {

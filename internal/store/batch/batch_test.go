@@ -318,3 +318,62 @@ func TestACallerThatGivesUpIsToldTheLastError(t *testing.T) {
 		assert.Equal(t, context.DeadlineExceeded, giveUp(), "the store has answered since")
 	})
 }
+
+func TestItemsThatAreDueGoInOrderOfThatTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, due := newStore(taking(near)), ops(4, batch.Urgent)
+		for i, after := range []time.Duration{3, 1, 4, 2} {
+			due[i].Due = time.Now().Add(after)
+		}
+		s.finish(t, due)
+		for i, want := range []int{1, 3, 0, 2} {
+			assert.Same(t, due[want], s.sent()[0][i])
+		}
+	})
+}
+
+func TestUnderABacklogNewWorkThatCanStillBeAnsweredInTimeGoesFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const trip, wait = 4 * time.Millisecond, 50 * time.Millisecond
+		s := newPooledStore(1, func(_ context.Context, ops []*op) error { return taking(trip)(ops) })
+		var inTime atomic.Int64
+		var callers sync.WaitGroup
+		for range 1000 { // four times what the store can do
+			time.Sleep(time.Millisecond)
+			for _, o := range ops(items, batch.Normal) {
+				callers.Go(func() {
+					ctx, cancel := context.WithTimeout(t.Context(), wait)
+					defer cancel()
+					if s.Do(ctx, o) == nil {
+						inTime.Add(1)
+					}
+				})
+			}
+		}
+		callers.Wait()
+		time.Sleep(trip)
+		assert.Greater(t, inTime.Load(), int64(1000/4*items*9/10))
+	})
+}
+
+func TestABatchThatIsWrittenOffLeavesItsPlaceToTheNext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		silent := ops(1, batch.Normal)
+		s := newPooledStore(1, func(_ context.Context, ops []*op) error {
+			if ops[0] == silent[0] {
+				<-t.Context().Done()
+			}
+			return nil
+		})
+		s.start(t.Context(), silent)
+		s.start(t.Context(), ops(1, batch.Urgent))
+		time.Sleep(time.Second)
+		require.Len(t, s.sent(), 1)
+		assert.Equal(t, time.Second, s.BusyFor())
+
+		silent[0].WriteOff()
+		synctest.Wait()
+		assert.Len(t, s.sent(), 2)
+		assert.Zero(t, s.BusyFor())
+	})
+}

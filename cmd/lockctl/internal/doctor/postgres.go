@@ -14,16 +14,22 @@ import (
 // Any role may read these. synchronous_commit is not among them, since the store
 // sets it for itself.
 const postgresSettings = `SELECT pg_is_in_recovery(), current_setting('fsync')::bool, current_setting('autovacuum')::bool,
-	current_setting('synchronous_standby_names'), (SELECT count(*) FROM pg_stat_replication)`
+	current_setting('synchronous_standby_names'), (SELECT count(*) FROM pg_stat_replication),
+	(SELECT coalesce(string_agg(pubname, ', '), '') FROM pg_publication WHERE puballtables), pg_backend_pid()`
 
 // checkPostgres judges the server's settings.
 func checkPostgres(ctx context.Context, pool *pgxpool.Pool, guard safeguard) []finding {
 	ctx, cancel := context.WithTimeout(ctx, 2*reach.AnswerTime)
 	defer cancel()
 	var standby, fsync, autovacuum bool
-	var synchronous string
+	var synchronous, publications string
 	var standbys int
-	if err := pool.QueryRow(ctx, postgresSettings).Scan(&standby, &fsync, &autovacuum, &synchronous, &standbys); err != nil {
+	var session, login uint32 // a pooler tells its clients of a process of its own invention
+	err := pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
+		login = conn.Conn().PgConn().PID()
+		return conn.QueryRow(ctx, postgresSettings).Scan(&standby, &fsync, &autovacuum, &synchronous, &standbys, &publications, &session)
+	})
+	if err != nil {
 		return []finding{{Status: unknown, Check: "node", Detail: "its settings cannot be read: " + err.Error()}}
 	}
 	if standby {
@@ -41,7 +47,22 @@ func checkPostgres(ctx context.Context, pool *pgxpool.Pool, guard safeguard) []f
 	if !autovacuum {
 		vacuum.Status, vacuum.Detail, vacuum.Advice = risky, "autovacuum is off, so dead rows pile up and slow every lock", "set autovacuum = on"
 	}
-	return []finding{{Check: "node", Detail: "the primary answers"}, persistence, checkStandbys(standbys, synchronous, guard), vacuum}
+	findings := []finding{{Check: "node", Detail: "the primary answers"}, persistence, checkStandbys(standbys, synchronous, guard), vacuum}
+
+	// Whether these do harm cannot be seen from here, so they are only advice.
+	if session != login {
+		findings = append(findings, finding{
+			Check: "pooler", Detail: "there is a pooler, where renewals wait if long transactions fill the pool",
+			Advice: "give locks a pool of their own at the pooler, or a direct connection",
+		})
+	}
+	if publications != "" {
+		findings = append(findings, finding{
+			Check: "publication", Detail: "the locks' tables are published by " + publications,
+			Advice: "migrate each subscriber too, or its replication stops at the first lock",
+		})
+	}
+	return findings
 }
 
 // standbyCount matches the start of "2 (a, b)", "FIRST 2 (a, b)" or "ANY 2 (a, b)".

@@ -1,0 +1,58 @@
+package redisstore_test
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/locker/locker/backend"
+	"github.com/locker/locker/backend/redisstore"
+)
+
+func TestNoHeavyLeaseIsGrantedWhileRenewalsHaveNoBreak(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const leases, cost = 100, 10 * time.Millisecond
+		conn := &wire{delay: func(cmds []redisstore.Command) time.Duration { return time.Duration(len(cmds)) * cost }}
+		store := redisstore.New(conn)
+
+		// The lease that is asked for last has the least time left.
+		reqs := make([]backend.ExtendRequest, leases)
+		for i := range reqs {
+			reqs[i] = backend.ExtendRequest{Key: "job" + strconv.Itoa(i), Token: "T", TTL: ttl, Weight: backend.MaxWeight, Left: ttl - time.Duration(i)*time.Millisecond}
+		}
+		var mu sync.Mutex
+		var renewed []int
+		store.Features().Batch.Extend(t.Context(), reqs, func(i int, err error) {
+			mu.Lock()
+			defer mu.Unlock()
+			assert.NoError(t, err)
+			renewed = append(renewed, i)
+		})
+		time.Sleep(leases * cost / 3)
+
+		acquire := func(ctx context.Context, weight int) error {
+			req := request("job", "U")
+			req.Mode, req.Weight = backend.Mode{Permits: backend.MaxWeight}, weight
+			_, err := store.Acquire(ctx, req)
+			return err
+		}
+		err := acquire(t.Context(), backend.MaxWeight)
+		require.ErrorIs(t, err, backend.ErrNotApplied)
+		require.ErrorContains(t, err, "too busy to renew")
+		require.NotErrorIs(t, acquire(t.Context(), 1), backend.ErrNotApplied, "a light lease is asked for")
+
+		time.Sleep(leases * cost)
+		require.NotErrorIs(t, acquire(t.Context(), backend.MaxWeight), backend.ErrNotApplied)
+		mu.Lock()
+		defer mu.Unlock()
+		require.Len(t, renewed, leases)
+		assert.Less(t, slices.Index(renewed, leases-1), 2)
+	})
+}
