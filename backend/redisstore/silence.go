@@ -63,7 +63,7 @@ func (s *Store) follow(slot uint16, key string, deadline time.Time, wait time.Du
 		return nil
 	}
 	f := &flight{store: s, dog: &s.nodeOf(slot).watchdog, key: key, sent: time.Now(), giveUp: giveUp}
-	f.timer = time.AfterFunc(wait+rpc.Patience(deadline), f.review)
+	f.timer = time.AfterFunc(wait+rpc.Patience(deadline), f.watch)
 	return f
 }
 
@@ -93,23 +93,24 @@ func (f *flight) land(err error) bool {
 	if took := time.Since(f.sent); err == nil && took > overdueReview {
 		f.dog.noteSlow(took)
 	} else if isPoolExhausted(err) {
-		f.redial() // the application has all of the client's connections
+		f.redial(context.Background()) // the application has all of the client's connections
 	}
 	return !f.over.Swap(true)
 }
 
-func (f *flight) review() {
-	switch {
-	case f.over.Load():
-	case time.Since(f.sent) < f.dog.usualTime():
-		time.AfterFunc(overdueReview, f.review)
-	case f.overtaken():
-		if !f.over.Swap(true) {
+// watch runs from when the exchange is overdue until it is over.
+func (f *flight) watch() {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	for ; !f.over.Load(); time.Sleep(overdueReview) {
+		switch {
+		case time.Since(f.sent) < f.dog.usualTime():
+		case !f.overtaken():
+			f.redial(ctx)
+		case !f.over.Swap(true):
 			f.giveUp()
+			return
 		}
-	default:
-		f.redial()
-		time.AfterFunc(overdueReview, f.review)
 	}
 }
 
@@ -142,7 +143,7 @@ func (f *flight) overtaken() bool {
 
 // redial starts a new connection, unless one was started a moment ago. One that hangs does
 // not hold up the next.
-func (f *flight) redial() {
+func (f *flight) redial(ctx context.Context) {
 	d, start := f.dog, time.Now()
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -151,7 +152,7 @@ func (f *flight) redial() {
 	}
 	d.next = start.Add(rpc.Jitter(redialPause))
 	go func() {
-		ctx, cancel := context.WithTimeout(context.Background(), redialTime)
+		ctx, cancel := context.WithTimeout(ctx, redialTime)
 		defer cancel()
 		if f.store.redialer.Redial(ctx, f.key) == nil {
 			d.mu.Lock()

@@ -2,6 +2,7 @@ package topologies
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -185,23 +186,35 @@ func TestManualGivesTheRedigoPoolThatTheseTestsUse(t *testing.T) {
 	assert.Contains(t, manual(t), pool)
 }
 
-// The read timeout outlasts the test, so nothing may wait for it.
+// A client's own reload of the slots may choose the frozen master, and every other reload
+// then waits for that one. The read timeout outlasts the test, so nothing may wait for it.
 func TestGoRedisLeavesAFrozenMasterOnceItIsReplaced(t *testing.T) {
 	slow(t)
 	cluster := redistest.StartClusterWithReplicas(t)
-	rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: cluster.Addrs(), ReadTimeout: longTTL})
-	t.Cleanup(func() { _ = rdb.Close() })
-	locks := clientOf(t, redisv9.New(rdb))
-	require.NoError(t, locks.Do(t.Context(), "key", nothing))
+	clients, resumed := make([]*locker.Client, 20), make(chan error, 20)
+	var rdbs []*redis.ClusterClient
+	for i := range clients {
+		rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: cluster.Addrs(), ReadTimeout: longTTL})
+		t.Cleanup(func() { _ = rdb.Close() })
+		rdbs, clients[i] = append(rdbs, rdb), clientOf(t, redisv9.New(rdb, redisstore.WithLockDelay(0)))
+		require.NoError(t, clients[i].Do(t.Context(), "key", nothing))
+	}
 	cluster.Settle()
 
 	cluster.MasterOf("key").Freeze()
-	done := async(func() error { return locks.Do(t.Context(), "key", nothing) })
+	for i, locks := range clients {
+		go func() { resumed <- locks.Do(t.Context(), fmt.Sprint("{key}", i), nothing) }()
+	}
 	cluster.MasterOf("key")
 	promoted := time.Now()
+	for _, rdb := range rdbs {
+		rdb.ReloadState(t.Context())
+	}
 
-	require.NoError(t, receive(t, done, "a grant by the new master"))
-	t.Logf("it came %v after the promotion", time.Since(promoted))
+	for range clients {
+		require.NoError(t, receive(t, resumed, "a grant by the new master"))
+	}
+	t.Logf("the last came %v after the promotion", time.Since(promoted))
 }
 
 // The counter is put far ahead of the clock, which would otherwise cover for a

@@ -2,9 +2,14 @@ package rueidisconn
 
 import (
 	"context"
+	"crypto/rand"
+	"time"
 
 	"github.com/locker/locker/internal/store/connkit"
 )
+
+// asideTime bounds how long a new subscription keeps a second connection.
+const asideTime = 200 * time.Millisecond
 
 func (c *conn[C, R, D]) Subscribe(ctx context.Context, channel string, ready func(), message func(string)) error {
 	return connkit.Subscribe(ctx, c, channel, ready, message)
@@ -13,23 +18,30 @@ func (c *conn[C, R, D]) Subscribe(ctx context.Context, channel string, ready fun
 func (c *conn[C, R, D]) SubscribeMany(ctx context.Context, channels <-chan []string,
 	answer func(string, error), message func(channel, payload string),
 ) error {
-	dedicated, _ := c.client.Dedicate()
+	var next []string
+	select {
+	case next = <-channels:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	dedicated := c.dedicateAnother(ctx, next[0]+rand.Text())
 	defer dedicated.Close() // rather than release it, since it may be dead
 	closed := c.OnMessage(dedicated, message)
 	for {
+		cmds := make([]C, len(next))
+		for i, channel := range next {
+			cmds[i] = c.SubscribeCommand(channel)
+		}
+		for i, result := range dedicated.DoMulti(ctx, cmds...) {
+			err := result.Error()
+			if err != nil && !c.FromServer(err) {
+				return err
+			}
+			answer(next[i], err)
+		}
+
 		select {
-		case next := <-channels:
-			cmds := make([]C, len(next))
-			for i, channel := range next {
-				cmds[i] = c.SubscribeCommand(channel)
-			}
-			for i, result := range dedicated.DoMulti(ctx, cmds...) {
-				err := result.Error()
-				if err != nil && !c.FromServer(err) {
-					return err
-				}
-				answer(next[i], err)
-			}
+		case next = <-channels:
 		case err := <-closed:
 			return err
 		case <-c.unsubscribe:
@@ -38,4 +50,21 @@ func (c *conn[C, R, D]) SubscribeMany(ctx context.Context, channels <-chan []str
 			return ctx.Err()
 		}
 	}
+}
+
+// dedicateAnother is Dedicate for the subscription. If renewals use dedicated connections,
+// it sets one aside meanwhile, since a server that is full would give them no other. On a
+// Cluster, key chooses the node.
+func (c *conn[C, R, D]) dedicateAnother(ctx context.Context, key string) D {
+	if !c.dedicates.Load() {
+		dedicated, _ := c.client.Dedicate()
+		return dedicated
+	}
+	aside, release := c.client.Dedicate()
+	_ = c.ask(ctx, aside, key)
+	defer release()
+	defer time.AfterFunc(asideTime, release).Stop() // or a pool of one would wait for itself
+	dedicated, _ := c.client.Dedicate()
+	_ = c.ask(ctx, dedicated, key) // if it has failed, so will the subscription
+	return dedicated
 }

@@ -72,7 +72,8 @@ type conn[C any, R result, D dedicated[C, R]] struct {
 
 	pipelines, dedicated connkit.Detour
 	shunnedAt            atomic.Pointer[time.Time]
-	wrapped              bool // the client is not the library's own, and may have hooks
+	wrapped              bool        // the client is not the library's own, and may have hooks
+	dedicates            atomic.Bool // commands have gone over dedicated connections
 	comparing            sync.Once
 	unsubscribe          chan struct{} // asks the subscription, if there is one, to end
 }
@@ -171,6 +172,7 @@ func (c *conn[C, R, D]) sendPipeline(ctx context.Context, cmds []redisstore.Comm
 }
 
 func (c *conn[C, R, D]) sendDedicated(ctx context.Context, cmds []redisstore.Command) {
+	c.dedicates.Store(true)
 	// A dedicated connection takes keys of only one slot, so it is shown only
 	// the first.
 	built := make([]C, len(cmds))

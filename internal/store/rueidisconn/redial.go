@@ -3,9 +3,13 @@ package rueidisconn
 import (
 	"context"
 	"fmt"
+	"os"
+	"strings"
+	"sync"
 	"time"
 
 	"github.com/locker/locker/backend"
+	"github.com/locker/locker/internal/store/connkit"
 )
 
 // The client keeps a silent connection for its ConnWriteTimeout, 10 s by default, and the
@@ -49,13 +53,20 @@ func (c *conn[C, R, D]) Redial(ctx context.Context, key string) error {
 // probe tries one dedicated connection after another, until one has
 // answered or ctx ends. It reports the first answer, or the first failure.
 func (c *conn[C, R, D]) probe(ctx context.Context, key string, outcome chan<- error) {
+	report := func(err error) {
+		select {
+		case outcome <- err:
+		default:
+		}
+	}
+	var asking sync.WaitGroup
 	probes := maxProbes
 	if c.Cluster {
 		probes = maxClusterProbes
 	}
 	for ; probes > 0 && ctx.Err() == nil; probes-- {
 		dedicated, release := c.client.Dedicate()
-		go func() {
+		asking.Go(func() {
 			giveUp := time.AfterFunc(probeTime, dedicated.Close)
 			err := c.ask(ctx, dedicated, key)
 			if !giveUp.Stop() {
@@ -66,22 +77,22 @@ func (c *conn[C, R, D]) probe(ctx context.Context, key string, outcome chan<- er
 			} else {
 				release()
 			}
-			select {
-			case outcome <- err:
-			default:
-			}
-		}()
+			report(err)
+		})
 		time.Sleep(probePause)
 	}
+	asking.Wait()
+	report(os.ErrDeadlineExceeded)
 }
 
-// ask returns nil if the server of key answers, even with an error. Unlike PING, the
-// command has a key by which a Cluster routes it, and is not sent again.
+// ask returns nil if the server of key answers. Unlike PING, the command has a key by which a
+// Cluster routes it. Most errors are no answer, since a failed login looks the same.
 func (c *conn[C, R, D]) ask(ctx context.Context, via commander[C, R], key string) error {
-	if err := via.Do(ctx, c.build([]string{"EXISTS", key}, 1)).Error(); err != nil && !c.FromServer(err) {
-		return err
+	err := via.Do(ctx, c.build([]string{"EXISTS", key}, 1)).Error()
+	if err == nil || connkit.Redirected(err) || strings.HasPrefix(err.Error(), "NOPERM ") {
+		return nil
 	}
-	return nil
+	return err
 }
 
 // makeRoom ends the subscription if only the shared connections answer. It may have the
