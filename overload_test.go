@@ -485,10 +485,10 @@ func TestOverloadGrantsGoOnAmongCallersThatGiveUp(t *testing.T) {
 		const callers, wait = 1000, 10 * time.Millisecond
 		locks, ctx := w.client(distant{w.store}), w.within(300*time.Millisecond)
 		var grants atomic.Int64
-		work := func(context.Context) error {
+		work := func(ctx context.Context) error {
 			grants.Add(1)
 			time.Sleep(time.Millisecond)
-			return nil
+			return context.Cause(ctx)
 		}
 		var all sync.WaitGroup
 		for range callers {
@@ -510,6 +510,24 @@ func TestOverloadGrantsGoOnAmongCallersThatGiveUp(t *testing.T) {
 			all.Go(func() {
 				assert.NoError(t, locks.Do(w.ctx, "k", work, locker.Shared(), locker.WithWait(wait)), "once the key is calm")
 			})
+		}
+		all.Wait()
+	})
+}
+
+func TestOverloadCallsThatWereHeldBackGoOnOnceTheKeyIsCalm(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		locks, holder := w.client(distant{w.store}), w.hold("k")
+		var all sync.WaitGroup
+		for range 300 {
+			all.Go(func() {
+				assertMatches(t, errOf(locks.Lock(w.within(time.Second), "k")), locker.ErrBusy, context.DeadlineExceeded)
+			})
+		}
+		all.Wait()
+		w.unlock(holder)
+		for range 10 {
+			all.Go(func() { assert.NoError(t, locks.Do(w.within(time.Second/2), "k", context.Cause)) })
 		}
 		all.Wait()
 	})

@@ -10,7 +10,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/locker/locker"
@@ -127,7 +126,7 @@ func impatientCallers(b *testing.B, keys int) {
 		var longest time.Duration
 		for ; ctx.Err() == nil; time.Sleep(length / 40) {
 			start := time.Now()
-			assert.NoError(b, patient.Do(b.Context(), "0", hold))
+			require.NoError(b, patient.Do(b.Context(), "0", hold))
 			longest = max(longest, time.Since(start))
 		}
 		callers.Wait()

@@ -23,7 +23,7 @@ var (
 // Redial moves to a spare pool, since silent connections may fill the pool's MaxActive.
 func (p *poolConn) Redial(ctx context.Context, _ string) error {
 	spare := &redis.Pool{
-		Dial: p.pool.Dial, DialContext: p.pool.DialContext, TestOnBorrow: p.pool.TestOnBorrow, //nolint:staticcheck // its successor is newer than the redigo that we require
+		Dial: p.pool.Dial, DialContext: p.pool.DialContext, TestOnBorrow: p.pool.TestOnBorrow,
 		MaxConnLifetime: p.pool.MaxConnLifetime, MaxIdle: spareIdle,
 	}
 	if err := pingPool(ctx, spare); err != nil {

@@ -53,12 +53,20 @@ func forgetNode(key weak.Pointer[redis.Client]) {
 
 func (*node) DialHook(next redis.DialHook) redis.DialHook { return next }
 
+// spareFor returns the spare client, if there is one and cmds are ours.
+func (n *node) spareFor(cmds ...redis.Cmder) *redis.Client {
+	if !slices.ContainsFunc(cmds, isOurs) {
+		return nil
+	}
+	return n.spare.Pool()
+}
+
 // ProcessHook diverts our commands to the spare client. It also keeps go-redis, which reads
 // the slots from a node of its own choice, from waiting out its read timeout on a silent one.
 // All who want the slots meanwhile would wait with it.
 func (n *node) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	return func(ctx context.Context, cmd redis.Cmder) error {
-		if spare := n.spare.Pool(); spare != nil && isOurs(cmd) {
+		if spare := n.spareFor(cmd); spare != nil {
 			return spare.Process(ctx, cmd)
 		}
 		if n.redials.Load() > 0 && slices.Contains([]string{"cluster slots", "cluster shards"}, cmd.FullName()) {
@@ -71,8 +79,8 @@ func (n *node) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 // ProcessPipelineHook puts WAIT behind the scripts that need it, and diverts ours.
 func (n *node) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	return func(ctx context.Context, cmds []redis.Cmder) error {
-		spare := n.spare.Pool()
-		if cmds = withWait(ctx, cmds); spare == nil || !slices.ContainsFunc(cmds, isOurs) {
+		spare := n.spareFor(cmds...)
+		if cmds = withWait(ctx, cmds); spare == nil {
 			return next(ctx, cmds)
 		}
 		pipe := spare.Pipeline()

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net"
 	"sync"
 	"sync/atomic"
 
@@ -32,8 +33,16 @@ func (c *conn) Redial(ctx context.Context, key string) error {
 
 func redial(ctx context.Context, client *redis.Client) error {
 	o := client.Options()
+	var server atomic.Pointer[string] // that the spare's first connection led to
+	dial := func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := o.Dialer(ctx, network, addr)
+		if err == nil && o.Addr == sentinelAddr {
+			server.CompareAndSwap(nil, new(conn.RemoteAddr().String()))
+		}
+		return conn, err
+	}
 	spare := redis.NewClient(&redis.Options{
-		Network: o.Network, Addr: o.Addr, Dialer: o.Dialer, DialTimeout: o.DialTimeout, TLSConfig: o.TLSConfig,
+		Network: o.Network, Addr: o.Addr, Dialer: dial, DialTimeout: o.DialTimeout, TLSConfig: o.TLSConfig,
 		Username: o.Username, Password: o.Password, CredentialsProvider: o.CredentialsProvider,
 		CredentialsProviderContext: o.CredentialsProviderContext, StreamingCredentialsProvider: o.StreamingCredentialsProvider,
 		Protocol: o.Protocol, DB: o.DB, OnConnect: o.OnConnect, ClientName: o.ClientName, DisableIdentity: true,
@@ -46,8 +55,24 @@ func redial(ctx context.Context, client *redis.Client) error {
 		_ = spare.Close()
 		return cmp.Or(err, ctx.Err())
 	}
-	nodeOf(client).spare.Use(spare, func() bool { return answers(client) })
+	nodeOf(client).spare.Use(spare, func() bool { return server.Load() != nil && hasMoved(o, *server.Load()) || answers(client) })
 	return nil
+}
+
+// sentinelAddr is what the options of a Sentinel client have in place of an address.
+const sentinelAddr = "FailoverClient"
+
+// hasMoved reports whether a Sentinel client now dials another master. When the sentinels name
+// one, go-redis closes only its own connections, and the old master goes on taking writes.
+func hasMoved(o *redis.Options, master string) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), connkit.RecoveryTime)
+	defer cancel()
+	conn, err := o.Dialer(ctx, o.Network, o.Addr)
+	if err != nil {
+		return false
+	}
+	defer conn.Close()
+	return conn.RemoteAddr().String() != master
 }
 
 // sparePoolSize has room for all the batches that a store can have in flight.

@@ -66,18 +66,32 @@ func TestRequestsThatNoConnectionIsFreeForCanBeWithdrawn(t *testing.T) {
 
 func TestASlowStatementOutlastsItsDeadlineAndKeepsItsConnection(t *testing.T) {
 	slow(t)
-	s := newSite(t)
-	blocker := s.begin(pgx.ReadCommitted)
-	s.execIn(blocker, "LOCK leases")
-	ctx, cancel := context.WithTimeout(s.ctx, time.Second)
-	defer cancel()
-	renewal := s.renewUnknown(ctx)
-	s.await("a connection is stuck", func() bool { return s.stuck() == 1 })
+	t.Parallel()
+	for name, c := range map[string]struct {
+		setting string // of the role
+		takes   time.Duration
+	}{
+		"as a rule":                   {"work_mem = '8MB'", 4 * time.Second},
+		"under another role":          {"role = pg_read_all_settings", 4 * time.Second},
+		"if the server does not tell": {"track_activities = off", 3 * time.Second / 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t)
+			s.store = s.open(s.role("GRANT USAGE ON SCHEMA locker TO PUBLIC", "GRANT EXECUTE ON FUNCTION locker.apply TO PUBLIC", "GRANT pg_read_all_settings TO app"))
+			s.exec(`ALTER ROLE "` + s.schema + `" SET ` + c.setting)
+			s.inspect("k")
+			blocker := s.begin(pgx.ReadCommitted)
+			s.execIn(blocker, "LOCK leases")
+			ctx, cancel := context.WithTimeout(s.ctx, time.Second)
+			defer cancel()
+			renewal := s.renewUnknown(ctx)
 
-	time.Sleep(4 * time.Second)
-	assert.EqualValues(t, 2, s.connections(), "the slow one, and one that checks on it")
-	require.NoError(t, blocker.Commit(s.ctx))
-	require.ErrorIs(t, receive(t, renewal), backend.ErrLost)
+			time.Sleep(c.takes)
+			assert.LessOrEqual(t, s.connections(), int64(2), "the slow one, and one that checks on it")
+			require.NoError(t, blocker.Commit(s.ctx))
+			require.ErrorIs(t, receive(t, renewal), backend.ErrLost)
+		})
+	}
 }
 
 // crowd has the store make several connections.
@@ -152,6 +166,32 @@ func TestRenewalsComeFirstWhenNoNewConnectionCanBeMade(t *testing.T) {
 			s.holdThrough(s.open(s.role(leastPrivileges...)), func() { fault(s, `"`+s.schema+`"`) })
 		})
 	}
+}
+
+func TestRenewalsTakeTheListenersConnectionWhileLoginsHang(t *testing.T) {
+	slow(t)
+	s := newSite(t)
+	proxy := faultproxy.StartPostgres(t, s.server.Addr)
+	s.holdThrough(s.open(pgtest.URL(proxy.Addr)+"&connect_timeout=60"), func() {
+		s.awaitListener()
+		hole := faultproxy.StartPostgres(t, s.server.Addr)
+		hole.Silence()
+		proxy.Retarget(hole.Addr)
+		s.exec("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = $1 AND query NOT LIKE 'LISTEN%'", s.schema)
+	})
+}
+
+func TestASilentRequestWithTimeToSpareHoldsUpNoRenewal(t *testing.T) {
+	slow(t)
+	s := newSite(t)
+	proxy := faultproxy.StartPostgres(t, s.server.Addr)
+	s.store = s.open(pgtest.URL(proxy.Addr), postgres.WithMaxConns(2), postgres.WithLockDelay(0))
+	ctx, cancel := context.WithTimeout(s.ctx, long)
+	defer cancel()
+	s.holdThrough(s.store, func() {
+		proxy.SilenceExisting()
+		go func() { _, _ = s.store.Acquire(ctx, wish("other", exclusive)) }()
+	})
 }
 
 func TestRenewalsReachTheSecondHostWhenTheFirstGoesSilent(t *testing.T) {

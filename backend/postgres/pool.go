@@ -22,6 +22,11 @@ const (
 	// reviewTime is how often a pool that is not at rest looks at its connections.
 	reviewTime = 50 * time.Millisecond
 
+	// A dial that hangs has the listener's connection recalled after recallTime, and is
+	// joined by another after redialTime.
+	recallTime = time.Second
+	redialTime = 4 * time.Second
+
 	// The pause after a dial is twice what the dial took, and doubles with each failure.
 	// It is at most maxDialPause, and ten times that for a store that can do without.
 	minDialPause = 10 * time.Millisecond
@@ -138,6 +143,9 @@ func (p *pool) release(c *conn) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	c.purpose, c.heard = forNothing, time.Now()
+	if p.dialErr == nil && c.heard.Sub(c.since) < reviewTime && c.heard.Sub(p.dialedAt) > maxDialPause {
+		p.dialPause = 0 // the server is no longer slow
+	}
 	if c.ctx.Err() != nil {
 		p.dropLocked(c)
 	}
@@ -289,13 +297,16 @@ func (p *pool) growLocked(now time.Time, overdue []*conn) {
 	}
 
 	full := len(p.conns)+p.dials >= p.config.maxConns
-	if urgent && p.dials == 0 && (full || p.dialErr != nil) {
+	switch {
+	case urgent && p.dials == 0 && (full || p.dialErr != nil):
 		p.makeRoomLocked(full, overdue)
+	case urgent && p.dials > 0 && now.Sub(p.dialedAt) > recallTime:
+		p.makeRoomLocked(false, overdue)
 	}
 	pause := p.dialPause
 	switch {
 	case p.dials > 0:
-		pause = connectTimeout
+		pause = redialTime
 	case working == 0 || urgent && p.dialErr != nil:
 		pause = min(pause, maxDialPause)
 	}

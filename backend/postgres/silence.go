@@ -16,19 +16,25 @@ import (
 const (
 	// checkPause is about the least time between two checks.
 	checkPause = time.Second
+	// blindTime is how long a statement may take on a server that does not show what it runs.
+	blindTime = 3 * time.Second
 	// minGrace is the least time that a reply has to arrive after the server has sent it.
 	minGrace = 50 * time.Millisecond
 )
 
 // runningSQL lists for how long each session has been running the statement $1, in
-// microseconds. Behind a pooler, that is the only way to recognize our own.
-const runningSQL = `SELECT coalesce(json_agg((extract(epoch FROM clock_timestamp() - query_start) * 1e6)::bigint), '[]')
-	FROM pg_catalog.pg_stat_activity WHERE state = 'active' AND query = $1`
+// microseconds. Behind a pooler, that is the only way to recognize our own. It gives null if it
+// cannot even see itself. A session that has set a role sees its fellows only as its login.
+const runningSQL = `SELECT CASE WHEN set_config('role', 'none', true) IS NOT NULL THEN (
+	SELECT coalesce(json_agg((extract(epoch FROM clock_timestamp() - query_start) * 1e6)::bigint) FILTER (WHERE query = $1), '[]')
+	FROM pg_catalog.pg_stat_activity WHERE state = 'active' HAVING bool_or(pid = pg_backend_pid())) END`
 
 // overdueLocked returns the connections whose statements are overdue.
+// A request that has time to spare gets no more than others while it holds up a renewal.
 func (p *pool) overdueLocked(now time.Time) (overdue []*conn) {
+	blocked := !p.allowedLocked(forRenewal) && slices.ContainsFunc(p.waiters, func(w *waiter) bool { return w.purpose == forRenewal })
 	for _, c := range p.conns {
-		if c.purpose < forListener && now.After(c.due) {
+		if c.purpose < forListener && (now.After(c.due) || blocked && now.Sub(c.since) > p.patience) {
 			overdue = append(overdue, c)
 		}
 	}
@@ -65,14 +71,13 @@ func (p *pool) check(heardSince time.Time) {
 		return
 	}
 
-	// A server that will not say has at least shown that it answers.
 	value, err := c.value(c.ctx, runningSQL, []byte(p.config.runSQL()))
 	broke, answered := c.PgConn().IsClosed(), time.Now()
 	if p.finish(c, err); broke {
 		return
 	}
 	var running []micros
-	_ = json.Unmarshal(value, &running)
+	blind := json.Unmarshal(value, &running) != nil
 
 	// A server that was slow to answer this may be as slow with the others.
 	if !rpc.Sleep(p.open, max(answered.Sub(start)/2, minGrace)) {
@@ -82,9 +87,11 @@ func (p *pool) check(heardSince time.Time) {
 	defer p.mu.Unlock()
 	defer p.dispatchLocked()
 	for _, c := range p.overdueLocked(asked) {
-		if !slices.ContainsFunc(running, func(age micros) bool {
-			return asked.Sub(c.since)/2 <= age.duration() && age.duration() <= answered.Sub(c.since)+minGrace
-		}) {
+		pending := asked.Sub(c.since)
+		mayBeOurs := func(age micros) bool {
+			return pending/2 <= age.duration() && age.duration() <= answered.Sub(c.since)+minGrace
+		}
+		if blind && pending > blindTime || !blind && !slices.ContainsFunc(running, mayBeOurs) {
 			p.abandonLocked(c)
 		}
 	}

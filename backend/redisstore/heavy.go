@@ -22,6 +22,9 @@ const (
 	// maxRenewingTime is how long heavy renewals may go on without a break before
 	// there is taken to be no room for more.
 	maxRenewingTime = 250 * time.Millisecond
+	// Renewals of fewer permits a second than minHeavyRate are no burden. If they have no
+	// break, the server is merely far away.
+	minHeavyRate = 8 * backend.MaxWeight
 )
 
 var errNoRoomToRenew = fmt.Errorf("redisstore: %w: the server is too busy to renew more leases of such a weight; count in larger units",
@@ -40,7 +43,7 @@ type heavyLanes struct{ grants, renewals *batch.Batcher[*op] }
 func newHeavyLanes(plain *batch.Batcher[*op], send func(context.Context, []*op) error) heavyLanes {
 	renewals := plain.Sibling(2)
 	grants := plain.SiblingFor(1, func(ctx context.Context, ops []*op) error {
-		if renewals.BusyFor() <= maxRenewingTime {
+		if spell, size := renewals.Busy(); spell <= maxRenewingTime || float64(size/permitSize) < minHeavyRate*spell.Seconds() {
 			return send(ctx, ops)
 		}
 		for _, o := range ops {

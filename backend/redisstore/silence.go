@@ -53,6 +53,7 @@ type flight struct {
 	giveUp func()
 	timer  *time.Timer
 	over   atomic.Bool
+	ending sync.Mutex // held during giveUp
 }
 
 // follow watches an exchange that is about to be sent to the server of key, which is in slot. It
@@ -95,6 +96,8 @@ func (f *flight) land(err error) bool {
 	} else if isPoolExhausted(err) {
 		f.redial(context.Background()) // the application has all of the client's connections
 	}
+	f.ending.Lock() // or the sender could reuse what giveUp is still reading
+	defer f.ending.Unlock()
 	return !f.over.Swap(true)
 }
 
@@ -107,9 +110,12 @@ func (f *flight) watch() {
 		case time.Since(f.sent) < f.dog.usualTime():
 		case !f.overtaken():
 			f.redial(ctx)
-		case !f.over.Swap(true):
-			f.giveUp()
-			return
+		default:
+			f.ending.Lock()
+			if !f.over.Swap(true) {
+				f.giveUp()
+			}
+			f.ending.Unlock()
 		}
 	}
 }

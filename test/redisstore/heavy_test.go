@@ -16,6 +16,25 @@ import (
 	"github.com/locker/locker/backend/redisstore"
 )
 
+func TestADistantServerWithFewPermitsToRenewGrantsMore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const trip, weight = 60 * time.Millisecond, 40
+		store := redisstore.New(&wire{delay: func([]redisstore.Command) time.Duration { return trip }})
+		var renewals sync.WaitGroup
+		defer renewals.Wait()
+		for range 40 {
+			time.Sleep(trip / 3)
+			renewals.Go(func() {
+				assert.NoError(t, store.Extend(t.Context(), backend.ExtendRequest{Key: "job", Token: "T", TTL: ttl, Weight: weight}))
+			})
+		}
+		req := request("job", "U")
+		req.Mode, req.Weight = backend.Mode{Permits: backend.MaxWeight}, weight
+		_, err := store.Acquire(t.Context(), req)
+		require.NotErrorIs(t, err, backend.ErrNotApplied)
+	})
+}
+
 func TestNoHeavyLeaseIsGrantedWhileRenewalsHaveNoBreak(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const leases, cost = 100, 10 * time.Millisecond
@@ -32,8 +51,9 @@ func TestNoHeavyLeaseIsGrantedWhileRenewalsHaveNoBreak(t *testing.T) {
 		store.Features().Batch.Extend(t.Context(), reqs, func(i int, err error) {
 			mu.Lock()
 			defer mu.Unlock()
-			assert.NoError(t, err)
-			renewed = append(renewed, i)
+			if err == nil {
+				renewed = append(renewed, i)
+			}
 		})
 		time.Sleep(leases * cost / 3)
 

@@ -178,6 +178,31 @@ func TestPlannedSentinelFailoverLosesNoLock(t *testing.T) {
 	all.release(t)
 }
 
+func TestGoRedisFollowsSentinelWhileTheApplicationFillsItsPool(t *testing.T) {
+	slow(t)
+	sentinel := calm(redistest.StartSentinel(t, 1))
+	rdb := redis.NewFailoverClient(&redis.FailoverOptions{SentinelAddrs: sentinel.Addrs(), MasterName: sentinel.MasterName, PoolSize: 1})
+	defer rdb.Close()
+	go func() {
+		for t.Context().Err() == nil {
+			rdb.BLPop(t.Context(), 0, "jobs")
+			time.Sleep(time.Millisecond)
+		}
+	}()
+	old := sentinel.Master()
+	eventually(t, "the pool to fill", func(c *assert.CollectT) { assert.Positive(c, stat(t, old, "clients", "blocked_clients:")) })
+	l := lock(t, clientOf(t, redisv9.New(rdb)), "key")
+	sentinel.Settle()
+
+	// The sentinels take some ten seconds to demote the old master.
+	master := sentinel.Failover()
+	eventually(t, "a renewal to reach the new master", func(c *assert.CollectT) {
+		require.NoError(c, l.Extend(t.Context(), time.Hour))
+		assert.Greater(c, master.Admin.PTTL(t.Context(), "key").Val(), longTTL)
+	})
+	assert.Contains(t, old.Do("INFO", "replication").Val(), "role:master")
+}
+
 func TestManualGivesTheRedigoPoolThatTheseTestsUse(t *testing.T) {
 	source, err := os.ReadFile("../../internal/testkit/adapters/sentinel.go")
 	require.NoError(t, err)

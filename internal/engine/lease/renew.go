@@ -236,8 +236,7 @@ var errBehind = errors.New("the client is behind with the renewals of the locks 
 // the client those that it has. It also sheds load; see [backlogs]. Its error matches
 // [backend.ErrNotApplied].
 func (k *Keeper) Admit(ctx context.Context, key string) error {
-	if k.cleanUp.backlogs.sheds(ctx, key, k.sender.Timeout/2) {
-		rpc.Await(ctx, nil) // or its caller would only ask again sooner
+	if calmed := k.cleanUp.backlogs.shed(ctx, key, k.sender.Timeout/2); calmed != nil && !rpc.Await(ctx, calmed) {
 		return errSwamped
 	}
 	if !k.behind.Load() {

@@ -37,9 +37,10 @@ type backlogs struct {
 }
 
 type backlog struct {
-	size int
-	calm *time.Timer // set while the key is swamped
-	next time.Time   // when a short call may next be sent
+	size   int
+	calm   *time.Timer   // set while the key is swamped
+	calmed chan struct{} // closed when that has fired
+	next   time.Time     // when a short call may next be sent
 }
 
 func (all *backlogs) add(key string) {
@@ -57,10 +58,12 @@ func (all *backlogs) add(key string) {
 		}
 	case b.size > maxKeyBacklog:
 		all.swamped.Add(1)
+		b.calmed = make(chan struct{})
 		b.calm = time.AfterFunc(calmTime, func() {
 			all.mu.Lock()
 			defer all.mu.Unlock()
 			all.swamped.Add(-1)
+			close(b.calmed)
 			if b.calm = nil; b.size == 0 {
 				delete(all.byKey, key)
 			}
@@ -77,24 +80,24 @@ func (all *backlogs) remove(key string) {
 	}
 }
 
-// sheds reports whether a request for key is to be kept from the store. It is short if ctx
-// ends within that time.
-func (all *backlogs) sheds(ctx context.Context, key string, short time.Duration) bool {
+// shed returns nil if a request for key may be sent now, and otherwise a channel that is closed
+// once the key is calm. The request is short if ctx ends within that time.
+func (all *backlogs) shed(ctx context.Context, key string, short time.Duration) <-chan struct{} {
 	if all.swamped.Load() == 0 {
-		return false
+		return nil
 	}
 	if deadline, ok := ctx.Deadline(); !ok || time.Until(deadline) > short {
-		return false
+		return nil
 	}
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	b := all.byKey[key]
 	if b == nil || b.calm == nil {
-		return false
+		return nil
 	}
 	if time.Now().Before(b.next) {
-		return true
+		return b.calmed
 	}
 	b.next = time.Now().Add(tricklePause)
-	return false
+	return nil
 }

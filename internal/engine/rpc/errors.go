@@ -22,7 +22,7 @@ var ErrSilent = errors.New("the connection has gone silent")
 // repeat.
 func Final(err error) bool {
 	if errors.Is(err, backend.ErrRefused) {
-		_, passing := errors.AsType[refusedForNow](err)
+		_, passing := errors.AsType[passingError](err)
 		return !passing
 	}
 	return errors.Is(err, backend.ErrLost) || errors.Is(err, backend.ErrInvalid) || errors.Is(err, errors.ErrUnsupported)
@@ -31,11 +31,11 @@ func Final(err error) bool {
 // RefusedForNow marks the refusal of a login that has worked before, as while a password
 // is being changed. It still matches [backend.ErrRefused], so a new call fails at once.
 // What was under way treats it as an outage: waits, releases and heartbeats.
-func RefusedForNow(refusal error) error { return refusedForNow{refusal} }
+func RefusedForNow(refusal error) error { return passingError{refusal} }
 
-type refusedForNow struct{ error }
+type passingError struct{ error }
 
-func (e refusedForNow) Unwrap() error { return e.error }
+func (e passingError) Unwrap() error { return e.error }
 
 // InDoubt reports whether a request that ended with err may have run, or may
 // yet run.

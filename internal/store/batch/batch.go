@@ -57,6 +57,7 @@ type Batcher[T Item[T]] struct {
 	queue    queue[T]
 	senders  int
 	busyAt   time.Time     // when the first of them started
+	busySize int           // of all that they have taken since
 	starting bool          // a sender has yet to take its first batch
 	stall    *time.Timer   // starts a sender when the others take nothing
 	stallSet bool          // stall is running
@@ -83,14 +84,15 @@ func (b *Batcher[T]) SiblingFor(senders int, send func(context.Context, []T) err
 	return sibling
 }
 
-// BusyFor returns for how long the batcher has had work without a break.
-func (b *Batcher[T]) BusyFor() time.Duration {
+// Busy returns for how long the batcher has had work without a break, and the sum of
+// [Job.Size] that it has sent in that time.
+func (b *Batcher[T]) Busy() (spell time.Duration, size int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.senders == 0 {
-		return 0
+		return 0, 0
 	}
-	return time.Since(b.busyAt)
+	return time.Since(b.busyAt), b.busySize
 }
 
 func newBatcher[T Item[T]](config Config[T], p pool, senders int) *Batcher[T] {

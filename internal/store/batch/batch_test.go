@@ -369,11 +369,13 @@ func TestABatchThatIsWrittenOffLeavesItsPlaceToTheNext(t *testing.T) {
 		s.start(t.Context(), ops(1, batch.Urgent))
 		time.Sleep(time.Second)
 		require.Len(t, s.sent(), 1)
-		assert.Equal(t, time.Second, s.BusyFor())
+		spell, _ := s.Busy()
+		assert.Equal(t, time.Second, spell)
 
 		silent[0].WriteOff()
 		synctest.Wait()
 		assert.Len(t, s.sent(), 2)
-		assert.Zero(t, s.BusyFor())
+		spell, _ = s.Busy()
+		assert.Zero(t, spell)
 	})
 }

@@ -110,7 +110,7 @@ func (b *Batcher[T]) stalled() {
 func (b *Batcher[T]) startLocked(relief bool) {
 	urgent := b.senders >= b.limits.stalled
 	if b.senders++; b.senders == 1 {
-		b.busyAt = time.Now()
+		b.busyAt, b.busySize = time.Now(), 0
 	}
 	b.starting = true
 	go b.send(relief, urgent)
@@ -132,9 +132,9 @@ func (b *Batcher[T]) send(relief, urgent bool) {
 			conn.release()
 			break
 		}
-		start := time.Now()
+		start, queued := time.Now(), b.queue.bytes
 		batch = b.queue.take(batch, b.limitLocked(), b.config.MaxBytes, start.Add(2*b.latest))
-		self.conn = conn
+		self.conn, b.busySize = conn, b.busySize+queued-b.queue.bytes
 		b.stopStallLocked()
 		b.dispatchLocked()
 		b.mu.Unlock()

@@ -19,13 +19,13 @@ func (c *conn[C, R, D]) Borrow(context.Context) (redisstore.Borrowed, error) {
 
 type borrowed[C any, R result] struct {
 	conn     dedicated[C, R]
-	blocking func(args []string) C
+	blocking func(args []string, key int) C
 	release  func()
 }
 
 func (b borrowed[C, R]) Send(cmd *redisstore.Command) {
 	// Close would wait a second for a command that is not marked as blocking.
-	read(cmd, b.conn.Do(context.Background(), b.blocking(cmd.Args)))
+	read(cmd, b.conn.Do(context.Background(), b.blocking(cmd.Args, 0)))
 }
 
 func (b borrowed[C, R]) Interrupt() { b.conn.Close() }

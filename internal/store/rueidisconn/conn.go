@@ -68,7 +68,7 @@ type conn[C any, R result, D dedicated[C, R]] struct {
 	Library[C, D]
 	client   client[C, R, D]
 	build    func(args []string, key int) C
-	blocking func(args []string) C
+	blocking func(args []string, key int) C
 
 	pipelines, dedicated connkit.Detour
 	shunnedAt            atomic.Pointer[time.Time]
@@ -92,15 +92,16 @@ func New[C any, R result, D dedicated[C, R], A builder[A, C]](
 	c := &conn[C, R, D]{Library: lib, client: client, unsubscribe: make(chan struct{})}
 	t := reflect.TypeOf(client)
 	c.wrapped = t.Kind() != reflect.Pointer || t.Elem().PkgPath() != reflect.TypeFor[D]().PkgPath()
-	c.build = func(args []string, key int) C {
+	routed := func(args []string, key int) A {
 		if key == 0 {
-			return arbitrary(args...).Build()
+			return arbitrary(args...)
 		}
-		return arbitrary(args[:key]...).Keys(args[key]).Args(args[key+1:]...).Build()
+		return arbitrary(args[:key]...).Keys(args[key]).Args(args[key+1:]...)
 	}
-	c.blocking = func(args []string) C { return arbitrary(args...).Blocking() }
+	c.build = func(args []string, key int) C { return routed(args, key).Build() }
+	c.blocking = func(args []string, key int) C { return routed(args, key).Blocking() }
 	c.pipelines = connkit.Detour{Name: "pipelines", Usual: c.sendAlone, Other: c.sendPipeline}
-	c.dedicated = connkit.Detour{Name: "dedicated connections", Usual: c.sendAlone, Other: c.sendDedicated}
+	c.dedicated = connkit.Detour{Name: "dedicated connections", Usual: c.sendThroughWrapper, Other: c.sendDedicated}
 	if !c.wrapped {
 		c.dedicated.Trust()
 	}
@@ -140,13 +141,12 @@ func (c *conn[C, R, D]) leaveReplica(ctx context.Context, cmd *redisstore.Comman
 }
 
 func (c *conn[C, R, D]) send(ctx context.Context, cmds []redisstore.Command) {
-	shunnedAt := c.shunnedAt.Load()
 	switch {
 	case connkit.Waits(cmds):
 		// The shared connections follow redirections, which would part a script
 		// from its WAIT.
 		c.dedicated.Send(ctx, cmds)
-	case shunnedAt != nil && time.Since(*shunnedAt) < shunTime && cmds[0].KeyIndex != 0:
+	case c.shuns() && cmds[0].KeyIndex != 0:
 		if c.dedicated.Send(ctx, cmds); len(cmds) == 1 && connkit.Redirected(cmds[0].Err) {
 			c.sendAlone(ctx, cmds)
 		}
@@ -159,6 +159,22 @@ func (c *conn[C, R, D]) send(ctx context.Context, cmds []redisstore.Command) {
 
 func (c *conn[C, R, D]) sendAlone(ctx context.Context, cmds []redisstore.Command) {
 	read(&cmds[0], c.client.Do(ctx, c.build(cmds[0].Args, cmds[0].KeyIndex)))
+}
+
+// shuns reports whether the shared connections are to be left alone just now.
+func (c *conn[C, R, D]) shuns() bool {
+	since := c.shunnedAt.Load()
+	return since != nil && time.Since(*since) < shunTime
+}
+
+// sendThroughWrapper is sendAlone for a wrapper that may not cover dedicated connections. A
+// command that is marked as blocking gets one of those too, if the wrapper keeps the mark.
+func (c *conn[C, R, D]) sendThroughWrapper(ctx context.Context, cmds []redisstore.Command) {
+	if c.shuns() {
+		read(&cmds[0], c.client.Do(ctx, c.blocking(cmds[0].Args, cmds[0].KeyIndex)))
+	} else {
+		c.sendAlone(ctx, cmds)
+	}
 }
 
 func (c *conn[C, R, D]) sendPipeline(ctx context.Context, cmds []redisstore.Command) {
