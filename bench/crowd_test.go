@@ -12,7 +12,7 @@ import (
 
 // crowd is clients whose calls wait until they are told to leave.
 //
-// They stand for many processes, but share one with the holder. So they come and go a few
+// They stand for many processes, but share one with the holder. So they come a few
 // at a time: all at once, they would keep the holder's goroutines from running for seconds.
 type crowd struct {
 	site    *site
@@ -65,7 +65,7 @@ func (c *crowd) settle() {
 
 func (c *crowd) leave() {
 	for _, locks := range c.clients {
-		_ = locks.Close() // a place that it has no time to give up lapses
+		c.calls.Go(func() { _ = locks.Close() }) // a place that it has no time to give up lapses
 	}
 	c.calls.Wait()
 }

@@ -106,7 +106,7 @@ local function endNames(holder)
   for n = 2, holder.weight do
     names[n] = names[1] .. '.' .. n
   end
-  steps = steps - (holder.weight - 1) / 16
+  steps = steps - math.ceil((holder.weight - 1) / 16)
   return names
 end
 
