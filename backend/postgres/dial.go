@@ -68,7 +68,6 @@ func newDialer(like *pgxpool.Config) dialer {
 	return dialer{like}
 }
 
-// connect makes a connection whose statements end with ctx.
 func (d dialer) connect(ctx context.Context) (*conn, error) {
 	cfg := d.like.ConnConfig.Copy()
 	if d.like.BeforeConnect != nil {
@@ -82,13 +81,11 @@ func (d dialer) connect(ctx context.Context) (*conn, error) {
 	}
 
 	c := &conn{Conn: pgxConn}
-	c.ctx, c.end = context.WithCancelCause(ctx)
 	c.close = func() {
 		if d.like.BeforeClose != nil {
 			d.like.BeforeClose(pgxConn)
 		}
 		hangUp(pgxConn)
-		c.end(nil)
 	}
 	preparing, cancel := context.WithTimeout(ctx, cfg.ConnectTimeout)
 	defer cancel()

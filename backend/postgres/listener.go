@@ -18,6 +18,8 @@ const (
 	// answerTime is how long the server has to answer a watch, or a goodbye.
 	answerTime = 2 * time.Second
 	pingTime   = 3 * time.Second
+	// listenPatience outlasts a pause that locks do, after which a fleet must not log in again.
+	listenPatience = 10 * time.Second
 	// sessionRounds is how often the listener looks at its session behind a pooler.
 	sessionRounds = 8
 )
@@ -40,7 +42,7 @@ type listener struct {
 func newListener(p *pool) *listener {
 	l := &listener{pool: p, gate: p.config.channel("probe", rand.Text())}
 	refused := func(err error) bool { return errors.Is(err, errSharedSession) }
-	l.hub = notices.New(notices.Transport{Serve: l.serve, Probe: l.probe, Refused: refused, Ping: pingTime, Gate: l.gate})
+	l.hub = notices.New(notices.Transport{Serve: l.serve, Probe: l.probe, Refused: refused, Ping: pingTime, Patience: listenPatience, Gate: l.gate})
 	return l
 }
 
@@ -65,15 +67,21 @@ func (l *listener) serve(ctx context.Context, channels <-chan []string, answer f
 	if err != nil {
 		return err
 	}
+	// A recall lets a statement finish, since cutting it short would close the connection.
+	recalled := func() bool { return errors.Is(context.Cause(ctx), errRecalled) }
+	defer context.AfterFunc(ctx, func() {
+		if !recalled() {
+			c.end(nil)
+		}
+	})()
 	pc := c.PgConn()
 	pc.CustomData()[receiverKey] = func(n *pgconn.Notification) { message(n.Channel, n.Payload) }
 	if err = l.requireOwnSession(ctx, c); err == nil {
-		err = listenOn(ctx, pc, channels, answer)
+		err = listenOn(ctx, c, channels, answer)
 	}
 	delete(pc.CustomData(), receiverKey)
 
-	if errors.Is(context.Cause(ctx), errRecalled) && !pc.IsClosed() {
-		l.pool.repurpose(c, forHeartbeat)
+	if recalled() && !pc.IsClosed() {
 		l.pool.finish(c, pc.Exec(c.ctx, "UNLISTEN *").Close())
 		return errRecalled
 	}
@@ -89,7 +97,7 @@ func (l *listener) requireOwnSession(ctx context.Context, c *conn) error {
 	var own []byte
 	for round := 0; round < sessionRounds && !c.direct; round++ {
 		for range 2 {
-			pid, err := c.value(ctx, sql)
+			pid, err := c.value(c.ctx, sql)
 			if err != nil {
 				return err
 			}
@@ -110,9 +118,9 @@ func (l *listener) requireOwnSession(ctx context.Context, c *conn) error {
 }
 
 // listenOn listens to the channels that it receives, until the connection fails or ctx ends.
-func listenOn(ctx context.Context, conn *pgconn.PgConn, channels <-chan []string, answer func(string, error)) error {
+func listenOn(ctx context.Context, c *conn, channels <-chan []string, answer func(string, error)) error {
 	for {
-		next, err := receiveUntilMore(ctx, conn, channels)
+		next, err := receiveUntilMore(ctx, c.PgConn(), channels)
 		if err != nil {
 			return err
 		}
@@ -120,7 +128,7 @@ func listenOn(ctx context.Context, conn *pgconn.PgConn, channels <-chan []string
 		for _, channel := range next {
 			sql.WriteString("LISTEN " + pgx.Identifier{channel}.Sanitize() + ";")
 		}
-		if err := conn.Exec(ctx, sql.String()).Close(); err != nil {
+		if err := c.PgConn().Exec(c.ctx, sql.String()).Close(); err != nil {
 			return err
 		}
 		for _, channel := range next {

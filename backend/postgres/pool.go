@@ -13,25 +13,8 @@ import (
 	"github.com/locker/locker/internal/engine/rpc"
 )
 
-const (
-	// growTime is how long a bulk statement waits for a connection before another is made.
-	// Any other statement waits until the pool's patience is over.
-	growTime = 5 * time.Millisecond
-	// spareTime is how long a second connection is kept when no bulk statement needs it.
-	spareTime = 3 * time.Second
-	// reviewTime is how often a pool that is not at rest looks at its connections.
-	reviewTime = 50 * time.Millisecond
-
-	// A dial that hangs has the listener's connection recalled after recallTime, and is
-	// joined by another after redialTime.
-	recallTime = time.Second
-	redialTime = 4 * time.Second
-
-	// The pause after a dial is twice what the dial took, and doubles with each failure.
-	// It is at most maxDialPause, and ten times that for a store that can do without.
-	minDialPause = 10 * time.Millisecond
-	maxDialPause = 500 * time.Millisecond
-)
+// reviewTime is how often a pool that is not at rest looks at its connections.
+const reviewTime = 50 * time.Millisecond
 
 // purpose says what a connection is wanted for. Earlier ones are served first.
 type purpose uint8
@@ -50,7 +33,8 @@ const (
 //
 // All statements share one connection for as long as that keeps up. A slow answer never
 // costs a connection, since a new one is more work for a server that is slow already,
-// and may be refused. See silence.go for connections that will never answer.
+// and may be refused. See size.go for when connections are made and closed, and silence.go
+// for those that will never answer.
 type pool struct {
 	config   *config
 	connect  func(context.Context) (*conn, error)
@@ -59,10 +43,11 @@ type pool struct {
 	tasks    sync.WaitGroup
 
 	mu        sync.Mutex
-	conns     []*conn   // the oldest first
-	waiters   []*waiter // by purpose, and then in order of arrival
-	dials     int       // that are under way
-	dialedAt  time.Time // when the last one began or ended
+	conns     []*conn            // the oldest first
+	waiters   []*waiter          // by purpose, and then in order of arrival
+	dials     int                // that are under way
+	dialedAt  time.Time          // when the last one began or ended
+	rescue    context.CancelFunc // ends that one, if it was made because a statement was overdue
 	dialPause time.Duration
 	dialErr   error     // of the last dial
 	loggedIn  bool      // some dial has succeeded
@@ -143,7 +128,7 @@ func (p *pool) release(c *conn) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	c.purpose, c.heard = forNothing, time.Now()
-	if p.dialErr == nil && c.heard.Sub(c.since) < reviewTime && c.heard.Sub(p.dialedAt) > maxDialPause {
+	if p.dialErr == nil && c.heard.Sub(c.since) < reviewTime && c.heard.Sub(p.dialedAt) > 2*hungTime {
 		p.dialPause = 0 // the server is no longer slow
 	}
 	if c.ctx.Err() != nil {
@@ -164,14 +149,6 @@ func (p *pool) discard(c *conn, broke bool) {
 	p.dispatchLocked()
 }
 
-// repurpose gives a connection that is in use another purpose.
-func (p *pool) repurpose(c *conn, to purpose) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	c.assign(demand{purpose: to}, time.Now())
-	p.dispatchLocked()
-}
-
 // suspect reports whether another connection has broken since c last answered.
 func (p *pool) suspect(c *conn) bool {
 	p.mu.Lock()
@@ -185,6 +162,7 @@ func (p *pool) dropLocked(c *conn) {
 	go func() {
 		defer p.tasks.Done()
 		c.close()
+		c.end(nil)
 	}()
 }
 
@@ -278,107 +256,6 @@ func (c *conn) assign(d demand, now time.Time) {
 	if d.bulk {
 		c.needed = now
 	}
-}
-
-// growLocked gets another connection if a waiter has need of one.
-func (p *pool) growLocked(now time.Time, overdue []*conn) {
-	var wanted, urgent bool
-	working := p.workingLocked()
-	for _, w := range p.waiters {
-		switch waited := now.Sub(w.since); {
-		case !p.allowedLocked(w.purpose):
-		case w.purpose == forListener:
-			wanted = wanted || len(overdue) == 0
-		case w.purpose == forCheck || working == 0 || w.purpose != forRequest && waited >= p.patience:
-			wanted, urgent = true, true
-		case waited >= p.patience || w.bulk && waited >= growTime:
-			wanted = true
-		}
-	}
-
-	full := len(p.conns)+p.dials >= p.config.maxConns
-	switch {
-	case urgent && p.dials == 0 && (full || p.dialErr != nil):
-		p.makeRoomLocked(full, overdue)
-	case urgent && p.dials > 0 && now.Sub(p.dialedAt) > recallTime:
-		p.makeRoomLocked(false, overdue)
-	}
-	pause := p.dialPause
-	switch {
-	case p.dials > 0:
-		pause = redialTime
-	case working == 0 || urgent && p.dialErr != nil:
-		pause = min(pause, maxDialPause)
-	}
-	if wanted && !full && now.Sub(p.dialedAt) >= pause {
-		p.dials, p.dialedAt = p.dials+1, now
-		p.tasks.Go(p.dial)
-	}
-}
-
-// makeRoomLocked is for an urgent waiter that cannot have a new connection. The listener
-// gives its own back. Failing that, at the limit, one that may be silent is closed, but never
-// one whose statement could go on waiting at the server.
-func (p *pool) makeRoomLocked(full bool, overdue []*conn) {
-	for _, c := range p.conns {
-		switch {
-		case c.ctx.Err() != nil:
-			return // it is about to go
-		case c.purpose == forListener:
-			c.recall()
-			return
-		}
-	}
-	if !full {
-		return
-	}
-	if i := slices.IndexFunc(p.conns, func(c *conn) bool { return c.purpose == forNothing }); i >= 0 {
-		p.dropLocked(p.conns[i])
-	} else if i := slices.IndexFunc(overdue, func(c *conn) bool { return c.purpose == forHeartbeat || c.purpose == forCheck }); i >= 0 {
-		overdue[i].end(rpc.ErrSilent)
-	}
-}
-
-// shrinkLocked closes the newest idle connection, if another is idle too and no bulk
-// statement has needed it lately.
-func (p *pool) shrinkLocked(now time.Time) {
-	var spare *conn
-	for _, c := range p.conns {
-		if c.purpose == forNothing && now.Sub(c.needed) >= spareTime {
-			spare = c
-		}
-	}
-	if spare != nil && p.countLocked(forNothing) > 1 {
-		p.dropLocked(spare)
-	}
-}
-
-// dial adds a connection. If it fails, those who wait can still get one of the others.
-func (p *pool) dial() {
-	start := time.Now()
-	c, err := p.connect(p.open)
-
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	defer p.dispatchLocked()
-	now := time.Now()
-	pause := 2 * now.Sub(start)
-	if err != nil {
-		pause = max(pause, 3*p.dialPause, minDialPause)
-	}
-	p.dials, p.dialedAt, p.dialErr = p.dials-1, now, nil
-	p.dialPause = rpc.Jitter(min(pause, 10*maxDialPause))
-
-	if err != nil {
-		p.dialErr = p.config.classifyDial(err, p.loggedIn)
-		if len(p.conns) == 0 {
-			p.failLocked(p.dialErr)
-		}
-		return
-	}
-	c.purpose, c.heard, c.needed = forNothing, now, now
-	p.conns, p.loggedIn = append(p.conns, c), true
-	p.tasks.Add(1) // until it is closed
 }
 
 func (p *pool) failLocked(err error) {

@@ -97,7 +97,7 @@ func (c *connection) review() {
 	}
 	// A new connection interrupts every listener, so a few unused channels can wait.
 	wasteful := unused >= len(c.hub.listeners) && c.age >= maxPause || unused > 0 && c.age >= unusedTime
-	if wasteful || c.waited >= answerTime {
+	if wasteful || c.waited >= max(answerTime, c.hub.transport.Patience) {
 		c.end(nil)
 	}
 }

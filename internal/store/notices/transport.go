@@ -26,6 +26,8 @@ type Transport struct {
 	// Ping is how often the hub repeats a subscription to see whether the connection
 	// still answers. Refused channels are requested again at the same time.
 	Ping time.Duration
+	// Patience, if it is over 4 s, is how long the server has to answer a subscription.
+	Patience time.Duration
 	// Gate, if set, is a private channel. A new connection subscribes to nothing else
 	// until a probe has arrived on it.
 	Gate string
