@@ -18,7 +18,7 @@ const (
 	// hungTime is when a dial counts as hanging.
 	hungTime = time.Second
 
-	// The pause after a dial is twice what the dial took, and doubles with each failure.
+	// The pause after a dial is twice what the dial took, and grows with each failure.
 	// It is at most maxDialPause, and ten times that for a store that can do without.
 	minDialPause = 10 * time.Millisecond
 	maxDialPause = 500 * time.Millisecond

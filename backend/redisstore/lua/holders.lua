@@ -148,7 +148,7 @@ end
 -- only the writes of its own connection.
 function holders.update(lock, holder, changes)
   if lock.now then
-    sets.reopen(lock, holder, not changes.fence)
+    sets.remove(lock, holder, changes)
   else
     call('PEXPIRE', lock.key, digits(changes.ttl))
   end

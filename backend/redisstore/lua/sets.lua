@@ -122,16 +122,14 @@ local function removeRecord(lock, token, goesOn)
   end
 end
 
-function sets.remove(lock, holder)
+-- remove takes a holder out of a set. If it is about to be stored again with those changes,
+-- that moves its ends, which is half the work of removing and adding them.
+function sets.remove(lock, holder, changes)
   lock.unsettled = true
-  callWithAll('ZREM', lock.key, endNames(holder))
-  removeRecord(lock, holder.token)
-end
-
--- reopen comes before a holder is stored again, which moves its ends.
-function sets.reopen(lock, holder, keepsFence)
-  lock.unsettled = true
-  removeRecord(lock, holder.token, keepsFence)
+  if not changes or changes.token then
+    callWithAll('ZREM', lock.key, endNames(holder))
+  end
+  removeRecord(lock, holder.token, changes and not changes.fence)
 end
 
 function sets.store(lock, holder)
