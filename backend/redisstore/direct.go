@@ -135,7 +135,7 @@ func (s *Store) supervise(borrower Borrower) {
 		}
 		if still && d.sending != nil && slow == nil {
 			deadline, _ := d.sending.Deadline()
-			slow = s.follow(0, s.counter, deadline, 0, func() { silent.Store(true) })
+			slow = s.follow(0, s.counter, orLater(deadline), 0, func() { silent.Store(true) })
 		}
 		spoiled := d.failed || still && d.sending != nil && (d.sending.Err() != nil || silent.Load())
 		over := d.conn == nil && d.sending == nil

@@ -21,9 +21,8 @@ const (
 	// opTime is how much longer an exchange may take for each of its operations. A busy
 	// server reads a large one bit by bit, and answers other connections in between.
 	opTime = time.Millisecond
-	// For slowMemory after a slow reply, the others may take twice as long, up to maxPatience.
-	slowMemory  = 3 * time.Second
-	maxPatience = 3 * time.Second
+	// For slowMemory after a slow reply, the others may take twice as long.
+	slowMemory = 3 * time.Second
 	// redialPause is about the least time between two new connections to one server.
 	redialPause = 2 * time.Second
 	// redialTime is how long a new connection has to answer, and so has a batch.
@@ -71,17 +70,25 @@ func (s *Store) follow(slot uint16, key string, deadline time.Time, wait time.Du
 // followScripts is follow for an exchange of scripts. Its patience goes by their soonest deadline.
 func (s *Store) followScripts(ex exchange, key string) *flight {
 	first := ex.scripts[0][0]
-	deadline, wait := first.Deadline(), ex.wait
+	deadline, wait := orLater(first.Deadline()), ex.wait
 	for _, ops := range ex.scripts {
 		for _, o := range ops {
 			if wait += opTime; o.Priority == batch.Urgent {
 				deadline = time.Time{}
-			} else if o.Deadline().Before(deadline) {
-				deadline = o.Deadline()
+			} else if own := o.Deadline(); !own.IsZero() && own.Before(deadline) {
+				deadline = own
 			}
 		}
 	}
 	return s.follow(first.slot, key, deadline, wait, func() { s.abandon(ex.scripts) })
+}
+
+// orLater stands in for the deadline of a caller that has none.
+func orLater(deadline time.Time) time.Time {
+	if deadline.IsZero() {
+		return time.Now().Add(time.Minute)
+	}
+	return deadline
 }
 
 // land ends the watch over an exchange whose first command had that error. It returns false
@@ -135,7 +142,7 @@ func (d *watchdog) usualTime() time.Duration {
 	if time.Since(d.slowAt) > slowMemory {
 		return 0
 	}
-	return min(2*d.slowest, maxPatience)
+	return 2 * d.slowest
 }
 
 // overtaken reports whether a connection that was made after the exchange was sent has
