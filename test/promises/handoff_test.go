@@ -88,8 +88,8 @@ func TestHandOffPassesOnWhenItsWaiterGivesUp(t *testing.T) {
 		// The quitter hears neither a wake-up nor a reply that grants it the key.
 		s.proxy.DropMessages()
 		reply := s.proxy.HoldReply(onKey)
-		reply.Wait(t)
 		require.NoError(t, holder.Unlock())
+		reply.Wait(t) // a heartbeat has told it to ask
 		require.Equal(t, "quitter", s.inspect().Holders[0].Metadata)
 
 		cancel()

@@ -456,7 +456,7 @@ func TestOrdinaryLifeMeetsNoLockDelay(t *testing.T) {
 		"a first replica": func(s *redistest.Server) { s.StartReplica() }, // which changes the replication ID
 		"a restart long ago": func(s *redistest.Server) {
 			s.Restart()
-			s.AwaitUptime(11 * time.Second)
+			s.AwaitUptime(12 * time.Second) // in whole seconds, so both readings may be one off
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
