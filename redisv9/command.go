@@ -52,12 +52,17 @@ func newCommand(ctx context.Context, cmd *redisstore.Command) command {
 	return command{built}
 }
 
+func pipelined(ctx context.Context, client redis.UniversalClient, cmds []redis.Cmder) error {
+	pipe := client.Pipeline()
+	_ = pipe.BatchProcess(ctx, cmds...) // it only queues them
+	_, err := pipe.Exec(ctx)
+	return err
+}
+
 // exec runs commands in the client's own pipeline, which alone passes its hooks,
 // and leaves each with a reply or an error.
 func (c *conn) exec(ctx context.Context, cmds []redis.Cmder) {
-	pipe := c.client.Pipeline()
-	_ = pipe.BatchProcess(ctx, cmds...) // it only queues them
-	_, err := pipe.Exec(ctx)
+	err := pipelined(ctx, c.client, cmds)
 
 	var broken error
 	for _, cmd := range cmds {

@@ -83,9 +83,6 @@ func (n *node) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.Process
 		if cmds = withWait(ctx, cmds); spare == nil {
 			return next(ctx, cmds)
 		}
-		pipe := spare.Pipeline()
-		_ = pipe.BatchProcess(ctx, cmds...) // it only queues them
-		_, err := pipe.Exec(ctx)
-		return err
+		return pipelined(ctx, spare, cmds)
 	}
 }

@@ -97,7 +97,7 @@ func (l *listener) requireOwnSession(ctx context.Context, c *conn) error {
 	var own []byte
 	for round := 0; round < sessionRounds && !c.direct; round++ {
 		for range 2 {
-			pid, err := c.value(c.ctx, sql)
+			pid, err := c.value(sql)
 			if err != nil {
 				return err
 			}

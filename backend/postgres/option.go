@@ -20,6 +20,7 @@ type config struct {
 	guardTimeout time.Duration
 	lockDelay    time.Duration
 	maxConns     int
+	runSQL       string // the statement that carries all requests
 }
 
 // WithSchema names the schema, exactly and without quotes: up to 63 ASCII
@@ -82,15 +83,13 @@ func configure(opts []Option) (config, error) {
 	if c.maxConns < 2 {
 		return c, fmt.Errorf("%w: a limit of %d connections; a store needs 2, to get past one that has gone silent", backend.ErrInvalid, c.maxConns)
 	}
+	c.runSQL = "CALL " + c.quoted() + ".run($1)"
 	return c, nil
 }
 
 // requestConns is how many connections ordinary requests may use at once. That leaves one
 // each for renewals, heartbeats and the listener.
 func (c *config) requestConns() int { return max(c.maxConns-3, 1) }
-
-// runSQL is the statement that carries all requests.
-func (c *config) runSQL() string { return "CALL " + c.quoted() + ".run($1)" }
 
 // quoted is the schema's name as SQL spells it. A name cannot be a parameter.
 func (c *config) quoted() string { return pgx.Identifier{c.schema}.Sanitize() }

@@ -166,6 +166,15 @@ func (p *pool) dropLocked(c *conn) {
 	}()
 }
 
+// dropIdleLocked closes the idle connections that are unwanted.
+func (p *pool) dropIdleLocked(unwanted func(*conn) bool) {
+	for _, c := range slices.Clone(p.conns) {
+		if c.purpose == forNothing && unwanted(c) {
+			p.dropLocked(c)
+		}
+	}
+}
+
 // wait returns when every connection is closed. The store must be closed.
 func (p *pool) wait() {
 	p.mu.Lock()
@@ -203,11 +212,7 @@ func (p *pool) allowedLocked(wanted purpose) bool {
 func (p *pool) dispatchLocked() {
 	if p.open.Err() != nil {
 		p.failLocked(errClosed)
-		for _, c := range slices.Clone(p.conns) {
-			if c.purpose == forNothing {
-				p.dropLocked(c)
-			}
-		}
+		p.dropIdleLocked(func(*conn) bool { return true })
 		return
 	}
 	now := time.Now()

@@ -15,7 +15,7 @@ func (p *pool) query(ctx context.Context, d demand, sql string, params ...[]byte
 	if err != nil {
 		return nil, err
 	}
-	value, err := c.value(c.ctx, sql, params...)
+	value, err := c.value(sql, params...)
 	if err != nil && errors.Is(context.Cause(c.ctx), rpc.ErrSilent) {
 		err = rpc.ErrSilent
 	}
@@ -33,7 +33,7 @@ func (p *pool) acquireSound(ctx context.Context, d demand) (*conn, error) {
 		if err != nil || !p.suspect(c) {
 			return c, err
 		}
-		if readOnly, _ := c.value(c.ctx, "SHOW transaction_read_only"); string(readOnly) == "off" {
+		if readOnly, _ := c.value("SHOW transaction_read_only"); string(readOnly) == "off" {
 			return c, nil
 		}
 		p.discard(c, false)
@@ -51,9 +51,9 @@ func (p *pool) finish(c *conn, err error) {
 
 // value runs a statement that gives one value. It uses the unnamed statement, in one round
 // trip, so it works through any pooler.
-func (c *conn) value(ctx context.Context, sql string, params ...[]byte) ([]byte, error) {
+func (c *conn) value(sql string, params ...[]byte) ([]byte, error) {
 	pc := c.PgConn()
-	res := pc.ExecParams(ctx, sql, params, nil, nil, nil).Read()
+	res := pc.ExecParams(c.ctx, sql, params, nil, nil, nil).Read()
 	_, unconfirmed := pc.CustomData()[unconfirmedKey]
 	delete(pc.CustomData(), unconfirmedKey)
 	switch {

@@ -196,7 +196,7 @@ func (s *Store) run(ctx context.Context, l lane, groups [][]*request) ([]reply, 
 	if err != nil {
 		return nil, err
 	}
-	result, err := s.pool.query(ctx, l.demand(ctx, len(groups[0])), s.runSQL(), param)
+	result, err := s.pool.query(ctx, l.demand(ctx, len(groups[0])), s.runSQL, param)
 	if err != nil {
 		if !rpc.Final(err) && ctx.Err() == nil { // a server that is only slow is still the primary
 			s.listener.doubt()

@@ -71,7 +71,7 @@ func (p *pool) check(heardSince time.Time) {
 		return
 	}
 
-	value, err := c.value(c.ctx, runningSQL, []byte(p.config.runSQL()))
+	value, err := c.value(runningSQL, []byte(p.config.runSQL))
 	broke, answered := c.PgConn().IsClosed(), time.Now()
 	if p.finish(c, err); broke {
 		return
@@ -101,9 +101,5 @@ func (p *pool) check(heardSince time.Time) {
 // closes the idle connections that have not answered since that statement was sent.
 func (p *pool) abandonLocked(silent *conn) {
 	silent.end(rpc.ErrSilent)
-	for _, c := range slices.Clone(p.conns) {
-		if c.purpose == forNothing && c.heard.Before(silent.since) {
-			p.dropLocked(c)
-		}
-	}
+	p.dropIdleLocked(func(c *conn) bool { return c.heard.Before(silent.since) })
 }

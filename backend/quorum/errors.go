@@ -17,9 +17,11 @@ func notSent(err error) error { return fmt.Errorf("%w: %w", backend.ErrNotApplie
 // failures are the errors of the nodes that failed in one poll.
 type failures []error
 
-func (f failures) permanent() failures {
-	return slices.DeleteFunc(slices.Clone(f), func(err error) bool { return !rpc.Final(err) })
+func (f failures) only(keep func(error) bool) failures {
+	return slices.DeleteFunc(slices.Clone(f), func(err error) bool { return !keep(err) })
 }
+
+func (f failures) permanent() failures { return f.only(rpc.Final) }
 
 // noMajority returns the error of a poll that came to nothing.
 func (b *Backend) noMajority(ctx context.Context, f failures) error {
@@ -28,7 +30,7 @@ func (b *Backend) noMajority(ctx context.Context, f failures) error {
 		err.causes, err.permanent = refusals, true
 		return err
 	}
-	err.refused = b.blocks(len(slices.DeleteFunc(slices.Clone(f), func(err error) bool { return !errors.Is(err, backend.ErrRefused) })))
+	err.refused = b.blocks(len(f.only(func(err error) bool { return errors.Is(err, backend.ErrRefused) })))
 	if ctx.Err() != nil {
 		err.causes = append(err.causes, ctx.Err())
 	}

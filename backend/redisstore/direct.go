@@ -49,7 +49,10 @@ func (s *Store) sendDirect(ctx context.Context, o *op) bool {
 	if !ok || s.routes != nil || o.confirm || o.heavy || s.direct.unsupported.Load() || !s.isScreened() || ctx.Err() != nil {
 		return false
 	}
-	conn := s.direct.begin(ctx, func() { s.supervise(borrower) })
+	conn, borrow := s.direct.begin(ctx)
+	if borrow {
+		go s.supervise(borrower)
+	}
 	if conn == nil {
 		return false
 	}
@@ -71,15 +74,15 @@ func (s *Store) sendDirect(ctx context.Context, o *op) bool {
 	return true
 }
 
-// begin returns the connection for a send, or nil if there is none yet. It starts
-// supervise when it is time for a loan.
-func (d *direct) begin(ctx context.Context, supervise func()) Borrowed {
+// begin returns the connection for a send, or nil if there is none yet. If it is
+// time to borrow one, the caller must start a supervisor.
+func (d *direct) begin(ctx context.Context) (_ Borrowed, borrow bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.conn != nil {
 		d.sending = ctx
 		d.sends++
-		return d.conn
+		return d.conn, false
 	}
 	now := time.Now()
 	if now.Sub(d.lastStart) > streakGap {
@@ -88,9 +91,9 @@ func (d *direct) begin(ctx context.Context, supervise func()) Borrowed {
 	d.lastStart = now
 	if d.streak++; d.streak >= streakLength && !d.supervised {
 		d.supervised, d.failed = true, false
-		go supervise()
+		return nil, true
 	}
-	return nil
+	return nil, false
 }
 
 func (d *direct) end(err error) {
