@@ -7,6 +7,7 @@ go 1.26.0
 require (
 	github.com/alecthomas/kong v1.11.0 // the oldest that lockctl was tested with
 	github.com/alicebob/miniredis/v2 v2.40.0 // ClockTTL, for the examples
+	github.com/go-sql-driver/mysql v1.9.3 // for package stores; the oldest that was tested
 	github.com/gomodule/redigo v1.8.9 // the last of 1.8; later ones add nothing that we use
 	github.com/jackc/pgx/v5 v5.8.0 // ShouldPing is from 5.7.6, which also requires x/crypto
 	github.com/mna/redisc v1.4.0 // also the newest
@@ -20,6 +21,7 @@ require (
 )
 
 require (
+	filippo.io/edwards25519 v1.1.0 // indirect
 	github.com/cespare/xxhash/v2 v2.3.0 // indirect
 	github.com/davecgh/go-spew v1.1.1 // indirect
 	github.com/jackc/pgpassfile v1.0.0 // indirect

@@ -27,7 +27,7 @@ type grant struct {
 	mu       sync.Mutex
 	cause    error   // why the lease was lost
 	root     *hold   // nil once all holds have gone
-	record   *record // set when the function of Once has succeeded
+	record   *record // set when the function of Once starts, and again when it has succeeded
 }
 
 // hold is one Lock's share in a grant. The holds of a grant form a tree. One
@@ -183,7 +183,7 @@ func (h *hold) unlock() error {
 	if g.holdUntil != nil {
 		release.HoldUntil = *g.holdUntil
 	}
-	if record != nil {
+	if record != nil && record.done {
 		release.Remember, release.Value = record.remember, record.value
 	}
 	if err != nil {

@@ -229,7 +229,14 @@ func (l *Lock) guard(key string) (guard.Lease, error) {
 	if err != nil {
 		return guard.Lease{}, err
 	}
-	return guard.Lease{Token: h.grant.Lease.Token, Fence: h.grant.Lease.Fence()}, nil
+	g := h.grant
+	lease := guard.Lease{Token: g.Lease.Token, Fence: g.Lease.Fence()}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.record != nil {
+		lease.Remember = g.record.remember
+	}
+	return lease, nil
 }
 
 // Keys returns the lock's keys in sorted order. After [Client.LockAny] that is

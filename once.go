@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/locker/locker/backend"
+	"github.com/locker/locker/internal/engine/guard"
 	"github.com/locker/locker/internal/engine/wait"
 )
 
@@ -23,7 +24,8 @@ import (
 //
 // fn can therefore run again: after such a failure, after a crash between its
 // return and the record, or if the store evicts or loses the record. Work that
-// must never be repeated needs a check in the resource that it changes.
+// must never be repeated needs a check in the resource that it changes. If that is
+// the store's own database, the store's Record writes the record in fn's transaction.
 func (c *Client) Once(ctx context.Context, key string, remember time.Duration, fn func(context.Context) error, opts ...LockOption) (ran bool, err error) {
 	if fn == nil {
 		return false, errNilFunc
@@ -70,13 +72,14 @@ func (c *Client) once(ctx context.Context, req Request, remember time.Duration,
 	if !h.grant.once || len(lock.holds) > 1 {
 		return nil, false, invalid("middleware replaced the request of Once, or added keys to it")
 	}
+	h.planRecord(remember)
 	if value, err = fn(lock.attach(ctx)); err != nil {
 		return value, true, err
 	}
-	done := &record{remember: remember}
+	done := &record{remember: remember, done: true}
 	var tooLarge error
-	if len(value) > maxValueBytes {
-		tooLarge = invalid(fmt.Sprintf("result of %d bytes; the limit is %d, so the work is remembered without it", len(value), maxValueBytes))
+	if len(value) > guard.MaxValueBytes {
+		tooLarge = invalid(fmt.Sprintf("result of %d bytes; the limit is %d, so the work is remembered without it", len(value), guard.MaxValueBytes))
 	} else {
 		done.value = string(value)
 	}
@@ -86,10 +89,18 @@ func (c *Client) once(ctx context.Context, req Request, remember time.Duration,
 	return value, true, cmp.Or(lock.Unlock(), tooLarge)
 }
 
-// record is what a release is to say of work that is done.
+// record is what a release is to say of the work of Once.
 type record struct {
 	remember time.Duration
 	value    string
+	done     bool // the work has succeeded
+}
+
+// planRecord notes how long the work is to be remembered, for a store's Record.
+func (h *hold) planRecord(remember time.Duration) {
+	h.grant.mu.Lock()
+	defer h.grant.mu.Unlock()
+	h.grant.record = &record{remember: remember}
 }
 
 // setRecord has the release write r. It returns an error unless the hold's

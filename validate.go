@@ -14,7 +14,6 @@ const (
 	maxKeyBytes      = 16 << 10
 	maxKeys          = 1024
 	maxMetadataBytes = 4 << 10
-	maxValueBytes    = 1 << 20
 	maxPermits       = math.MaxInt32
 	minTTL           = 10 * time.Millisecond
 	maxTTL           = 366 * 24 * time.Hour

@@ -5,6 +5,7 @@ package guard
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/locker/locker/backend"
 )
@@ -15,6 +16,8 @@ type Lease struct {
 	// Fence is the one that the store knows the lease by, or 0 if that is in
 	// doubt. After a local hand-off the holder's own is larger.
 	Fence int64
+	// Remember is how long the work is to be remembered, if the lease is that of Once.
+	Remember time.Duration
 }
 
 // ContextKey is the key under which a lock's context has a [Source].
@@ -32,4 +35,21 @@ func Pin(ctx context.Context, key string) (Lease, error) {
 		return Lease{}, fmt.Errorf("%w: the context carries no lock; pass the one that Do or Lock.Context gives", backend.ErrInvalid)
 	}
 	return source(key)
+}
+
+// MaxValueBytes is the most that a record of Once can hold.
+const MaxValueBytes = 1 << 20
+
+// PinOnce is [Pin] for a transaction that is to write the record of Once, with this value.
+func PinOnce(ctx context.Context, key string, value []byte) (Lease, error) {
+	lease, err := Pin(ctx, key)
+	switch {
+	case err != nil:
+		return Lease{}, err
+	case lease.Remember == 0:
+		return Lease{}, fmt.Errorf("%w: %.100q is not held by Once or OnceValue, so it has no record to write; use a guard", backend.ErrInvalid, key)
+	case len(value) > MaxValueBytes:
+		return Lease{}, fmt.Errorf("%w: a value of %d bytes; the limit is %d", backend.ErrInvalid, len(value), MaxValueBytes)
+	}
+	return lease, nil
 }

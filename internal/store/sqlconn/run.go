@@ -1,0 +1,160 @@
+// Package sqlconn runs a store's statements on connections from an application's [sql.DB].
+//
+// It sets one connection aside, so that renewals go on when the application has used up the
+// rest, and borrows a few more while it is busy. A slow answer costs no connection, and a
+// statement that can be repeated gets past one that has gone silent.
+package sqlconn
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/locker/locker/backend"
+	"github.com/locker/locker/internal/engine/rpc"
+)
+
+const (
+	// statementTime is how long a statement may go on after its caller has given up. Ending it
+	// closes its connection, so this outlasts any pause of the server that locks do.
+	statementTime = 10 * time.Second
+	// rivalTime is how long it may go on after its repeat has been answered.
+	rivalTime = time.Second
+)
+
+// ErrClosed is the error of a runner that is closed.
+var ErrClosed = fmt.Errorf("%w: the store is closed; close its clients first", backend.ErrInvalid)
+
+// ConnectError is the failure to get a connection. Nothing was sent.
+type ConnectError struct {
+	Err error
+	// LoggedIn says that an earlier connection has worked.
+	LoggedIn bool
+}
+
+func (e *ConnectError) Error() string { return e.Err.Error() }
+func (e *ConnectError) Unwrap() error { return e.Err }
+
+// Runner is one store's use of a [sql.DB]. The runners of one DB share their connections.
+type Runner struct {
+	pool  *pool
+	open  context.Context
+	close context.CancelFunc
+
+	mu       sync.Mutex // keeps an attempt from starting after Close has begun to wait
+	attempts sync.WaitGroup
+	left     sync.Once
+}
+
+// New returns a runner. It takes no connection until it needs one.
+func New(db *sql.DB) *Runner {
+	r := &Runner{pool: join(db)}
+	r.open, r.close = context.WithCancel(context.Background())
+	return r
+}
+
+// Close ends the runner's statements. The last runner of a DB gives its connections back.
+func (r *Runner) Close() {
+	r.mu.Lock()
+	r.close()
+	r.mu.Unlock()
+	r.attempts.Wait()
+	r.left.Do(r.pool.leave)
+}
+
+// Statement is work on one connection, for which it has the given context.
+type Statement[T any] func(context.Context, *Conn) (T, error)
+
+// Run runs a statement once. It returns when ctx ends, and the statement may then go on for a
+// while. If there was no connection for it, the error is a [*ConnectError].
+func Run[T any](ctx context.Context, r *Runner, statement Statement[T]) (T, error) {
+	return run(ctx, r, statement, false)
+}
+
+// Repeat is [Run] for a statement that may run twice at once. If its answer is overdue while
+// another connection works, it also runs there, and the first answer counts.
+func Repeat[T any](ctx context.Context, r *Runner, statement Statement[T]) (T, error) {
+	return run(ctx, r, statement, true)
+}
+
+type answer[T any] struct {
+	value T
+	err   error
+}
+
+func run[T any](ctx context.Context, r *Runner, statement Statement[T], repeatable bool) (zero T, _ error) {
+	if r.open.Err() != nil {
+		return zero, ErrClosed
+	}
+	overdue := time.NewTimer(rpc.Patience(time.Time{}))
+	defer overdue.Stop()
+	answers := make(chan answer[T], 2)
+	var ends []context.CancelFunc // of the attempts so far
+	var sent time.Time            // the first one
+
+	w := r.pool.wait(time.Time{})
+	defer func() { r.pool.stopWaiting(w) }()
+	for {
+		select {
+		case got := <-w.result():
+			w = nil
+			if got.err != nil {
+				return zero, got.err
+			}
+			sent, ends = time.Now(), append(ends, attempt(ctx, r, got.value, statement, answers))
+		case a := <-answers:
+			if len(ends) > 1 {
+				time.AfterFunc(rivalTime, ends[0])
+				time.AfterFunc(rivalTime, ends[1])
+			}
+			return a.value, a.err
+		case <-overdue.C:
+			if w == nil && repeatable && len(ends) == 1 {
+				w = r.pool.wait(sent)
+			}
+			if w != nil {
+				r.pool.probe()
+			}
+			overdue.Reset(rpc.Patience(time.Time{}))
+		case <-ctx.Done():
+			if len(ends) == 0 {
+				return zero, &ConnectError{Err: r.pool.noneFree(ctx.Err())}
+			}
+			return zero, ctx.Err()
+		case <-r.open.Done():
+			return zero, ErrClosed
+		}
+	}
+}
+
+// attempt starts a statement on c, and returns the function that ends it.
+func attempt[T any](caller context.Context, r *Runner, c *Conn, statement Statement[T], answers chan<- answer[T]) context.CancelFunc {
+	deadline, _ := caller.Deadline()
+	if least := time.Now().Add(statementTime); deadline.IsZero() || deadline.Before(least) && r.pool.canKeep() {
+		deadline = least // the DB's only connection has no other to get past it, so it gets no more time
+	}
+	ctx, end := context.WithDeadline(r.open, deadline)
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.open.Err() != nil {
+		r.pool.put(c, true)
+		return end
+	}
+	r.attempts.Go(func() {
+		defer end()
+		value, err := statement(ctx, c)
+		if err == nil {
+			r.pool.put(c, true) // first, so that the caller's next statement finds it
+		}
+		if r.open.Err() == nil {
+			answers <- answer[T]{value, err}
+		}
+		if err != nil {
+			r.pool.put(c, !c.discarded && c.PingContext(ctx) == nil)
+		}
+	})
+	return end
+}
