@@ -7,7 +7,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/stretchr/testify/require"
+	"github.com/locker/locker/internal/testkit/testserver"
 )
 
 func initdb() (string, error) {
@@ -35,10 +35,5 @@ func pgbouncer() (string, error) {
 // need returns the path of a program, or ends the test.
 func need(t testing.TB, name string, find func() (string, error)) string {
 	t.Helper()
-	path, err := find()
-	if err != nil && os.Getenv("CI") == "" && os.Getenv("POSTGRES_BIN") == "" {
-		t.Skipf("needs %s: %v", name, err)
-	}
-	require.NoError(t, err, "CI or POSTGRES_BIN is set, so %s is required", name)
-	return path
+	return testserver.Need(t, name, "POSTGRES_BIN", find)
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/locker/locker/internal/testkit/testproc"
+	"github.com/locker/locker/internal/testkit/testserver"
 )
 
 // StartBouncer starts PgBouncer in front of s, in transaction mode, until t ends.
@@ -13,7 +14,7 @@ import (
 func (s *Server) StartBouncer(t testing.TB) (addr string) {
 	t.Helper()
 	path := need(t, "PgBouncer", pgbouncer)
-	port, dir := reservePort(t), tempDir(t)
+	port, dir := testserver.Port(t), tempDir(t)
 	users, config := filepath.Join(dir, "users"), filepath.Join(dir, "pgbouncer.ini")
 	writeFile(t, users, `"postgres" ""`)
 	writeFile(t, config,
@@ -32,6 +33,6 @@ func (s *Server) StartBouncer(t testing.TB) (addr string) {
 		"server_round_robin = 1",
 	)
 	testproc.Command(t, command(dir, path, config))
-	await(t, "PgBouncer to start", func() error { return ask(URL(port.Addr()), "SELECT true") })
+	testserver.Await(t, "PgBouncer to start", func() error { return ask(URL(port.Addr()), "SELECT true") })
 	return port.Addr()
 }

@@ -19,7 +19,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -27,10 +26,8 @@ import (
 
 	"github.com/locker/locker/internal/testkit/freeport"
 	"github.com/locker/locker/internal/testkit/testproc"
+	"github.com/locker/locker/internal/testkit/testserver"
 )
-
-// patience bounds every wait for a server.
-const patience = 60 * time.Second
 
 // A Server is one PostgreSQL server. It trusts its superuser, postgres, and asks
 // every other role for a password.
@@ -62,16 +59,8 @@ func Start(t testing.TB, settings ...string) *Server {
 func newServer(t testing.TB, settings []string) *Server {
 	t.Helper()
 	bin := filepath.Dir(need(t, "PostgreSQL", initdb))
-	port := reservePort(t)
+	port := testserver.Port(t)
 	return &Server{Addr: port.Addr(), t: t, bin: bin, dir: tempDir(t), port: port, settings: settings}
-}
-
-func reservePort(t testing.TB) *freeport.Port {
-	t.Helper()
-	port, err := freeport.Reserve()
-	require.NoError(t, err)
-	t.Cleanup(port.Release)
-	return port
 }
 
 func (s *Server) data() string { return filepath.Join(s.dir, "data") }
@@ -97,7 +86,7 @@ func (s *Server) run() {
 	}
 	s.proc = testproc.Command(s.t, command(s.dir, filepath.Join(s.bin, "postgres"), args...))
 	s.t.Cleanup(s.Kill)
-	await(s.t, "PostgreSQL to start", func() error { return ask(s.URL(), "SELECT true") })
+	testserver.Await(s.t, "PostgreSQL to start", func() error { return ask(s.URL(), "SELECT true") })
 }
 
 // URL is the superuser's, for the database postgres.
@@ -129,7 +118,7 @@ func (s *Server) Exec(sql string) {
 // Await waits until a query of one boolean says true.
 func (s *Server) Await(query string) {
 	s.t.Helper()
-	await(s.t, query, func() error { return ask(s.URL(), query) })
+	testserver.Await(s.t, query, func() error { return ask(s.URL(), query) })
 }
 
 // Kill crashes the server: its processes exit at once, and write nothing more.
@@ -177,7 +166,7 @@ func (s *Server) Thaw() {
 }
 
 func connected(url string, use func(context.Context, *pgx.Conn) error) error {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), testserver.Patience)
 	defer cancel()
 	conn, err := pgx.Connect(ctx, url+"&default_query_exec_mode=exec")
 	if err != nil {
@@ -198,24 +187,10 @@ func ask(url, query string) error {
 	})
 }
 
-func await(t testing.TB, what string, check func() error) {
-	t.Helper()
-	for start := time.Now(); ; time.Sleep(20 * time.Millisecond) {
-		err := check()
-		if err == nil {
-			return
-		}
-		require.Less(t, time.Since(start), patience, "waiting for %s: %v", what, err)
-	}
-}
-
-// tempDir returns a directory that belongs to the servers' user. The test's own
-// lies in one that only the test's user can enter.
+// tempDir returns a directory that belongs to the servers' user.
 func tempDir(t testing.TB) string {
 	t.Helper()
-	dir, err := os.MkdirTemp("", "pgtest") //nolint:usetesting // see above
-	require.NoError(t, err)
-	t.Cleanup(func() { require.NoError(t, os.RemoveAll(dir)) })
+	dir := testserver.Dir(t, "pgtest")
 	require.NoError(t, giveAway(dir))
 	return dir
 }

@@ -6,6 +6,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
+
+	"github.com/locker/locker/internal/testkit/testserver"
 )
 
 // StartStandby starts a copy of s, without which s confirms no commit from then on.
@@ -52,7 +54,7 @@ func (s *Server) Promote() {
 	s.t.Helper()
 	// Replay waits for the queries that it conflicts with, and then cancels them.
 	// So none runs until it is over, and that rules out pg_promote.
-	s.runTool("pg_ctl", "promote", "--pgdata", s.data(), "--wait", "--timeout", strconv.Itoa(int(patience.Seconds())))
+	s.runTool("pg_ctl", "promote", "--pgdata", s.data(), "--wait", "--timeout", strconv.Itoa(int(testserver.Patience.Seconds())))
 	s.Await("SELECT NOT pg_is_in_recovery()")
 	s.set("synchronous_standby_names", "")
 }
