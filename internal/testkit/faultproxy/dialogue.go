@@ -49,7 +49,7 @@ func (d *dialogue) received(f *frame) (req *request, isMessage bool) {
 		verb = f.words[0]
 	}
 	// RESP2 has no type for pushes: there, a subscriber's arrays are pushes.
-	push := f.kind() == '>' || len(d.channels) > 0 && f.kind() == '*' && d.resp2
+	push := f.kind == '>' || len(d.channels) > 0 && f.kind == '*' && d.resp2
 	awaited := req != nil && strings.EqualFold(verb, req.command.Name())
 
 	switch {
@@ -61,9 +61,9 @@ func (d *dialogue) received(f *frame) (req *request, isMessage bool) {
 		if req.confirmed++; req.confirmed < len(req.command)-1 {
 			return req, false
 		}
-	case strings.HasSuffix(verb, "message") && push, f.kind() == notification:
+	case strings.HasSuffix(verb, "message") && push, f.kind == notification:
 		return nil, true
-	case f.kind() == '>' || req == nil:
+	case f.kind == '>' || req == nil:
 		return nil, false
 	}
 	d.pending = d.pending[1:]
@@ -71,7 +71,7 @@ func (d *dialogue) received(f *frame) (req *request, isMessage bool) {
 }
 
 func (d *dialogue) confirm(verb string, f *frame) {
-	d.resp2 = f.kind() == '*'
+	d.resp2 = f.kind == '*'
 	sub := subscription{verb: strings.Replace(verb, "unsub", "sub", 1), channel: f.words[1]}
 	if sub.verb != verb {
 		delete(d.channels, sub)

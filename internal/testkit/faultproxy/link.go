@@ -67,10 +67,11 @@ func (l *link) run(target string) {
 	defer server.Close()
 	defer context.AfterFunc(l.proxy.ctx, func() { _ = server.Close() })()
 
+	protocol := l.proxy.protocol()
 	requests, replies := newLane(l, server), newLane(l, l.client)
 	var wg sync.WaitGroup
 	wg.Go(func() {
-		l.proxy.protocol.readRequests(l.client, requests.queue)
+		protocol.readRequests(l.client, requests.queue)
 		l.hungUp.Store(true)
 	})
 	wg.Go(func() {
@@ -78,7 +79,7 @@ func (l *link) run(target string) {
 		// A full close could reset the connection before the last request is read.
 		_ = server.(*net.TCPConn).CloseWrite()
 	})
-	wg.Go(func() { l.proxy.protocol.readReplies(server, replies.queue) })
+	wg.Go(func() { protocol.readReplies(server, replies.queue) })
 	replies.run(l.onReply)
 	if !l.swallow() { // Silence hides the server's goodbye too.
 		l.cut()
@@ -118,7 +119,9 @@ func (l *link) onRequest(f *frame, out *lane) {
 			}
 		}
 	}
-	l.sent(req)
+	if !f.oneWay {
+		l.sent(req)
+	}
 	out.write(f)
 }
 

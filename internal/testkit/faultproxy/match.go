@@ -29,6 +29,13 @@ func Named(names ...string) Match {
 	}
 }
 
+// statement is the name under which requests to an SQL server are matched and counted.
+const statement = "STATEMENT"
+
+// Statement matches the requests to an SQL server that follow a connection's login.
+// On MySQL it leaves out those that get no reply, such as closing a prepared statement.
+func Statement() Match { return Named(statement) }
+
 // Script matches EVAL and EVALSHA. Given texts, it matches only calls in which
 // each is part of some key or argument; the script's source and digest are not
 // searched.

@@ -17,19 +17,13 @@ const (
 	notification  = 'A'
 )
 
-// statement is the name under which requests to PostgreSQL are matched and counted.
-const statement = "STATEMENT"
-
 // StartPostgres is [Start] for a PostgreSQL server that asks for no password.
 // A request is all that a client sends for one ReadyForQuery, and a notification
 // counts as a published message.
 func StartPostgres(t testing.TB, target string) *Proxy {
 	t.Helper()
-	return start(t, target, protocol{readPostgresRequests, readPostgresReplies})
+	return start(t, target, func() protocol { return protocol{readPostgresRequests, readPostgresReplies} })
 }
-
-// Statement matches the requests to PostgreSQL that follow a connection's start.
-func Statement() Match { return Named(statement) }
 
 func readPostgresRequests(r io.Reader, out chan<- *frame) {
 	defer close(out)
@@ -65,7 +59,7 @@ func readPostgresReplies(r io.Reader, out chan<- *frame) {
 			}
 			return
 		case message[0] == notification:
-			out <- &frame{raw: message, arrived: time.Now()}
+			out <- &frame{raw: message, kind: notification, arrived: time.Now()}
 		case message[0] == readyForQuery:
 			out <- &frame{raw: append(raw, message...), arrived: time.Now()}
 			raw = nil

@@ -1,5 +1,5 @@
 // Package faultproxy is a loopback TCP proxy that puts network faults between
-// clients and one server, of Redis or of PostgreSQL.
+// clients and one server, of Redis, PostgreSQL, MySQL or MariaDB.
 //
 //	proxy := faultproxy.Start(t, server.Addr)
 //	rdb := redis.NewClient(&redis.Options{Addr: proxy.Addr})
@@ -34,7 +34,7 @@ type Proxy struct {
 	Addr string // where clients connect: "127.0.0.1:port"
 
 	t        testing.TB
-	protocol protocol
+	protocol func() protocol // called for each connection
 	ctx      context.Context // ends at clean-up
 	running  sync.WaitGroup
 	latency  atomic.Int64 // one way, as a time.Duration
@@ -59,10 +59,10 @@ type protocol struct {
 // cannot be forwarded is closed.
 func Start(t testing.TB, target string) *Proxy {
 	t.Helper()
-	return start(t, target, protocol{readFrames, readFrames})
+	return start(t, target, func() protocol { return protocol{readFrames, readFrames} })
 }
 
-func start(t testing.TB, target string, protocol protocol) *Proxy {
+func start(t testing.TB, target string, protocol func() protocol) *Proxy {
 	t.Helper()
 	port, err := freeport.Reserve()
 	require.NoError(t, err)

@@ -13,10 +13,10 @@ import (
 type frame struct {
 	raw     []byte
 	words   []string // the scalar elements, if the value is an aggregate
+	kind    byte     // the type of a RESP value, or notification, or zero
+	oneWay  bool     // a request that the server does not answer
 	arrived time.Time
 }
-
-func (f *frame) kind() byte { return f.raw[0] }
 
 // readFrames sends what r carries to out, which it closes when r ends.
 func readFrames(r io.Reader, out chan<- *frame) {
@@ -28,7 +28,7 @@ func readFrames(r io.Reader, out chan<- *frame) {
 		if f.readValue(br, 0) != nil {
 			return
 		}
-		f.arrived = stamped.last
+		f.kind, f.arrived = f.raw[0], stamped.last
 		out <- f
 	}
 }
