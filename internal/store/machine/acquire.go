@@ -11,7 +11,7 @@ import (
 func (s *Step) Acquire(req *backend.AcquireRequest) (backend.AcquireResult, error) {
 	k := s.key
 	h := k.holders.withToken(req.Token)
-	if h != nil && h.state == lingering || k.tombstones.has(req.Token) {
+	if h != nil && (h.state == lingering || h.state == ended) || k.tombstones.has(req.Token) {
 		return s.busy(req), nil
 	}
 	if k.record.answers(req, s.now) {
@@ -25,9 +25,11 @@ func (s *Step) Acquire(req *backend.AcquireRequest) (backend.AcquireResult, erro
 	s.advance(req)
 	defer s.schedule()
 	switch h = k.holders.withToken(req.Token); {
+	case h != nil && h.state == claimed && s.delays(req):
+		return s.keepClaim(h, req), nil
 	case h != nil:
 		s.grantAgain(h, req)
-	case k.queue.len() == 0 && k.holders.admits(req):
+	case k.queue.len() == 0 && k.holders.admits(req) && !s.delays(req):
 		h = s.grant(req, req.MinFence, s.now.Add(req.TTL), held)
 	case k.holders.contradicts(req):
 		return backend.AcquireResult{}, fmt.Errorf("%w: %.100q is held with %d permits, not %d",
@@ -71,8 +73,25 @@ func (s *Step) grantAgain(h *holder, req *backend.AcquireRequest) {
 	}
 }
 
+// delays reports whether a lock delay holds req back.
+func (s *Step) delays(req *backend.AcquireRequest) bool { return s.partition.Delay > 0 && !req.Repair }
+
+// keepClaim answers a waiter that comes for its claim during a lock delay. The claim is from
+// before the fault, or from a client with a shorter delay. The waiter keeps it by asking again.
+func (s *Step) keepClaim(h *holder, req *backend.AcquireRequest) backend.AcquireResult {
+	s.key.holders.extend(h, s.now.Add(backend.AddressLife))
+	res := backend.AcquireResult{Delay: &backend.DelayError{Left: s.partition.Delay}}
+	if req.Place.Attempt > 0 {
+		res.Recheck = min(s.partition.Delay, backend.HeartbeatInterval)
+	}
+	return res
+}
+
 // busy describes the holder whose lease ends first, if there is one.
 func (s *Step) busy(req *backend.AcquireRequest) (res backend.AcquireResult) {
+	if s.delays(req) && s.key.holders.admits(req) {
+		res.Delay = &backend.DelayError{Left: s.partition.Delay}
+	}
 	if h := s.key.holders.soonest(); h != nil {
 		res.Holder = h.describe(s.now)
 		if h.fence == req.Place.KnownHolder {

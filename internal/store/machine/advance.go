@@ -10,15 +10,15 @@ const (
 	// routineCheck is the longest that a key with waiters goes without a look. It may
 	// have been freed behind the store's back.
 	routineCheck = 4 * time.Second
-	// sparedCheck is the time between looks while a spared waiter is in the way.
-	sparedCheck = 250 * time.Millisecond
+	// quickCheck is the time between looks while a spared waiter or a guard is in the way.
+	quickCheck = 250 * time.Millisecond
 )
 
 // Advance is for a key that is due. Besides handing the key on, it clears the
 // forgotten places from the head of a queue that does not move.
 func (s *Step) Advance() {
 	for w := range s.key.queue.all {
-		if s.partition.address(w.req.Place.Address, s.now) != nil || s.partition.spares(nil, s.now) {
+		if w.unread > 0 || s.partition.address(w.req.Place.Address, s.now) != nil || s.partition.spares(nil, s.now) {
 			break
 		}
 		s.key.queue.leave(w.req.Token)
@@ -47,7 +47,7 @@ func (s *Step) advance(caller *backend.AcquireRequest) {
 	spareNone := caller != nil && caller.Place.Attempt == 0 && p.silent(s.now)
 
 	for w := range k.queue.all {
-		if !k.holders.haveRoom() {
+		if w.unread > 0 || !k.holders.haveRoom() {
 			return
 		}
 		switch a := p.address(w.req.Place.Address, s.now); {
@@ -58,7 +58,7 @@ func (s *Step) advance(caller *backend.AcquireRequest) {
 			if a != nil {
 				a.epoch = 0 // which tells the client, if it comes back
 			}
-		case !k.holders.admits(&w.req):
+		case p.Delay > 0 || !k.holders.admits(&w.req):
 			return
 		default:
 			claim := s.grant(&w.req, 0, a.ends(), claimState(&w.req))
@@ -85,8 +85,11 @@ func claimState(req *backend.AcquireRequest) state {
 // key has waiters, and has been advanced.
 func (s *Step) untilChange() time.Duration {
 	h := s.key.holders.soonest()
-	if a := s.firstAddress(); h == nil || s.key.holders.haveRoom() && (a == nil || !a.ends().After(s.now)) {
-		return sparedCheck
+	switch a, room := s.firstAddress(), s.key.holders.haveRoom(); {
+	case room && s.partition.Delay > 0:
+		return s.partition.Delay
+	case h == nil || h.draining || room && (a == nil || !a.ends().After(s.now)):
+		return quickCheck
 	}
 	return h.ends.Sub(s.now)
 }

@@ -19,6 +19,9 @@ type holder struct {
 	metadata string
 	ends     time.Time
 	node     heap.Node[*holder]
+
+	// Only a key that was restored has these; see [Lease].
+	guarded, draining, restored bool
 }
 
 type state int
@@ -27,12 +30,17 @@ const (
 	held      state = iota
 	claimed         // handed to a waiter, which must ask for it before it can use it
 	lingering       // released, and kept for a minimum hold
+	ended           // over, and kept for a transaction that guards it
 )
 
 func (h *holder) exclusive() bool { return h.mode == backend.Mode{} }
 
 func (h *holder) describe(now time.Time) backend.Holder {
-	return backend.Holder{Fence: h.fence, Metadata: h.metadata, TTL: h.ends.Sub(now), Weight: shownWeight(h.weight)}
+	shown := backend.Holder{Fence: h.fence, Metadata: h.metadata, Weight: shownWeight(h.weight)}
+	if h.state != ended {
+		shown.TTL = h.ends.Sub(now)
+	}
+	return shown
 }
 
 // shownWeight is a weight as the contract reports it.
@@ -181,6 +189,16 @@ func (s *holders) extend(h *holder, ends time.Time) {
 
 func (s *holders) expire(now time.Time) {
 	for h := s.soonest(); h != nil && !h.ends.After(now); h = s.soonest() {
+		s.end(h, now)
+	}
+}
+
+// end removes a lease. One that is guarded goes on keeping others out, until the next look.
+func (s *holders) end(h *holder, now time.Time) {
+	if h.guarded {
+		h.state = ended
+		s.setEnd(h, now.Add(quickCheck))
+	} else {
 		s.remove(h)
 	}
 }

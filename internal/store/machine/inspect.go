@@ -41,7 +41,7 @@ func (s *Step) Inspect() backend.State {
 // Waiters is [backend.Features.Waiters].
 func (s *Step) Waiters(req *backend.WaitersRequest) (waiters []backend.Waiter) {
 	for w := range s.key.queue.all {
-		if len(waiters) >= req.Limit {
+		if len(waiters) >= req.Limit || w.unread > 0 {
 			break
 		}
 		waiters = append(waiters, backend.Waiter{Mode: w.req.Mode, Weight: shownWeight(w.req.Weight), Metadata: w.req.Metadata})
@@ -64,7 +64,7 @@ func (s *Step) Break(req *backend.BreakRequest) {
 // BreakFence is [backend.Features.BreakFence].
 func (s *Step) BreakFence(req *backend.BreakFenceRequest) error {
 	h := s.key.holders.withFence(req.Fence)
-	if h == nil {
+	if h == nil || h.state == ended {
 		return backend.ErrLost
 	}
 	s.drop(h)

@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/locker/locker/backend"
@@ -26,6 +27,9 @@ func (s *Step) Release(req *backend.ReleaseRequest) error {
 	}
 	defer s.handOff()
 	h := k.holders.withToken(req.Token)
+	if h != nil && h.state == ended {
+		h = nil
+	}
 	switch {
 	case h == nil:
 		k.queue.leave(req.Token)
@@ -39,7 +43,7 @@ func (s *Step) Release(req *backend.ReleaseRequest) error {
 
 	switch {
 	case req.Remember > 0 && h != nil:
-		s.remember(req)
+		s.remember(req.Token, req.Value, s.now.Add(req.Remember), false)
 	case req.Remember > 0 && k.record.stands(s.now) && k.record.token == req.Token:
 		k.record.ends = s.now.Add(req.Remember) // a resend
 	case h == nil:
@@ -58,6 +62,9 @@ func (s *Step) Transfer(req *backend.TransferRequest) (fence int64, err error) {
 	}
 	if h == nil || h.state != held || k.tombstones.has(req.To) {
 		return 0, backend.ErrLost
+	}
+	if h.guarded && !resent {
+		return 0, fmt.Errorf("%w: the lock was detached in a guarded transaction that has not ended", backend.ErrNotApplied)
 	}
 	if ends := s.now.Add(req.TTL); resent {
 		k.holders.extend(h, ends)
@@ -80,7 +87,11 @@ func (s *Step) Downgrade(req *backend.DowngradeRequest) error {
 	if h == nil || h.mode.Permits > 0 {
 		return backend.ErrLost
 	}
-	h.mode.Shared, s.Changed = true, true
+	if h.guarded && h.exclusive() {
+		h.draining = true
+	} else {
+		h.mode.Shared, s.Changed = true, true
+	}
 	s.handOff()
 	return nil
 }

@@ -2,8 +2,8 @@
 // request and the time. It changes the state, and returns the result and the wake-ups.
 // It reads no clock, takes no mutex and sends nothing.
 //
-// The memory backend runs these rules. Redis and PostgreSQL have them in Lua and in
-// SQL, so that a request takes one round trip, and test/parity holds both to this one.
+// The memory backend and package sqlstore run these rules. Redis and PostgreSQL have them in
+// Lua and in SQL, so that a request takes one round trip, and test/parity holds all to this one.
 package machine
 
 import (
@@ -65,6 +65,6 @@ func (p *Partition) Begin(name string, key *Key, now time.Time) Step {
 
 // drop ends a lease before its time.
 func (s *Step) drop(h *holder) {
-	s.key.holders.remove(h)
+	s.key.holders.end(h, s.now)
 	s.Changed = true
 }

@@ -19,6 +19,10 @@ type record struct {
 	value string
 	ends  time.Time
 	found tokenSet
+
+	// Only a key that was restored needs these; see [Record].
+	kept                time.Time
+	committed, replaced bool
 }
 
 func (r *record) stands(now time.Time) bool { return r != nil && r.ends.After(now) }
@@ -26,7 +30,7 @@ func (r *record) stands(now time.Time) bool { return r != nil && r.ends.After(no
 // expire reports whether the record still answers anyone.
 func (r *record) expire(now time.Time) bool {
 	r.found.expire(now)
-	return r.stands(now) || len(r.found.ends) > 0
+	return r.stands(now) || len(r.found.ends) > 0 || r.kept.After(now)
 }
 
 // answers reports whether req gets Done.
@@ -38,22 +42,51 @@ func (r *record) answers(req *backend.AcquireRequest, now time.Time) bool {
 func (r *record) id() string { return fmt.Sprintf("%x", sha256.Sum256([]byte(r.token))) }
 
 // remember writes the key's record, or replaces it, and dismisses those that wait for one.
-func (s *Step) remember(req *backend.ReleaseRequest) {
+// A value that a transaction has committed is not replaced by its own token's release.
+func (s *Step) remember(token, value string, ends time.Time, committed bool) {
 	k := s.key
 	if k.record == nil {
 		k.record = new(record)
 	}
-	k.record.token, k.record.value, k.record.ends = req.Token, req.Value, s.now.Add(req.Remember)
+	r := k.record
+	if committed || !r.committed || r.token != token {
+		r.token, r.value, r.committed, r.replaced = token, value, committed, true
+	}
+	r.ends = ends
+	if k.queue.unread() > 0 {
+		r.kept = s.now.Add(foundLife)
+	}
 	for w := range k.queue.all {
 		if k.queue.once == 0 {
 			break
 		}
 		if w.req.Once {
-			k.record.found.add(w.req.Token, s.now.Add(foundLife))
-			s.wake(w, nil)
-			k.queue.leave(w.req.Token)
+			s.dismiss(w)
 		}
 	}
+}
+
+// dismiss takes a waiter that the record has found out of the queue.
+func (s *Step) dismiss(w *waiter) {
+	s.key.record.found.add(w.req.Token, s.now.Add(foundLife))
+	s.wake(w, nil)
+	s.key.queue.leave(w.req.Token)
+}
+
+// Commit takes in a record that a holder has committed in a transaction of its own.
+func (s *Step) Commit(token, value string, ends time.Time) {
+	s.remember(token, value, ends, true)
+	s.handOff()
+}
+
+// Dismiss is for waiters that were in the queue, but unread, when the key's record was written.
+func (s *Step) Dismiss(tokens []string) {
+	for _, token := range tokens {
+		if k := s.key; k.record != nil && k.queue != nil && k.queue.byToken[token] != nil {
+			s.dismiss(k.queue.byToken[token])
+		}
+	}
+	s.handOff()
 }
 
 // done answers a request from the record. The token's lease, which may be nil, ends.

@@ -18,6 +18,9 @@ const (
 // Partition is what a group of keys shares: the fence counter, and the addresses of
 // their waiters. The zero Partition is ready to use.
 type Partition struct {
+	// Delay is what is left of a lock delay. The caller gives a [backend.DelayError] its cause.
+	Delay time.Duration
+
 	fence     int64 // the last one issued or set aside, for any key
 	addresses map[string]*address
 	epoch     int64 // the last one given out
@@ -57,6 +60,15 @@ func (p *Partition) address(name string, now time.Time) *address {
 	return nil
 }
 
+func (p *Partition) addAddress(name string) *address {
+	if p.addresses == nil {
+		p.addresses = make(map[string]*address)
+	}
+	a := &address{byToken: make(map[string]*list.Element)}
+	p.addresses[name] = a
+	return a
+}
+
 // hear notes a heartbeat, or a request that counts as one.
 func (p *Partition) hear(name string, beat int64, now time.Time) *address {
 	if p.silent(now) {
@@ -64,11 +76,7 @@ func (p *Partition) hear(name string, beat int64, now time.Time) *address {
 	}
 	a := p.address(name, now)
 	if a == nil {
-		if p.addresses == nil {
-			p.addresses = make(map[string]*address)
-		}
-		a = &address{byToken: make(map[string]*list.Element)}
-		p.addresses[name] = a
+		a = p.addAddress(name)
 	}
 	if a.epoch == 0 {
 		// Epochs follow the clock, so that a partition that has lost all its state does

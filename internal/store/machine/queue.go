@@ -10,20 +10,30 @@ import (
 type waiter struct {
 	req     backend.AcquireRequest // the one with the highest Place.Attempt
 	element *list.Element
+	unread  int // if positive, this stands for so many waiters, and nobody behind it is served
 }
 
 // queue is the waiters for one key. The nil queue is empty.
 type queue struct {
 	order   list.List // of *waiter
 	byToken map[string]*waiter
-	once    int // how many a record of Once would satisfy
+	once    int     // how many a record of Once would satisfy
+	gap     *waiter // stands for the unread ones, if there are any
 }
 
 func (q *queue) len() int {
 	if q == nil {
 		return 0
 	}
-	return q.order.Len()
+	return q.order.Len() + max(q.unread()-1, 0)
+}
+
+// unread returns how many of its waiters a store has not read.
+func (q *queue) unread() int {
+	if q == nil || q.gap == nil {
+		return 0
+	}
+	return q.gap.unread
 }
 
 // all yields the waiters in order. The one that was yielded may leave.

@@ -1,0 +1,256 @@
+package sqlstore
+
+import (
+	"context"
+	"crypto/sha256"
+	"time"
+
+	"github.com/locker/locker/internal/store/sqlconn"
+)
+
+// dialect is what differs between databases. It moves rows, and knows no rule of a lock.
+// Each method that takes a connection is one transaction, which has ended when it returns.
+type dialect interface {
+	// load reads rows. A key's rows are from one instant.
+	load(context.Context, *sqlconn.Conn, *query) (*snapshot, error)
+	// commit writes the keys that are still as they were loaded, and all the other changes.
+	commit(context.Context, *sqlconn.Conn, *changes) (*verdict, error)
+	// extend makes leases last longer, without changing their keys' versions.
+	extend(context.Context, *sqlconn.Conn, []extension) ([]extended, error)
+	// takeDue returns keys that are due, and puts them off by putOffTime.
+	takeDue(context.Context, *sqlconn.Conn, dueKeys) ([]hash, error)
+	// list returns the names of the first keys with leases whose hashes follow after.
+	list(ctx context.Context, c *sqlconn.Conn, after []byte, most int) ([]string, error)
+	// mark replaces the marker that a snapshot shows, unless that has changed.
+	mark(ctx context.Context, c *sqlconn.Conn, loaded *snapshot, marker []byte) error
+
+	// guard ties tx to a lease, and reports whether the lease is there.
+	guard(context.Context, Tx, *guardRequest) (held bool, err error)
+	// migrate brings the schema up to date. onlyConn says that the DB has no other connection.
+	migrate(ctx context.Context, c *sqlconn.Conn, onlyConn bool) error
+	// classify gives a driver's error its class in the backend contract, and its cure.
+	classify(error) error
+}
+
+// hash stands for a key, which may be too long for an index.
+type hash [sha256.Size]byte
+
+func hashOf(key string) hash { return sha256.Sum256([]byte(key)) }
+
+// micros is a duration in microseconds, or a time as the duration since 1970.
+type micros int64
+
+// toMicros rounds up, since a lease must last at least its TTL.
+func toMicros(d time.Duration) micros { return micros((d + time.Microsecond - 1) / time.Microsecond) }
+
+func (m micros) duration() time.Duration { return time.Duration(m) * time.Microsecond }
+
+// at rounds up too. The zero time is 0.
+func at(t time.Time) micros {
+	if t.IsZero() {
+		return 0
+	}
+	return micros(t.Add(time.Microsecond - 1).UnixMicro())
+}
+
+func (m micros) time() time.Time {
+	if m == 0 {
+		return time.Time{}
+	}
+	return time.UnixMicro(int64(m))
+}
+
+// The schemas explain the columns of the rows below.
+
+type keyRow struct {
+	hash           hash
+	version        int64
+	waiting, small bool
+	due            micros
+	turn, turnEnds micros
+	state          []byte
+	name           string
+}
+
+// kind is the sort of an entry. The numbers are stored.
+type kind int
+
+const (
+	leaseEntry kind = iota + 1
+	placeEntry
+	tombstoneEntry
+	foundEntry
+	valueEntry
+)
+
+type entryID struct {
+	kind  kind
+	token string
+}
+
+type entryRow struct {
+	entryID
+	pos     int64
+	fence   int64
+	address string
+	data    string
+}
+
+type addressRow struct {
+	name        string
+	heard       micros
+	beat, epoch int64
+}
+
+type mailRow struct {
+	address, token string
+	attempt, beat  int64
+	key            string // as loaded; empty if the key's row has gone
+}
+
+// query says what to load.
+type query struct {
+	addresses []string
+	mail      []mailbox
+	// keys come with their entries if they are small.
+	keys []hash
+	// part, if set, says which entries of the only key to load.
+	part *part
+}
+
+// mailbox asks for an address's mail up to some age.
+type mailbox struct {
+	address string
+	age     time.Duration
+}
+
+// maxMail is the most mail that a load returns.
+const maxMail = 4096
+
+// part is the first entries of each kind, by pos, and some others by name.
+type part struct {
+	leases, places, marks int
+	named                 []entryID
+}
+
+// snapshot is what was loaded. Keys and addresses that have no row are left out.
+type snapshot struct {
+	now micros
+	// server names the server and its start. It is empty for a database that has no server, and
+	// so no failover. durable says that the server puts each commit on disk.
+	server  string
+	durable bool
+	marker  []byte
+
+	fence                          int64
+	heard, silenceBegan, graceEnds micros
+	nextDue                        micros // of any key with a queue; only with mail, and 0 if there is none
+
+	keys      map[hash]*loadedKey
+	addresses map[string]addressRow // those asked for, and those of the places
+	mail      []mailRow
+}
+
+func newSnapshot() *snapshot {
+	return &snapshot{keys: make(map[hash]*loadedKey), addresses: make(map[string]addressRow)}
+}
+
+type loadedKey struct {
+	keyRow
+	entries []loadedEntry
+}
+
+type loadedEntry struct {
+	entryRow
+	// recorded is the end of the record that a transaction wrote under this lease, or 0.
+	recorded micros
+	value    string
+}
+
+// changes are what to commit. Each list is in the order in which its rows are to be locked.
+type changes struct {
+	server    string // nothing is written on another
+	keys      []*keyChange
+	addresses []addressRow // merged with what is there: each column only rises
+	received  []mailRow    // deleted, unless a later attempt's has replaced it
+
+	silenceBegan, graceEnds micros // 0 unless a silence has ended
+}
+
+// keyChange is written whole or not at all. It loses if the key's version is not loaded, if an
+// older request has the turn, or if any of its checks fails. A key that was loaded as absent also
+// loses if the shared fence has passed base.
+type keyChange struct {
+	keyRow
+	loaded, base int64
+	// since is when its oldest request first met the key. If it loses and turnTime is positive, it
+	// takes the turn for that long, unless an older request has it.
+	since, turnTime micros
+
+	checks  []leaseCheck
+	drops   []entryID // before the puts
+	puts    []entryPut
+	mail    []mailRow
+	dropKey bool // and raise the shared fence to loaded
+}
+
+// leaseCheck is for a lease that is changed, since renewals and records do not show in the version.
+type leaseCheck struct {
+	token string
+	pos   int64
+	// unguarded also requires that no transaction guards the lease, or has changed recorded.
+	unguarded bool
+	recorded  micros
+}
+
+type entryPut struct {
+	entryRow
+	firstFence int64 // set for a new lease
+}
+
+// verdict is what came of a commit.
+type verdict struct {
+	lost    []bool     // by the index of the key
+	guarded [][]string // the tokens of its checks that failed for a guard
+}
+
+func newVerdict(c *changes) *verdict {
+	return &verdict{lost: make([]bool, len(c.keys)), guarded: make([][]string, len(c.keys))}
+}
+
+type extension struct {
+	hash  hash
+	token string
+	fence int64 // or 0 for any
+	ttl   micros
+}
+
+type extended uint8
+
+const (
+	notHeld   extended = iota
+	heldShort          // another extension of the same lease took this one's place
+	heldLong
+)
+
+// dueKeys selects keys by their columns waiting and due.
+type dueKeys struct {
+	waiting bool
+	dueFor  time.Duration
+	most    int
+	// forget, if positive, also has the addresses and the mail deleted that are older than this.
+	forget time.Duration
+}
+
+// putOffTime is how long a client has to deal with due keys before another takes them. The odd
+// microsecond tells them from keys that are due a second from now for reasons of their own.
+const putOffTime = time.Second + time.Microsecond
+
+type guardRequest struct {
+	hash     hash
+	token    string
+	fence    int64 // the lease must have been granted with no larger one; 0 for any
+	timeout  time.Duration
+	remember micros // if positive, the record is written
+	value    []byte
+}

@@ -1,0 +1,212 @@
+package sqlstore
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/locker/locker/internal/engine/rpc"
+	"github.com/locker/locker/internal/store/machine"
+	"github.com/locker/locker/internal/store/sqlconn"
+)
+
+// A batch loads its keys with the server's time, runs the machine on each, and commits those that
+// have changed. A key that another client has changed meanwhile loses, and its calls try again.
+//
+// A client that is slow or far away would lose a hot key every time. So a call that has tried for
+// turnPatience takes the key's turn, which makes younger calls lose until it has had time for one
+// more try. That is all by which a frozen client can hold up another.
+const (
+	turnPatience = 20 * time.Millisecond
+	minTurnTime  = 20 * time.Millisecond
+	maxTurnTime  = time.Second
+
+	// A call that has lost pauses for a part of its age, so that a crowd spreads out.
+	minPause = 500 * time.Microsecond
+	maxPause = 100 * time.Millisecond
+)
+
+// sendCalls is a lane's way to the database.
+func (s *Store) sendCalls(ctx context.Context, calls []*call) error {
+	byHash := make(map[hash]*keyRun, len(calls))
+	for _, c := range calls {
+		c.err, c.again, c.pause = nil, false, 0
+		if byHash[c.hash] == nil {
+			byHash[c.hash] = &keyRun{hash: c.hash}
+		}
+		byHash[c.hash].calls = append(byHash[c.hash].calls, c)
+	}
+	runs := slices.SortedFunc(maps.Values(byHash), func(a, b *keyRun) int { return bytes.Compare(a.hash[:], b.hash[:]) })
+	requested := slices.ContainsFunc(calls, func(c *call) bool { return c.purpose <= forAcquire })
+
+	err := s.exchange(ctx, runs)
+	for _, r := range runs {
+		r.fail(err)
+	}
+	if requested && err == nil {
+		s.sweepSoon()
+	}
+	return err
+}
+
+// exchange finishes the runs' calls, or else returns the error for those that are left.
+func (s *Store) exchange(ctx context.Context, runs []*keyRun) error {
+	began := time.Now()
+	w, err := s.loadKeys(ctx, runs)
+	if err != nil {
+		return err
+	}
+	trip := time.Since(began)
+
+	out, size := &changes{server: w.server}, 0
+	var writers []*keyRun
+	for _, r := range runs {
+		if size > maxBatchBytes {
+			r.retry(0)
+			continue
+		}
+		switch err := r.run(w); {
+		case err != nil:
+			r.fail(err)
+		case r.change == nil:
+			r.finish()
+		case r.row.turn < r.since && r.row.turnEnds > w.now:
+			r.retry(r.backOff(w.now))
+		default:
+			if (w.now - r.since).duration() >= turnPatience {
+				r.change.turnTime = toMicros(min(minTurnTime+4*trip, maxTurnTime))
+			}
+			out.keys, writers, size = append(out.keys, r.change), append(writers, r), size+r.change.size()
+		}
+	}
+	if len(writers) == 0 {
+		return nil
+	}
+
+	v, err := s.commit(ctx, w, out)
+	if err != nil {
+		return err
+	}
+	for i, r := range writers {
+		switch {
+		case !v.lost[i]:
+			s.listeners.wake(r.wakes)
+			if r.unfinished {
+				s.advanceSoon()
+			}
+			r.finish()
+		case len(v.guarded[i]) > 0 || r.change.turnTime > 0:
+			r.guarded = append(r.guarded, v.guarded[i]...)
+			r.retry(0)
+		default:
+			r.retry(r.backOff(w.now))
+		}
+	}
+	return nil
+}
+
+func (r *keyRun) backOff(now micros) time.Duration {
+	return rpc.Jitter(min(max((now-r.since).duration()/2, minPause), maxPause))
+}
+
+// world is a snapshot, with the machine's view of what its keys share.
+type world struct {
+	*snapshot
+	life      serverLife
+	partition *machine.Partition
+}
+
+// loadKeys loads what the runs need. Each key that is not small takes a load of its own.
+func (s *Store) loadKeys(ctx context.Context, runs []*keyRun) (*world, error) {
+	q := &query{keys: make([]hash, len(runs))}
+	for i, r := range runs {
+		q.keys[i] = r.hash
+		for _, c := range r.calls {
+			if a := c.need.address; a != "" && !slices.Contains(q.addresses, a) {
+				q.addresses = append(q.addresses, a)
+			}
+		}
+	}
+	w, err := s.load(ctx, q)
+	if err != nil {
+		return nil, err
+	}
+	for _, r := range runs {
+		if r.part = r.partToLoad(w.keys[r.hash]); r.part == nil {
+			continue
+		}
+		more, err := s.load(ctx, &query{keys: []hash{r.hash}, part: r.part})
+		if err != nil {
+			return nil, err
+		}
+		if more.server != w.server {
+			return nil, notApplied(errServerChanged)
+		}
+		w.keys[r.hash], w.now = more.keys[r.hash], more.now
+		maps.Copy(w.addresses, more.addresses)
+	}
+	w.restore(nil)
+	return w, nil
+}
+
+var errServerChanged = errors.New("sqlstore: the server changed in the middle of a request")
+
+// restore makes the machine's partition. The caller may add to each address.
+func (w *world) restore(add func(*machine.Address)) {
+	var addresses []machine.Address
+	for _, row := range w.addresses {
+		a := machine.Address{Name: row.name, Heard: row.heard.time(), Beat: row.beat, Epoch: row.epoch}
+		if add != nil {
+			add(&a)
+		}
+		addresses = append(addresses, a)
+	}
+	pulse := machine.Pulse{Heard: w.heard.time(), SilenceBegan: w.silenceBegan.time(), GraceEnds: w.graceEnds.time()}
+	w.partition = machine.RestorePartition(pulse, addresses)
+	w.partition.Delay = w.life.delay.Left
+}
+
+// epoch is what a client is told of its address's epoch. A change of server may lose
+// places and keep the address, so it changes that too.
+func (w *world) epoch(own int64) int64 {
+	if own == 0 {
+		return 0
+	}
+	return own + w.life.epoch
+}
+
+// commit adds what the machine has changed in the partition to out, and commits it. Those
+// changes stand even if every key loses: they only say that a client was heard, or has to ask again.
+func (s *Store) commit(ctx context.Context, w *world, out *changes) (*verdict, error) {
+	pulse, addresses := w.partition.Save()
+	if at(pulse.GraceEnds) != w.graceEnds {
+		out.silenceBegan, out.graceEnds = at(pulse.SilenceBegan), at(pulse.GraceEnds)
+	}
+	for _, a := range addresses {
+		old := w.addresses[a.Name]
+		row := addressRow{name: a.Name, heard: at(a.Heard), beat: a.Beat, epoch: cmp.Or(a.Epoch, max(old.epoch+1, int64(w.now)))}
+		if row != old {
+			out.addresses = append(out.addresses, row)
+		}
+	}
+	slices.SortFunc(out.addresses, func(a, b addressRow) int { return cmp.Compare(a.name, b.name) })
+
+	v, err := write(ctx, s, func(ctx context.Context, c *sqlconn.Conn) (*verdict, error) { return s.dialect.commit(ctx, c, out) })
+	if err == nil {
+		s.epochs.Note(w.life.epoch)
+	}
+	return v, err
+}
+
+// size is about how many bytes the change adds to a commit.
+func (c *keyChange) size() int {
+	n := itemBytes/2*(1+len(c.checks)+len(c.drops)+len(c.puts)+len(c.mail)) + 2*len(c.name)
+	for i := range c.puts {
+		n += 2 * len(c.puts[i].data)
+	}
+	return n
+}

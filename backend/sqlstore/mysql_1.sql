@@ -1,0 +1,394 @@
+-- Version 1 of the schema, for MySQL and MariaDB. Times are microseconds since 1970, by the
+-- server's clock. The columns named state, data and marker are the client's own encoding.
+-- Every statement may run again, and from several processes at once.
+
+-- One row, for what all keys share.
+CREATE TABLE IF NOT EXISTS locker_state (
+    id             TINYINT NOT NULL PRIMARY KEY,
+    schema_version INT NOT NULL,
+    fence          BIGINT NOT NULL DEFAULT 0, -- the largest version of any key whose row was deleted
+    silence_began  BIGINT NOT NULL DEFAULT 0, -- the latest time when no waiting client was heard
+    grace_ends     BIGINT NOT NULL DEFAULT 0,
+    marker         BLOB -- which server clients last saw, and since when
+) ENGINE = InnoDB;
+
+-- A key, by its SHA-256. A commit changes the key and its entries only if the version is
+-- still the one that its client loaded.
+CREATE TABLE IF NOT EXISTS locker_keys (
+    hash      BINARY(32) NOT NULL PRIMARY KEY,
+    version   BIGINT NOT NULL DEFAULT 0, -- no less than the key's last fence; 0 before its first commit
+    waiting   BOOLEAN NOT NULL,          -- it has a queue
+    due       BIGINT NOT NULL,           -- when some client is to advance or sweep it
+    small     BOOLEAN NOT NULL DEFAULT 0, -- it has entries, and so few that a load reads them all
+    -- A request that keeps losing to others puts its age here. Younger ones then wait.
+    turn      BIGINT NOT NULL DEFAULT 0,
+    turn_ends BIGINT NOT NULL DEFAULT 0,
+    state     MEDIUMBLOB,
+    name      BLOB NOT NULL,
+    INDEX by_due (waiting, due)
+) ENGINE = InnoDB;
+
+-- The parts of a key: 1 is a lease, 2 a place in its queue, 3 a tombstone, 4 a waiter that a
+-- record of Once has found, and 5 that record's value.
+CREATE TABLE IF NOT EXISTS locker_entries (
+    hash    BINARY(32) NOT NULL,
+    kind    TINYINT NOT NULL,
+    token   VARBINARY(64) NOT NULL,
+    pos     BIGINT NOT NULL, -- a place's position, or else the entry's end
+    fence   BIGINT NOT NULL, -- of a lease that can be renewed, or 0
+    address VARBINARY(64),   -- of a place's client
+    data    MEDIUMBLOB NOT NULL,
+    PRIMARY KEY (hash, kind, token),
+    INDEX by_pos (hash, kind, pos)
+) ENGINE = InnoDB;
+
+-- A row for each lease, which guarded transactions lock. No renewal touches it. A lease ends
+-- only in a commit that could lock this row without waiting.
+CREATE TABLE IF NOT EXISTS locker_guards (
+    hash     BINARY(32) NOT NULL,
+    token    VARBINARY(64) NOT NULL,
+    fence    BIGINT NOT NULL,           -- the lease's first
+    recorded BIGINT NOT NULL DEFAULT 0, -- the end of the record that such a transaction wrote
+    value    MEDIUMBLOB,
+    PRIMARY KEY (hash, token)
+) ENGINE = InnoDB;
+
+-- The clients that wait.
+CREATE TABLE IF NOT EXISTS locker_addresses (
+    address VARBINARY(64) NOT NULL PRIMARY KEY,
+    heard   BIGINT NOT NULL,
+    beat    BIGINT NOT NULL,
+    epoch   BIGINT NOT NULL,
+    INDEX by_heard (heard)
+) ENGINE = InnoDB;
+
+-- Their wake-ups, until they report them as received. The address * has the notices of breaks.
+CREATE TABLE IF NOT EXISTS locker_mail (
+    address VARBINARY(64) NOT NULL,
+    token   VARBINARY(64) NOT NULL,
+    hash    BINARY(32) NOT NULL,
+    attempt BIGINT NOT NULL,
+    beat    BIGINT NOT NULL,
+    posted  BIGINT NOT NULL,
+    PRIMARY KEY (address, token)
+) ENGINE = InnoDB;
+
+-- Each of the next procedures is one whole transaction, so none stays open while its client is
+-- frozen. Lists arrive as JSON, with bytes in hex or base64, in the order of the rows that they
+-- lock. A list that is empty is null. The tables are often almost empty, and then the optimizer
+-- would rather scan them and lock every row, so each join names its order and its index.
+
+-- Starts such a transaction, whatever the session's settings, and says when and where.
+CREATE PROCEDURE IF NOT EXISTS locker_begin(OUT t BIGINT, OUT own_server VARBINARY(400)) SQL SECURITY INVOKER
+BEGIN
+    -- What a replica knows is old, so it must not even say that a lease is lost.
+    IF CONCAT(@@read_only) NOT IN ('0', 'OFF') THEN
+        SIGNAL SQLSTATE '25006' SET MESSAGE_TEXT = 'the server is read-only', MYSQL_ERRNO = 1290;
+    END IF;
+    COMMIT AND NO CHAIN NO RELEASE;
+    SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+    START TRANSACTION;
+    -- The middle of a UUID_SHORT is the second in which the server started.
+    SET t = TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)),
+        own_server = CONCAT_WS(' ', (UUID_SHORT() >> 24) & 4294967295, @@server_id, @@port, @@hostname);
+END;
+
+-- Returns the shared state, and then a result for each list that is not null. A key that is not
+-- small comes without its entries, unless it is the only one and wanted_kinds says which to read.
+CREATE PROCEDURE IF NOT EXISTS locker_load(
+    wanted_addresses JSON, wanted_mail JSON, wanted_keys JSON, wanted_kinds JSON, wanted_entries JSON
+) SQL SECURITY INVOKER
+BEGIN
+    DECLARE t, leases, places, marks BIGINT;
+    DECLARE own_server VARBINARY(400);
+    DECLARE only BINARY(32);
+    DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN ROLLBACK AND NO CHAIN NO RELEASE; RESIGNAL; END;
+    CALL locker_begin(t, own_server);
+
+    SELECT t, own_server, @@innodb_flush_log_at_trx_commit IN (1, 3) AND (NOT @@log_bin OR @@sync_binlog = 1),
+        fence, silence_began, grace_ends, marker,
+        IF(wanted_addresses IS NULL AND wanted_keys IS NULL, NULL, (SELECT MAX(heard) FROM locker_addresses)),
+        IF(wanted_mail IS NULL, NULL, (SELECT MIN(due) FROM locker_keys WHERE waiting = 1))
+    FROM locker_state WHERE id = 1;
+
+    IF wanted_addresses IS NOT NULL THEN
+        SELECT a.address, a.heard, a.beat, a.epoch
+        FROM JSON_TABLE(wanted_addresses, '$[*]' COLUMNS (address VARCHAR(128) CHARACTER SET ascii PATH '$[0]')) v
+        STRAIGHT_JOIN locker_addresses a FORCE INDEX (PRIMARY) ON a.address = UNHEX(v.address);
+    END IF;
+
+    IF wanted_mail IS NOT NULL THEN
+        SELECT m.address, m.token, m.attempt, m.beat, k.name
+        FROM JSON_TABLE(wanted_mail, '$[*]' COLUMNS (address VARCHAR(128) CHARACTER SET ascii PATH '$[0]', age BIGINT PATH '$[1]')) v
+        STRAIGHT_JOIN locker_mail m FORCE INDEX (PRIMARY) ON m.address = UNHEX(v.address) AND m.posted > t - v.age
+        LEFT JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = m.hash
+        LIMIT 4096;
+    END IF;
+
+    IF wanted_kinds IS NOT NULL THEN
+        SET only = UNHEX(JSON_UNQUOTE(JSON_EXTRACT(wanted_keys, '$[0][0]'))), leases = JSON_EXTRACT(wanted_kinds, '$[0][0]'),
+            places = JSON_EXTRACT(wanted_kinds, '$[0][1]'), marks = JSON_EXTRACT(wanted_kinds, '$[0][2]');
+        SELECT k.hash, k.version, k.waiting, k.due, k.turn, k.turn_ends, k.state, k.name,
+            e.kind, e.token, e.pos, e.fence, e.address, e.data, g.recorded, g.value, a.heard, a.beat, a.epoch
+        FROM locker_keys k LEFT JOIN (
+            (SELECT kind, token FROM locker_entries FORCE INDEX (by_pos) WHERE hash = only AND kind = 1 ORDER BY pos LIMIT leases)
+            UNION (SELECT kind, token FROM locker_entries FORCE INDEX (by_pos) WHERE hash = only AND kind = 2 ORDER BY pos LIMIT places)
+            UNION (SELECT kind, token FROM locker_entries FORCE INDEX (by_pos) WHERE hash = only AND kind = 3 ORDER BY pos LIMIT marks)
+            UNION (SELECT kind, token FROM locker_entries FORCE INDEX (by_pos) WHERE hash = only AND kind = 4 ORDER BY pos LIMIT marks)
+            UNION SELECT kind, UNHEX(token)
+            FROM JSON_TABLE(wanted_entries, '$[*]' COLUMNS (kind TINYINT PATH '$[0]', token VARCHAR(128) CHARACTER SET ascii PATH '$[1]')) v
+        ) part ON TRUE
+        LEFT JOIN locker_entries e FORCE INDEX (PRIMARY) ON e.hash = only AND e.kind = part.kind AND e.token = part.token
+        LEFT JOIN locker_guards g FORCE INDEX (PRIMARY) ON g.hash = only AND g.token = IF(e.kind = 1, e.token, NULL)
+        LEFT JOIN locker_addresses a FORCE INDEX (PRIMARY) ON a.address = e.address
+        WHERE k.hash = only;
+    ELSEIF wanted_keys IS NOT NULL THEN
+        SELECT k.hash, k.version, k.waiting, k.due, k.turn, k.turn_ends, k.state, k.name,
+            e.kind, e.token, e.pos, e.fence, e.address, e.data, g.recorded, g.value, a.heard, a.beat, a.epoch
+        FROM JSON_TABLE(wanted_keys, '$[*]' COLUMNS (hash CHAR(64) CHARACTER SET ascii PATH '$[0]')) v
+        STRAIGHT_JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = UNHEX(v.hash)
+        LEFT JOIN locker_entries e FORCE INDEX (PRIMARY) ON e.hash = IF(k.small, k.hash, NULL)
+        LEFT JOIN locker_guards g FORCE INDEX (PRIMARY) ON g.hash = e.hash AND g.token = IF(e.kind = 1, e.token, NULL)
+        LEFT JOIN locker_addresses a FORCE INDEX (PRIMARY) ON a.address = e.address;
+    END IF;
+    COMMIT AND NO CHAIN NO RELEASE;
+END;
+
+-- Writes what a client has worked out from a load. Each key is in one of 63 lanes, and a lane is
+-- lost, whole, if any of its keys or leases is not as it was loaded. The last result is the lost
+-- lanes, as bits. A result before that has the numbers of the changed leases that are guarded.
+CREATE PROCEDURE IF NOT EXISTS locker_commit(
+    loaded_from VARBINARY(400), new_keys JSON, changed_keys JSON, changed_leases JSON, dropped_entries JSON, put_entries JSON,
+    dropped_keys JSON, put_mail JSON, dropped_mail JSON, put_addresses JSON, new_silence_began BIGINT, new_grace_ends BIGINT
+) SQL SECURITY INVOKER
+body: BEGIN
+    DECLARE t, last_fence, lost, lost_leases BIGINT DEFAULT 0;
+    DECLARE own_server VARBINARY(400);
+    DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN ROLLBACK AND NO CHAIN NO RELEASE; RESIGNAL; END;
+    CALL locker_begin(t, own_server);
+    IF own_server <> loaded_from THEN
+        COMMIT AND NO CHAIN NO RELEASE;
+        SELECT -1;
+        LEAVE body;
+    END IF;
+
+    -- If any key is new, this has them all, so that they are still locked in order.
+    IF new_keys IS NOT NULL THEN
+        INSERT INTO locker_keys (hash, waiting, due, name)
+        SELECT UNHEX(v.h), 0, v.first_due, FROM_BASE64(v.full_name) FROM JSON_TABLE(new_keys, '$[*]' COLUMNS (
+            h CHAR(64) CHARACTER SET ascii PATH '$[0]', first_due BIGINT PATH '$[1]', full_name TEXT CHARACTER SET ascii PATH '$[2]')) v
+        ON DUPLICATE KEY UPDATE version = version;
+        SELECT fence INTO last_fence FROM locker_state WHERE id = 1;
+    END IF;
+
+    IF changed_keys IS NOT NULL THEN
+        -- A key that was loaded as absent may have come and gone since. If so, the last fence shows it.
+        SELECT BIT_OR(IF(k.version = v.loaded AND v.base >= IF(v.loaded = 0, last_fence, 0) AND (k.turn >= v.since OR k.turn_ends <= t), 0, 1 << v.lane))
+        INTO lost FROM JSON_TABLE(changed_keys, '$[*]' COLUMNS (
+            lane INT PATH '$[0]', loaded BIGINT PATH '$[1]', base BIGINT PATH '$[2]', since BIGINT PATH '$[3]', hash CHAR(64) CHARACTER SET ascii PATH '$[4]')) v
+        LEFT JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = UNHEX(v.hash)
+        FOR UPDATE /*!80000 OF k */;
+    END IF;
+
+    -- Renewals and guarded transactions change a lease without changing its key's version.
+    IF changed_leases IS NOT NULL THEN
+        SELECT BIT_OR(IF(e.pos = v.pos AND (NOT v.unguarded OR g.recorded = v.recorded), 0, 1 << v.lane))
+        INTO lost_leases FROM JSON_TABLE(changed_leases, '$[*]' COLUMNS (
+            lane INT PATH '$[0]', pos BIGINT PATH '$[1]', unguarded INT PATH '$[2]', recorded BIGINT PATH '$[3]',
+            token VARCHAR(128) CHARACTER SET ascii PATH '$[4]', hash CHAR(64) CHARACTER SET ascii PATH '$[5]')) v
+        LEFT JOIN locker_entries e FORCE INDEX (PRIMARY) ON e.hash = UNHEX(v.hash) AND e.kind = 1 AND e.token = UNHEX(v.token)
+        LEFT JOIN locker_guards g FORCE INDEX (PRIMARY) ON g.hash = IF(v.unguarded, e.hash, NULL) AND g.token = e.token
+        WHERE NOT lost >> v.lane & 1
+        FOR UPDATE /*!80000 OF e, g */ SKIP LOCKED;
+        IF lost_leases <> 0 THEN
+            SELECT v.n FROM JSON_TABLE(changed_leases, '$[*]' COLUMNS (n FOR ORDINALITY, lane INT PATH '$[0]', unguarded INT PATH '$[2]',
+                token VARCHAR(128) CHARACTER SET ascii PATH '$[4]', hash CHAR(64) CHARACTER SET ascii PATH '$[5]')) v
+            LEFT JOIN locker_guards g FORCE INDEX (PRIMARY) ON g.hash = UNHEX(v.hash) AND g.token = UNHEX(v.token)
+            WHERE v.unguarded AND lost_leases >> v.lane & 1 AND g.fence IS NULL
+            LIMIT 1024 FOR UPDATE /*!80000 OF g */ SKIP LOCKED;
+        END IF;
+    END IF;
+
+    IF lost <> 0 THEN
+        UPDATE JSON_TABLE(changed_keys, '$[*]' COLUMNS (
+            lane INT PATH '$[0]', since BIGINT PATH '$[3]', hash CHAR(64) CHARACTER SET ascii PATH '$[4]', turn_time BIGINT PATH '$[10]')) v
+        STRAIGHT_JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = UNHEX(v.hash)
+        SET k.turn = v.since, k.turn_ends = t + v.turn_time
+        WHERE lost >> v.lane & 1 AND v.turn_time > 0 AND (k.turn >= v.since OR k.turn_ends <= t);
+    END IF;
+    SET lost = lost | lost_leases;
+
+    IF changed_keys IS NOT NULL THEN
+        INSERT INTO locker_keys (hash, waiting, due, name)
+        SELECT UNHEX(v.h), 0, 0, v.h FROM JSON_TABLE(changed_keys, '$[*]' COLUMNS (
+            lane INT PATH '$[0]', h CHAR(64) CHARACTER SET ascii PATH '$[4]', new_version BIGINT PATH '$[5]', new_waiting INT PATH '$[6]',
+            new_due BIGINT PATH '$[7]', new_small INT PATH '$[8]', new_state MEDIUMTEXT CHARACTER SET ascii PATH '$[9]')) v
+        WHERE NOT lost >> v.lane & 1
+        ON DUPLICATE KEY UPDATE version = v.new_version, waiting = v.new_waiting, due = v.new_due, small = v.new_small,
+            state = FROM_BASE64(v.new_state), turn_ends = 0;
+    END IF;
+
+    IF dropped_entries IS NOT NULL THEN
+        DELETE e, g FROM JSON_TABLE(dropped_entries, '$[*]' COLUMNS (
+            lane INT PATH '$[0]', kind INT PATH '$[1]', token VARCHAR(128) CHARACTER SET ascii PATH '$[2]', hash CHAR(64) CHARACTER SET ascii PATH '$[3]')) v
+        STRAIGHT_JOIN locker_entries e FORCE INDEX (PRIMARY) ON e.hash = UNHEX(v.hash) AND e.kind = v.kind AND e.token = UNHEX(v.token)
+        LEFT JOIN locker_guards g FORCE INDEX (PRIMARY) ON g.hash = IF(v.kind = 1, e.hash, NULL) AND g.token = e.token
+        WHERE NOT lost >> v.lane & 1;
+    END IF;
+
+    IF put_entries IS NOT NULL THEN
+        INSERT INTO locker_entries (hash, kind, token, pos, fence, address, data)
+        SELECT UNHEX(v.h), v.k, UNHEX(v.tok), v.new_pos, v.new_fence, IF(v.k = 2, UNHEX(v.new_address), NULL), FROM_BASE64(v.new_data)
+        FROM JSON_TABLE(put_entries, '$[*]' COLUMNS (
+            lane INT PATH '$[0]', tok VARCHAR(128) CHARACTER SET ascii PATH '$[2]', h CHAR(64) CHARACTER SET ascii PATH '$[3]', k INT PATH '$[4]',
+            new_pos BIGINT PATH '$[5]', new_fence BIGINT PATH '$[6]', new_address VARCHAR(128) CHARACTER SET ascii PATH '$[7]',
+            new_data MEDIUMTEXT CHARACTER SET ascii PATH '$[8]')) v
+        WHERE NOT lost >> v.lane & 1
+        ON DUPLICATE KEY UPDATE pos = VALUES(pos), fence = VALUES(fence), address = VALUES(address), data = VALUES(data);
+
+        INSERT INTO locker_guards (hash, token, fence)
+        SELECT UNHEX(v.hash), UNHEX(v.token), v.first_fence FROM JSON_TABLE(put_entries, '$[*]' COLUMNS (
+            lane INT PATH '$[0]', first_fence BIGINT PATH '$[1]', token VARCHAR(128) CHARACTER SET ascii PATH '$[2]', hash CHAR(64) CHARACTER SET ascii PATH '$[3]')) v
+        WHERE v.first_fence > 0 AND NOT lost >> v.lane & 1;
+    END IF;
+
+    IF dropped_keys IS NOT NULL THEN
+        DELETE k FROM JSON_TABLE(dropped_keys, '$[*]' COLUMNS (lane INT PATH '$[0]', hash CHAR(64) CHARACTER SET ascii PATH '$[2]')) v
+        STRAIGHT_JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = UNHEX(v.hash)
+        WHERE NOT lost >> v.lane & 1;
+    END IF;
+
+    IF put_addresses IS NOT NULL THEN
+        INSERT INTO locker_addresses (address, heard, beat, epoch)
+        SELECT UNHEX(v.name), v.new_heard, v.new_beat, v.new_epoch FROM JSON_TABLE(put_addresses, '$[*]' COLUMNS (
+            name VARCHAR(128) CHARACTER SET ascii PATH '$[0]', new_heard BIGINT PATH '$[1]', new_beat BIGINT PATH '$[2]', new_epoch BIGINT PATH '$[3]')) v
+        ON DUPLICATE KEY UPDATE heard = GREATEST(heard, v.new_heard), beat = GREATEST(beat, v.new_beat), epoch = GREATEST(epoch, v.new_epoch);
+    END IF;
+
+    IF put_mail IS NOT NULL THEN
+        INSERT INTO locker_mail (address, token, hash, attempt, beat, posted)
+        SELECT UNHEX(v.name), UNHEX(v.tok), UNHEX(v.h), v.new_attempt, v.new_beat, t FROM JSON_TABLE(put_mail, '$[*]' COLUMNS (
+            lane INT PATH '$[0]', name VARCHAR(128) CHARACTER SET ascii PATH '$[1]', tok VARCHAR(128) CHARACTER SET ascii PATH '$[2]',
+            h CHAR(64) CHARACTER SET ascii PATH '$[3]', new_attempt BIGINT PATH '$[4]', new_beat BIGINT PATH '$[5]')) v
+        WHERE NOT lost >> v.lane & 1
+        ON DUPLICATE KEY UPDATE attempt = v.new_attempt, beat = v.new_beat, posted = t;
+    END IF;
+
+    IF dropped_mail IS NOT NULL THEN
+        DELETE m FROM JSON_TABLE(dropped_mail, '$[*]' COLUMNS (
+            address VARCHAR(128) CHARACTER SET ascii PATH '$[0]', token VARCHAR(128) CHARACTER SET ascii PATH '$[1]', attempt BIGINT PATH '$[2]')) v
+        STRAIGHT_JOIN locker_mail m FORCE INDEX (PRIMARY) ON m.address = UNHEX(v.address) AND m.token = UNHEX(v.token)
+        WHERE m.attempt <= v.attempt;
+    END IF;
+
+    IF dropped_keys IS NOT NULL THEN
+        SELECT MAX(v.version) INTO last_fence FROM JSON_TABLE(dropped_keys, '$[*]' COLUMNS (version BIGINT PATH '$[1]')) v;
+        UPDATE locker_state SET fence = GREATEST(fence, last_fence) WHERE id = 1;
+    END IF;
+    IF new_grace_ends > 0 THEN
+        UPDATE locker_state SET silence_began = new_silence_began, grace_ends = new_grace_ends WHERE id = 1 AND grace_ends < new_grace_ends;
+    END IF;
+    COMMIT AND NO CHAIN NO RELEASE;
+    SELECT lost;
+END;
+
+-- Renews leases. It locks no key, so it never loses to other clients. It returns the leases that
+-- are held, each with whether it now lasts long enough.
+CREATE PROCEDURE IF NOT EXISTS locker_extend(renewals JSON) SQL SECURITY INVOKER
+BEGIN
+    DECLARE t, later BIGINT;
+    DECLARE own_server VARBINARY(400);
+    DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN ROLLBACK AND NO CHAIN NO RELEASE; RESIGNAL; END;
+    CALL locker_begin(t, own_server);
+    UPDATE JSON_TABLE(renewals, '$[*]' COLUMNS (
+        ttl BIGINT PATH '$[0]', fence BIGINT PATH '$[1]', token VARCHAR(128) CHARACTER SET ascii PATH '$[2]', hash CHAR(64) CHARACTER SET ascii PATH '$[3]')) v
+    STRAIGHT_JOIN locker_entries e FORCE INDEX (PRIMARY) ON e.hash = UNHEX(v.hash) AND e.kind = 1 AND e.token = UNHEX(v.token)
+    SET e.pos = GREATEST(e.pos, t + v.ttl)
+    WHERE e.pos > t AND e.fence > 0 AND v.fence IN (0, e.fence);
+    COMMIT AND NO CHAIN NO RELEASE;
+
+    CALL locker_begin(later, own_server);
+    SELECT v.n, e.pos >= t + v.ttl FROM JSON_TABLE(renewals, '$[*]' COLUMNS (n FOR ORDINALITY,
+        ttl BIGINT PATH '$[0]', fence BIGINT PATH '$[1]', token VARCHAR(128) CHARACTER SET ascii PATH '$[2]', hash CHAR(64) CHARACTER SET ascii PATH '$[3]')) v
+    STRAIGHT_JOIN locker_entries e FORCE INDEX (PRIMARY) ON e.hash = UNHEX(v.hash) AND e.kind = 1 AND e.token = UNHEX(v.token)
+    WHERE e.pos > t AND e.fence > 0 AND v.fence IN (0, e.fence);
+    COMMIT AND NO CHAIN NO RELEASE;
+END;
+
+-- Returns keys that have been due for some time, and puts them off so that no other client takes
+-- them too. It also deletes the addresses and the mail that are older than forget_after, unless that is 0.
+CREATE PROCEDURE IF NOT EXISTS locker_take_due(with_queue INT, due_for BIGINT, most INT, put_off BIGINT, forget_after BIGINT) SQL SECURITY INVOKER
+BEGIN
+    DECLARE t, later BIGINT;
+    DECLARE own_server VARBINARY(400);
+    DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN ROLLBACK AND NO CHAIN NO RELEASE; RESIGNAL; END;
+    CALL locker_begin(t, own_server);
+    UPDATE (
+        SELECT hash FROM locker_keys FORCE INDEX (by_due) WHERE waiting = with_queue AND due <= t - due_for
+        ORDER BY due LIMIT most FOR UPDATE SKIP LOCKED
+    ) taken STRAIGHT_JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = taken.hash
+    SET k.due = t + put_off;
+    COMMIT AND NO CHAIN NO RELEASE;
+
+    CALL locker_begin(later, own_server);
+    IF forget_after > 0 THEN
+        DELETE a FROM (SELECT address FROM locker_addresses WHERE heard < t - forget_after LIMIT 4096 FOR UPDATE SKIP LOCKED) old
+        STRAIGHT_JOIN locker_addresses a FORCE INDEX (PRIMARY) ON a.address = old.address;
+        DELETE m FROM (SELECT address, token FROM locker_mail WHERE posted < t - forget_after LIMIT 4096 FOR UPDATE SKIP LOCKED) old
+        STRAIGHT_JOIN locker_mail m FORCE INDEX (PRIMARY) ON m.address = old.address AND m.token = old.token;
+    END IF;
+    SELECT hash FROM locker_keys FORCE INDEX (by_due) WHERE waiting = with_queue AND due = t + put_off;
+    COMMIT AND NO CHAIN NO RELEASE;
+END;
+
+-- Returns the names of the next keys that have leases, in the order of their hashes.
+CREATE PROCEDURE IF NOT EXISTS locker_list(after_hash VARBINARY(32), most INT) SQL SECURITY INVOKER
+BEGIN
+    DECLARE t BIGINT;
+    DECLARE own_server VARBINARY(400);
+    DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN ROLLBACK AND NO CHAIN NO RELEASE; RESIGNAL; END;
+    CALL locker_begin(t, own_server);
+    SELECT k.name FROM (SELECT DISTINCT hash FROM locker_guards WHERE hash > after_hash ORDER BY hash LIMIT most) held
+    STRAIGHT_JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = held.hash ORDER BY held.hash;
+    COMMIT AND NO CHAIN NO RELEASE;
+END;
+
+-- Replaces the marker, unless another client has.
+CREATE PROCEDURE IF NOT EXISTS locker_mark(loaded_from VARBINARY(400), loaded BLOB, replacement BLOB) SQL SECURITY INVOKER
+BEGIN
+    DECLARE t BIGINT;
+    DECLARE own_server VARBINARY(400);
+    DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN ROLLBACK AND NO CHAIN NO RELEASE; RESIGNAL; END;
+    CALL locker_begin(t, own_server);
+    UPDATE locker_state SET marker = replacement WHERE id = 1 AND marker <=> loaded AND own_server = loaded_from;
+    COMMIT AND NO CHAIN NO RELEASE;
+END;
+
+-- Ties the caller's own transaction to a lease, and writes the record of Once if remember is
+-- positive. It returns 1 if the lease is there, and 0 if it is not in the transaction's snapshot.
+CREATE PROCEDURE IF NOT EXISTS locker_guard(
+    own_hash BINARY(32), own_token VARBINARY(64), own_fence BIGINT, idle_seconds INT, remember BIGINT, own_value MEDIUMBLOB
+) SQL SECURITY INVOKER
+BEGIN
+    DECLARE held INT;
+    IF CONCAT(@@read_only) NOT IN ('0', 'OFF') THEN
+        SIGNAL SQLSTATE '25006' SET MESSAGE_TEXT = 'the server is read-only', MYSQL_ERRNO = 1290;
+    END IF;
+    -- A snapshot from before the grant may lack the last holder's writes. Looking first also
+    -- avoids locking a row that is not there, which would lock the gap around it.
+    SELECT COUNT(*) INTO held FROM locker_guards WHERE hash = own_hash AND token = own_token AND (fence <= own_fence OR own_fence = 0);
+    IF held AND remember > 0 THEN
+        UPDATE locker_guards SET value = own_value, recorded = TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) + remember
+        WHERE hash = own_hash AND token = own_token AND (fence <= own_fence OR own_fence = 0);
+    END IF;
+    IF held THEN
+        SELECT COUNT(*) INTO held FROM locker_guards WHERE hash = own_hash AND token = own_token AND (fence <= own_fence OR own_fence = 0)
+        LOCK IN SHARE MODE;
+    END IF;
+    -- Only MariaDB can end a transaction that is idle, and only by a setting of the session.
+    /*M! IF held AND idle_seconds > 0 AND @@idle_transaction_timeout NOT BETWEEN 1 AND idle_seconds THEN
+        SET SESSION idle_transaction_timeout = idle_seconds; END IF; */
+    SELECT held;
+END;
+
+INSERT INTO locker_state (id, schema_version) VALUES (1, 1) ON DUPLICATE KEY UPDATE schema_version = GREATEST(schema_version, 1);

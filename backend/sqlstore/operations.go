@@ -1,0 +1,172 @@
+package sqlstore
+
+import (
+	"context"
+	"encoding/hex"
+	"fmt"
+	"strings"
+
+	"github.com/locker/locker/backend"
+	"github.com/locker/locker/internal/store/batch"
+	"github.com/locker/locker/internal/store/machine"
+	"github.com/locker/locker/internal/store/sqlconn"
+)
+
+// pageKeys is how many keys a page of List looks at.
+const pageKeys = 256
+
+// Acquire implements [backend.Backend].
+func (s *Store) Acquire(ctx context.Context, req backend.AcquireRequest) (backend.AcquireResult, error) {
+	c := acquireCall(&req)
+	if err := s.do(ctx, c); err != nil {
+		return backend.AcquireResult{}, err
+	}
+	return c.acquired, nil
+}
+
+func (s *Store) acquireAll(ctx context.Context, reqs []backend.AcquireRequest, done func(int, backend.AcquireResult, error)) {
+	s.submit(ctx, callsFor(reqs, acquireCall), func(c *call) {
+		if c.err != nil {
+			c.acquired = backend.AcquireResult{}
+		}
+		done(c.index, c.acquired, c.err)
+	})
+}
+
+// acquireCall has every waiter ask for its claim. So its grant is on disk before it is used, and
+// the store need not write down each poll.
+func acquireCall(given *backend.AcquireRequest) *call {
+	req := *given
+	req.Place.AskFirst = true
+	c := newCall(batch.PriorityOf(req.Place.Purpose), req.Key, nil)
+	c.purpose, c.need = forAcquire, need{tokens: [2]string{req.Token}, wantValue: req.WantValue}
+	if req.Place.Attempt > 0 {
+		c.need.address = req.Place.Address
+	}
+	c.Size += 2 * len(req.Metadata)
+	c.apply = func(s *machine.Step) (err error) {
+		c.acquired, err = s.Acquire(&req)
+		return err
+	}
+	return c
+}
+
+// Release implements [backend.Backend].
+func (s *Store) Release(ctx context.Context, req backend.ReleaseRequest) error {
+	return s.do(ctx, releaseCall(&req))
+}
+
+func (s *Store) releaseAll(ctx context.Context, reqs []backend.ReleaseRequest, done func(int, error)) {
+	s.submit(ctx, callsFor(reqs, releaseCall), func(c *call) { done(c.index, c.err) })
+}
+
+func releaseCall(req *backend.ReleaseRequest) *call {
+	c := newCall(batch.Release, req.Key, func(s *machine.Step) error { return s.Release(req) })
+	c.need.tokens[0] = req.Token
+	c.Size += 2 * len(req.Value)
+	return c
+}
+
+// operate runs op on a key, and returns what its last try gave.
+func operate[T any](ctx context.Context, s *Store, priority batch.Priority, key string, n need, op func(*machine.Step) (T, error)) (zero T, _ error) {
+	var result T
+	c := newCall(priority, key, func(s *machine.Step) (err error) {
+		result, err = op(s)
+		return err
+	})
+	c.need = n
+	if err := s.do(ctx, c); err != nil {
+		return zero, err
+	}
+	return result, nil
+}
+
+// change is operate for an operation that has no result.
+func (s *Store) change(ctx context.Context, priority batch.Priority, key string, n need, op func(*machine.Step) error) error {
+	c := newCall(priority, key, op)
+	c.need = n
+	return s.do(ctx, c)
+}
+
+func (s *Store) transfer(ctx context.Context, req backend.TransferRequest) (fence int64, err error) {
+	return operate(ctx, s, batch.Urgent, req.Key, need{tokens: [2]string{req.From, req.To}},
+		func(s *machine.Step) (int64, error) { return s.Transfer(&req) })
+}
+
+func (s *Store) downgrade(ctx context.Context, req backend.DowngradeRequest) error {
+	return s.change(ctx, batch.Urgent, req.Key, need{tokens: [2]string{req.Token}}, func(s *machine.Step) error { return s.Downgrade(&req) })
+}
+
+func (s *Store) reserve(ctx context.Context, req backend.ReserveRequest) (last int64, err error) {
+	return operate(ctx, s, batch.Collect, req.Key, need{tokens: [2]string{req.Token}},
+		func(s *machine.Step) (int64, error) { return s.Reserve(&req) })
+}
+
+func (s *Store) inspect(ctx context.Context, req backend.InspectRequest) (backend.State, error) {
+	return operate(ctx, s, batch.Normal, req.Key, need{leases: allEntries}, func(s *machine.Step) (backend.State, error) { return s.Inspect(), nil })
+}
+
+func (s *Store) waiters(ctx context.Context, req backend.WaitersRequest) ([]backend.Waiter, error) {
+	return operate(ctx, s, batch.Normal, req.Key, need{places: req.Limit}, func(s *machine.Step) ([]backend.Waiter, error) { return s.Waiters(&req), nil })
+}
+
+func (s *Store) breakSeen(ctx context.Context, req backend.BreakRequest) error {
+	return s.change(ctx, batch.Collect, req.Key, need{leases: allEntries}, func(s *machine.Step) error {
+		s.Break(&req)
+		return nil
+	})
+}
+
+func (s *Store) breakFence(ctx context.Context, req backend.BreakFenceRequest) error {
+	return s.change(ctx, batch.Collect, req.Key, need{leases: allEntries}, func(s *machine.Step) error { return s.BreakFence(&req) })
+}
+
+func (s *Store) forget(ctx context.Context, req backend.ForgetRequest) error {
+	return s.change(ctx, batch.Normal, req.Key, need{}, func(s *machine.Step) error {
+		s.Forget(&req)
+		return nil
+	})
+}
+
+// list inspects those of the next keys with leases that have the prefix.
+func (s *Store) list(ctx context.Context, req backend.ListRequest) (res backend.ListResult, err error) {
+	if s.invalid != nil {
+		return res, s.invalid
+	}
+	after, err := hex.DecodeString(req.Cursor)
+	if err != nil || len(after) > len(hash{}) {
+		return res, fmt.Errorf("%w: cursor %.100q is not one that List gave", backend.ErrInvalid, req.Cursor)
+	}
+	names, err := read(ctx, s, func(ctx context.Context, c *sqlconn.Conn) ([]string, error) {
+		return s.dialect.list(ctx, c, after, pageKeys)
+	})
+	if err != nil {
+		return res, err
+	}
+	if len(names) == pageKeys {
+		last := hashOf(names[pageKeys-1])
+		res.Cursor = hex.EncodeToString(last[:])
+	}
+
+	var calls []*call
+	states := make([]backend.State, len(names))
+	for i, name := range names {
+		if strings.HasPrefix(name, req.Prefix) {
+			c := newCall(batch.Normal, name, func(s *machine.Step) error {
+				states[i] = s.Inspect()
+				states[i].Key = name
+				return nil
+			})
+			c.need.leases, calls = allEntries, append(calls, c)
+		}
+	}
+	if err := s.doAll(ctx, calls); err != nil {
+		return backend.ListResult{}, err
+	}
+	for _, state := range states {
+		if state.Kind != backend.KindFree {
+			res.States = append(res.States, state)
+		}
+	}
+	return res, nil
+}

@@ -1,0 +1,2 @@
+// Package sqlstore tests backend/sqlstore on MariaDB, MySQL and SQLite, with their drivers.
+package sqlstore
