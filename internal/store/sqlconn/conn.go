@@ -31,6 +31,21 @@ func (c *Conn) Prepared(ctx context.Context, query string) (*sql.Stmt, error) {
 // application. It is for one that leads to the wrong server, or is in an unknown state.
 func (c *Conn) Discard() { c.discarded = true }
 
+// answers pings c. If it gets no answer, it closes c, now or when the driver returns.
+func (c *Conn) answers(ctx context.Context) bool {
+	err, inTime := bounded(ctx, func() error { return c.PingContext(ctx) }, func(error) { c.drop() })
+	if inTime && err != nil {
+		c.drop()
+	}
+	return inTime && err == nil
+}
+
+// drop closes the connection.
+func (c *Conn) drop() {
+	c.Discard()
+	c.giveBack()
+}
+
 // giveBack returns the connection to the application's pool.
 func (c *Conn) giveBack() {
 	for _, stmt := range c.prepared {

@@ -141,18 +141,26 @@ func (p *pool) noneFree(err error) error {
 	return fmt.Errorf("no connection was free: %w", err)
 }
 
-// put takes back a busy connection.
-func (p *pool) put(c *Conn, works bool) {
-	keep := works && p.canKeep()
+// put takes back a busy connection that works.
+func (p *pool) put(c *Conn) {
+	keep := p.canKeep()
 	if !keep {
 		c.giveBack()
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.busy, p.loggedIn = p.busy-1, p.loggedIn || works
+	p.busy, p.loggedIn = p.busy-1, true
 	if keep {
 		c.heard, p.idle = time.Now(), append(p.idle, c)
 	}
+	p.dispatchLocked()
+}
+
+// lose notes that a busy connection will not come back.
+func (p *pool) lose() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.busy--
 	p.dispatchLocked()
 }
 
@@ -202,11 +210,21 @@ func (p *pool) dispatchLocked() {
 }
 
 func (p *pool) connect(ctx context.Context) (*Conn, error) {
-	conn, err := p.db.Conn(ctx)
-	if err != nil {
-		return nil, err
+	got, inTime := bounded(ctx, func() answer[*sql.Conn] {
+		conn, err := p.db.Conn(ctx)
+		return answer[*sql.Conn]{conn, err}
+	}, func(late answer[*sql.Conn]) {
+		if late.err == nil {
+			_ = late.value.Close()
+		}
+	})
+	switch {
+	case !inTime:
+		return nil, ctx.Err()
+	case got.err != nil:
+		return nil, got.err
 	}
-	return &Conn{Conn: conn, prepared: make(map[string]*sql.Stmt)}, nil
+	return &Conn{Conn: got.value, prepared: make(map[string]*sql.Stmt)}, nil
 }
 
 // borrow adds a connection. It goes on if its waiter is served meanwhile, since a server
@@ -273,9 +291,7 @@ func (p *pool) ping(c *Conn, limit time.Duration) {
 			return
 		}
 	}
-	if c.PingContext(ctx) != nil {
-		c.Discard()
-		c.giveBack()
+	if !c.answers(ctx) {
 		return
 	}
 	p.mu.Lock()

@@ -64,7 +64,8 @@ func (r *Runner) Close() {
 	r.left.Do(r.pool.leave)
 }
 
-// Statement is work on one connection, for which it has the given context.
+// Statement is work on one connection, for which it has the given context. If that has ended
+// by the time it returns, it has failed, whatever it says.
 type Statement[T any] func(context.Context, *Conn) (T, error)
 
 // Run runs a statement once. It returns when ctx ends, and the statement may then go on for a
@@ -140,20 +141,38 @@ func attempt[T any](caller context.Context, r *Runner, c *Conn, statement Statem
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.open.Err() != nil {
-		r.pool.put(c, true)
+		r.pool.put(c)
 		return end
 	}
 	r.attempts.Go(func() {
 		defer end()
-		value, err := statement(ctx, c)
-		if err == nil {
-			r.pool.put(c, true) // first, so that the caller's next statement finds it
+		a, inTime := bounded(ctx, func() answer[T] {
+			value, err := statement(ctx, c)
+			return answer[T]{value, err}
+		}, func(answer[T]) { c.drop() })
+		ended := ctx.Err()
+		if ended != nil {
+			// A driver may cancel the statement and read on. A commit that was waiting for
+			// a standby then seems to succeed, though nothing has confirmed it.
+			a = answer[T]{err: ended}
+		}
+		if a.err == nil {
+			r.pool.put(c) // first, so that the caller's next statement finds it
 		}
 		if r.open.Err() == nil {
-			answers <- answer[T]{value, err}
+			answers <- a
 		}
-		if err != nil {
-			r.pool.put(c, !c.discarded && c.PingContext(ctx) == nil)
+		switch {
+		case a.err == nil:
+		case !inTime:
+			r.pool.lose()
+		case c.discarded || ended != nil: // a cancel on its way would hit the next statement
+			c.drop()
+			r.pool.lose()
+		case c.answers(ctx):
+			r.pool.put(c)
+		default:
+			r.pool.lose()
 		}
 	})
 	return end
