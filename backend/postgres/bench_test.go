@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/stretchr/testify/assert"
 
 	"github.com/locker/locker"
@@ -25,7 +26,19 @@ type lockFunc func(ctx context.Context, key string) (unlock func() error, err er
 func (s *site) ours() lockFunc { return s.oursWith() }
 
 func (s *site) oursWith(opts ...postgres.Option) lockFunc {
-	locks := locker.New(s.open(s.server.URL(), opts...))
+	return s.oursOn(s.open(s.server.URL(), opts...))
+}
+
+// oursOnSQL is ours on database/sql, with pgx as the driver.
+func (s *site) oursOnSQL() lockFunc {
+	db := stdlib.OpenDB(*s.pool.Config().ConnConfig)
+	store := postgres.NewSQL(db, postgres.WithSchema(s.schema))
+	s.t.Cleanup(func() { assert.NoError(s.t, errors.Join(store.Close(), db.Close())) })
+	return s.oursOn(store)
+}
+
+func (s *site) oursOn(store *postgres.Store) lockFunc {
+	locks := locker.New(store)
 	s.t.Cleanup(func() { _ = locks.Close() })
 	return func(ctx context.Context, key string) (func() error, error) {
 		lock, err := locks.Lock(ctx, key)
@@ -58,6 +71,7 @@ func (s *site) advisory() lockFunc {
 
 func compare(b *testing.B, work func(b *testing.B, open func() lockFunc)) {
 	b.Run("library=locker", func(b *testing.B) { work(b, siteOn(b, shared.Server(b)).ours) })
+	b.Run("library=lockerSQL", func(b *testing.B) { work(b, siteOn(b, shared.Server(b)).oursOnSQL) })
 	b.Run("library=advisory", func(b *testing.B) { work(b, siteOn(b, shared.Server(b)).advisory) })
 }
 

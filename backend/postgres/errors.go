@@ -39,6 +39,7 @@ const (
 
 var (
 	errNilPool = fmt.Errorf("%w: the pool is nil", backend.ErrInvalid)
+	errNilDB   = fmt.Errorf("%w: the database is nil", backend.ErrInvalid)
 	errClosed  = fmt.Errorf("%w: the PostgreSQL store is closed; close its clients first", backend.ErrInvalid)
 
 	errUnconfirmed = errors.New("the commit was not confirmed by the synchronous standby")
@@ -63,7 +64,7 @@ func (c *config) classify(err error) error {
 	}
 	switch sqlState(err) {
 	case unknownSchema, undefinedFunction, undefinedTable:
-		return refused(err, "create schema "+c.quoted()+" with postgres.Migrate or lockctl migrate")
+		return refused(err, "create schema "+c.quoted()+", or bring it up to date, with postgres.Migrate or lockctl migrate")
 	case invalidParameter:
 		// An older schema rejects a transaction's format, before it applies any of it.
 		return refused(err, "schema "+c.quoted()+" is older than this release; bring it up to date with postgres.Migrate or lockctl migrate")
@@ -138,8 +139,7 @@ func settingsCure(err error) string {
 
 // poolerSays reports whether err is from PgBouncer, whose errors all have one code, and has the phrase.
 func poolerSays(err error, phrase string) bool {
-	e, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && e.Code == protocolViolation && strings.Contains(e.Message, phrase)
+	return sqlState(err) == protocolViolation && strings.Contains(err.Error(), phrase)
 }
 
 // causes returns the errors that were joined to make err.

@@ -20,9 +20,10 @@ func (s *Store) SweepSoon() { s.sweeps.hurry() }
 
 // ConnsInUse is the number of the store's connections that have a statement under way.
 func (s *Store) ConnsInUse() int {
-	s.pool.mu.Lock()
-	defer s.pool.mu.Unlock()
-	return s.pool.workingLocked() - s.pool.countLocked(forNothing)
+	p := s.conns.(*pool)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.workingLocked() - p.countLocked(forNothing)
 }
 
 // Idle has the store believe that its last answer came d earlier than it did.

@@ -2,7 +2,6 @@ package postgres
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
@@ -26,30 +25,25 @@ var errNilTx = fmt.Errorf("%w: the transaction is nil", backend.ErrInvalid)
 //
 // The server ends tx if its client is silent for too long; see [WithGuardTimeout].
 func (s *Store) Guard(ctx context.Context, tx pgx.Tx, key string) error {
-	if tx == nil {
+	if isNil(tx) {
 		return errNilTx
 	}
-	return s.guard(ctx, key, func(query string, args ...any) row {
-		// This mode prepares no statement, which a pooler would lose.
-		return tx.QueryRow(ctx, query, append([]any{pgx.QueryExecModeExec}, args...)...)
-	})
+	return s.guard(ctx, pgxSession{tx}, key)
 }
 
-// GuardSQL is [Store.Guard] for database/sql, with any driver for PostgreSQL.
-func (s *Store) GuardSQL(ctx context.Context, tx *sql.Tx, key string) error {
-	if tx == nil {
+// GuardSQL is [Store.Guard] for database/sql.
+func (s *Store) GuardSQL(ctx context.Context, tx Tx, key string) error {
+	if isNil(tx) {
 		return errNilTx
 	}
-	return s.guard(ctx, key, func(query string, args ...any) row { return tx.QueryRowContext(ctx, query, args...) })
+	return s.guard(ctx, sqlSession{db: tx}, key)
 }
 
 // limitUnreadSQL gives the guard's timeout, $4, to a session whose client has stopped reading
 // its rows. Such a session does not count as idle. The setting always reads as milliseconds.
 const limitUnreadSQL = `set_config('tcp_user_timeout', least(nullif(current_setting('tcp_user_timeout')::integer, 0), $4)::text, true)`
 
-type row interface{ Scan(dest ...any) error }
-
-func (s *Store) guard(ctx context.Context, key string, query func(string, ...any) row) error {
+func (s *Store) guard(ctx context.Context, tx session, key string) error {
 	if s.invalid != nil {
 		return s.invalid
 	}
@@ -57,13 +51,19 @@ func (s *Store) guard(ctx context.Context, key string, query func(string, ...any
 	if err != nil {
 		return err
 	}
+	return s.tie(ctx, tx, key, lease, "guard($1, $2, $3, $4)")
+}
+
+// tie makes a call to the schema that guards a lease. It supplies the first four arguments.
+func (s *Store) tie(ctx context.Context, tx session, key string, lease guard.Lease, call string, more ...any) error {
 	var (
 		k         = keyHash(key)
 		held      bool
 		isolation string
 	)
-	err = query("SELECT "+s.quoted()+".guard($1, $2, $3, $4), current_setting('transaction_isolation'), "+limitUnreadSQL,
-		[]byte(k), []byte(tokenHash(k, lease.Token)), lease.Fence, s.guardTimeout.Milliseconds()).Scan(&held, &isolation, new(string))
+	args := append([]any{[]byte(k), []byte(tokenHash(k, lease.Token)), lease.Fence, s.guardTimeout.Milliseconds()}, more...)
+	err := tx.scan(ctx, "SELECT "+s.quoted()+"."+call+", current_setting('transaction_isolation'), "+limitUnreadSQL,
+		args, &held, &isolation, new(string))
 	switch {
 	case sqlState(err) == readOnlyTransaction:
 		return fmt.Errorf("%w: a guard needs a transaction that can write, on the primary: %w", backend.ErrInvalid, err)

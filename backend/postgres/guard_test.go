@@ -30,7 +30,7 @@ var isolationLevels = []pgx.TxIsoLevel{pgx.ReadCommitted, pgx.RepeatableRead, pg
 // that was frozen just after it had checked.
 func (s *site) believing(l lease) context.Context {
 	return context.WithValue(s.ctx, guard.ContextKey{}, guard.Source(func(string) (guard.Lease, error) {
-		return guard.Lease{Token: l.Token, Fence: l.fence}, nil
+		return guard.Lease{Token: l.Token, Fence: l.fence, Remember: remember}, nil
 	}))
 }
 

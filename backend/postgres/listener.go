@@ -33,6 +33,8 @@ var (
 //
 // Each NOTIFY wakes every listening session of the database, so an idle store only
 // pings. It probes when a connection is new, and after a request has failed.
+//
+// A store that cannot listen has the nil listener.
 type listener struct {
 	hub  *notices.Hub
 	pool *pool
@@ -48,10 +50,18 @@ func newListener(p *pool) *listener {
 
 // doubt has the connection probed. It would go on answering pings even if its server
 // were no longer the primary.
-func (l *listener) doubt() { l.hub.Check(l.gate) }
+func (l *listener) doubt() {
+	if l != nil {
+		l.hub.Check(l.gate)
+	}
+}
 
 // wait stops the listener, and returns when it has given up its connection.
-func (l *listener) wait() { l.hub.Close() }
+func (l *listener) wait() {
+	if l != nil {
+		l.hub.Close()
+	}
+}
 
 // probe notifies from another connection, as a release does.
 func (l *listener) probe(ctx context.Context, channel string) error {

@@ -32,7 +32,7 @@ const (
 var shared = pgtest.Shared{Settings: []string{"max_connections=300"}}
 
 func TestMain(m *testing.M) {
-	testproc.Main(testproc.Roles{"writer": writer})
+	testproc.Main(testproc.Roles{"writer": writer, "recorder": recorder})
 	goleak.VerifyTestMain(thenStop{m})
 }
 

@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"database/sql"
 	"embed"
 	"fmt"
 	"io/fs"
@@ -15,7 +16,7 @@ import (
 
 // schemaVersion is the number of migrations. Each is a directory of sql, whose
 // files run in order of their names and never change once they are released.
-const schemaVersion = 3
+const schemaVersion = 4
 
 //go:embed sql
 var sqlFiles embed.FS
@@ -75,13 +76,47 @@ func Migrate(ctx context.Context, pool *pgxpool.Pool, opts ...Option) error {
 	if pool == nil {
 		return errNilPool
 	}
-	// The usual case takes no lock, so a process that freezes in it holds nobody up.
-	_, version, err := c.installed(ctx, pool)
-	if err == nil && version < schemaVersion {
-		// At a stricter level, one who waited for the lock would not see what was done.
-		err = pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
-			return c.migrate(ctx, tx)
+	return c.upgrade(ctx, pgxSession{pool}, func() error {
+		return pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+			return c.migrate(ctx, pgxSession{tx})
 		})
+	})
+}
+
+// MigrateSQL is [Migrate] for database/sql, with any driver for PostgreSQL.
+func MigrateSQL(ctx context.Context, db *sql.DB, opts ...Option) error {
+	c, err := configure(opts)
+	if err != nil {
+		return err
+	}
+	if db == nil {
+		return errNilDB
+	}
+	conn, err := db.Conn(ctx)
+	if err != nil {
+		return c.classifyDial(err, false)
+	}
+	defer func() { _ = conn.Close() }()
+	outside := sessionOn(conn)
+	return c.upgrade(ctx, outside, func() error {
+		tx, err := conn.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
+		if err != nil {
+			return err
+		}
+		defer func() { _ = tx.Rollback() }()
+		if err := c.migrate(ctx, sqlSession{db: tx, options: outside.options}); err != nil {
+			return err
+		}
+		return tx.Commit()
+	})
+}
+
+// upgrade calls migrate if the schema is out of date, and gives any failure its cure.
+// The usual case takes no lock, so a process that freezes in it holds nobody up.
+func (c *config) upgrade(ctx context.Context, db session, migrate func() error) error {
+	_, version, err := c.installed(ctx, db)
+	if err == nil && version < schemaVersion {
+		err = migrate()
 	}
 	switch code := sqlState(err); {
 	case err == nil:
@@ -96,35 +131,30 @@ func Migrate(ctx context.Context, pool *pgxpool.Pool, opts ...Option) error {
 	}
 }
 
-// querier is a pool or a transaction.
-type querier interface {
-	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
-}
-
 // installed reports whether the schema exists, and how many migrations it has had.
-func (c *config) installed(ctx context.Context, db querier) (exists bool, version int, err error) {
-	// This mode prepares no statement, which a pooler would lose.
-	const mode = pgx.QueryExecModeExec
+func (c *config) installed(ctx context.Context, db session) (exists bool, version int, err error) {
 	var hasVersion bool
-	err = db.QueryRow(ctx, `
+	err = db.scan(ctx, `
 		SELECT count(*) > 0, count(p.oid) > 0 FROM pg_catalog.pg_namespace n
 		LEFT JOIN pg_catalog.pg_proc p ON p.pronamespace = n.oid AND p.proname = 'schema_version'
-		WHERE n.nspname = $1`, mode, c.schema).Scan(&exists, &hasVersion)
+		WHERE n.nspname = $1`, []any{c.schema}, &exists, &hasVersion)
 	if err == nil && hasVersion {
-		err = db.QueryRow(ctx, "SELECT "+c.quoted()+".schema_version()", mode).Scan(&version)
+		err = db.scan(ctx, "SELECT "+c.quoted()+".schema_version()", nil, &version)
 	}
 	return exists, version, err
 }
 
-func (c *config) migrate(ctx context.Context, tx pgx.Tx) error {
+// migrate runs the scripts that the schema lacks. The transaction must be at read committed:
+// at a stricter level, one who waited for the lock would not see what was done.
+func (c *config) migrate(ctx context.Context, tx session) error {
 	// The timeout ends the transaction of a process that freezes while it has the lock.
-	_, err := tx.Exec(ctx, "SET LOCAL idle_in_transaction_session_timeout = '10s'; SELECT pg_advisory_xact_lock(x'6c6f636b'::integer, 0)")
+	err := tx.exec(ctx, "SET LOCAL idle_in_transaction_session_timeout = '10s'; SELECT pg_advisory_xact_lock(x'6c6f636b'::integer, 0)")
 	if err != nil {
 		return err
 	}
 	exists, version, err := c.installed(ctx, tx)
 	if err == nil && !exists { // even IF NOT EXISTS needs CREATE on the database
-		_, err = tx.Exec(ctx, c.createSchema())
+		err = tx.exec(ctx, c.createSchema())
 	}
 	if err != nil {
 		return err
@@ -135,7 +165,7 @@ func (c *config) migrate(ctx context.Context, tx pgx.Tx) error {
 		return err
 	}
 	for _, script := range scripts[min(version, len(scripts)):] {
-		if _, err := tx.Exec(ctx, script); err != nil {
+		if err := tx.exec(ctx, script); err != nil {
 			return err
 		}
 	}

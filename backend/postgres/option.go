@@ -12,7 +12,7 @@ import (
 	"github.com/locker/locker/backend"
 )
 
-// Option configures a [Store], and names the schema for [Migrate].
+// Option configures a [Store], and names the schema for [Migrate] and [MigrateSQL].
 type Option func(*config)
 
 type config struct {
@@ -53,6 +53,8 @@ func WithLockDelay(d time.Duration) Option {
 // WithMaxConns limits the store's connections, including those that it is still
 // making. The default is 8, and the least is 2. A store that only holds locks uses
 // two, and a busy one makes more as it needs them.
+//
+// It has no effect on [NewSQL], whose connections are limited by the sql.DB.
 func WithMaxConns(n int) Option {
 	return func(c *config) { c.maxConns = n }
 }

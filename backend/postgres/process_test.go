@@ -123,3 +123,77 @@ func TestProcessStoppedBeforeTheGuardWritesNothing(t *testing.T) {
 	p.Expect("lost")
 	assert.EqualValues(t, 1, s.number("SELECT n FROM counter"))
 }
+
+// addOnce adds one to the counter exactly once, and records who did. It calls pause before
+// the commit and after it.
+func addOnce(ctx context.Context, pool *pgxpool.Pool, schema, name string, pause func(where string) error) (by []byte, err error) {
+	store := postgres.New(pool, postgres.WithSchema(schema))
+	locks := locker.New(store, locker.WithOperationTimeout(patience))
+	defer func() { err = errors.Join(err, locks.Close(), store.Close()) }()
+	by, _, err = locks.OnceValue(ctx, "counter", long, func(ctx context.Context) ([]byte, error) {
+		err := pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
+			if err := store.Record(ctx, tx, "counter", []byte(name)); err != nil {
+				return err
+			}
+			if err := increment(ctx, tx, schema, func() error { return nil }); err != nil {
+				return err
+			}
+			return pause("recorded")
+		})
+		if err != nil {
+			return nil, err
+		}
+		return []byte(name), pause("committed")
+	}, locker.WithTTL(long))
+	return by, err
+}
+
+// recorder is a process that calls addOnce, and waits for the test at each pause.
+func recorder(args []string) error {
+	pool, err := pgxpool.New(context.Background(), args[0])
+	if err != nil {
+		return err
+	}
+	_, err = addOnce(context.Background(), pool, args[1], "the killed", func(where string) error {
+		fmt.Println(where)
+		_, err := testproc.ReadLine()
+		return err
+	})
+	return err
+}
+
+func TestProcessKilledAroundItsCommitHasItsWorkDoneExactlyOnce(t *testing.T) {
+	slow(t)
+	t.Parallel()
+	for when, worker := range map[string]string{"before": "the waiter", "after": "the killed"} {
+		t.Run(when, func(t *testing.T) {
+			s := newSite(t)
+			s.exec("CREATE TABLE counter AS SELECT 0 AS n")
+			p := testproc.Start(t, "recorder", s.server.URL(), s.schema)
+			p.Expect("recorded")
+			workers := make(chan string, 2)
+			add := func(name string) {
+				by, err := addOnce(s.ctx, s.pool, s.schema, name, func(string) error { return nil })
+				if err != nil {
+					by = []byte(err.Error())
+				}
+				workers <- string(by)
+			}
+			go add("the waiter")
+			s.await("it waits", func() bool { return s.inspect("counter").Waiters == 1 })
+			dying := lease{fence: s.inspect("counter").Holders[0].Fence}
+
+			if when == "after" {
+				p.Send("go on")
+				p.Expect("committed")
+			}
+			p.Kill()
+			s.lapse(dying)
+
+			assert.Equal(t, worker, receive(t, workers))
+			add("a latecomer")
+			assert.Equal(t, worker, receive(t, workers))
+			assert.EqualValues(t, 1, s.number("SELECT n FROM counter"))
+		})
+	}
+}

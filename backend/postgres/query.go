@@ -8,6 +8,10 @@ import (
 	"github.com/locker/locker/internal/engine/rpc"
 )
 
+func (p *pool) call(ctx context.Context, l lane, requests int, param []byte) ([]byte, error) {
+	return p.query(ctx, l.demand(ctx, requests), p.config.runSQL, param)
+}
+
 // query runs a statement that gives one value. The context bounds only the wait for a
 // connection. The statement then has for as long as the server is at work on it.
 func (p *pool) query(ctx context.Context, d demand, sql string, params ...[]byte) ([]byte, error) {

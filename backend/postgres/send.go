@@ -186,7 +186,7 @@ func (s *Store) exchange(ctx context.Context, l lane, calls []*call) ([]reply, e
 }
 
 // run has the server apply each group of requests in a transaction of its own, and
-// returns the replies in no order. The context bounds only the wait for a connection.
+// returns the replies in no order.
 func (s *Store) run(ctx context.Context, l lane, groups [][]*request) ([]reply, error) {
 	transactions, known := make([]transaction, len(groups)), s.epochs.latest()
 	for i, requests := range groups {
@@ -196,7 +196,7 @@ func (s *Store) run(ctx context.Context, l lane, groups [][]*request) ([]reply, 
 	if err != nil {
 		return nil, err
 	}
-	result, err := s.pool.query(ctx, l.demand(ctx, len(groups[0])), s.runSQL, param)
+	result, err := s.conns.call(ctx, l, len(groups[0]), param)
 	if err != nil {
 		if !rpc.Final(err) && ctx.Err() == nil { // a server that is only slow is still the primary
 			s.listener.doubt()

@@ -2,11 +2,13 @@ package postgres
 
 import (
 	"context"
+	"database/sql"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/locker/locker/backend"
 	"github.com/locker/locker/internal/store/batch"
+	"github.com/locker/locker/internal/store/sqlconn"
 )
 
 // Store is a [backend.Backend] with every feature. It is safe for concurrent
@@ -17,13 +19,22 @@ type Store struct {
 
 	open     context.Context // ends at Close
 	close    context.CancelFunc
-	pool     *pool
-	listener *listener
+	conns    connections
+	listener *listener // nil for NewSQL
 	advancer advancer
 	sweeps   sweeps
 	epochs   epochs
 
 	requests, renewals, heartbeats *batch.Batcher[*call] // one for each lane
+}
+
+// connections is how a store reaches the server: by a [pool] of its own, or as a [borrower].
+type connections interface {
+	// call runs the schema's procedure on param, whose first transaction has so many
+	// requests. Its error has a class of the backend contract.
+	call(ctx context.Context, l lane, requests int, param []byte) ([]byte, error)
+	// wait returns when the store, which must be closed, has no connection left.
+	wait()
 }
 
 // New returns a store in the database of pool, whose schema [Migrate] must have
@@ -42,23 +53,52 @@ func New(pool *pgxpool.Pool, opts ...Option) *Store {
 		s.invalid = errNilPool
 		return s
 	}
-	s.open, s.close = context.WithCancel(context.Background())
-	s.pool = newPool(s.open, &s.config, newDialer(pool.Config()).connect)
-	s.listener = newListener(s.pool)
-	s.requests = s.newLane(laneRequests, s.requestConns())
-	s.renewals = s.newLane(laneRenewals, renewalConns)
-	s.heartbeats = s.newLane(laneHeartbeats, heartbeatConns)
+	s.start(s.requestConns())
+	own := newPool(s.open, &s.config, newDialer(pool.Config()).connect)
+	s.conns, s.listener = own, newListener(own)
 	return s
 }
 
-// Close closes the store's own connections, and never the pool. Close its
-// clients first, or the locks that they hold are left to lapse.
+// NewSQL is [New] for database/sql, with any driver for PostgreSQL. It has the same
+// schema and the same locks, so the two kinds of store can run side by side.
+//
+// The store borrows connections from db. It keeps one, so that renewals go on when the
+// application has used up the rest, unless db may open only one. It cannot listen for
+// notifications, so its waiters poll, and keep their order.
+//
+// Nor can it see the server's warnings. So if an operator cancels a statement of the
+// store's while that waits for a synchronous standby, its commit counts as confirmed.
+func NewSQL(db *sql.DB, opts ...Option) *Store {
+	s := new(Store)
+	if s.config, s.invalid = configure(opts); s.invalid != nil {
+		return s
+	}
+	if db == nil {
+		s.invalid = errNilDB
+		return s
+	}
+	s.start(borrowedRequestConns)
+	s.conns = &borrower{config: &s.config, runner: sqlconn.New(db)}
+	return s
+}
+
+// start opens the store, with so many connections for ordinary requests.
+func (s *Store) start(requestConns int) {
+	s.open, s.close = context.WithCancel(context.Background())
+	s.requests = s.newLane(laneRequests, requestConns)
+	s.renewals = s.newLane(laneRenewals, renewalConns)
+	s.heartbeats = s.newLane(laneHeartbeats, heartbeatConns)
+}
+
+// Close closes the store's own connections and gives back those that it has borrowed.
+// It never closes the pool or the sql.DB. Close its clients first, or the locks that
+// they hold are left to lapse.
 func (s *Store) Close() error {
 	if s.invalid == nil {
 		s.close()
 		s.listener.wait()
 		s.advancer.wait()
-		s.pool.wait()
+		s.conns.wait()
 	}
 	return nil
 }

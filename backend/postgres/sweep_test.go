@@ -23,7 +23,7 @@ func (s *site) sweepNow() {
 }
 
 // keyTables are the tables whose rows each belong to a key.
-var keyTables = []string{"leases", "shares", "totals", "queues", "waiters", "tombstones", "records", "dismissed_waiters", "watches"}
+var keyTables = []string{"leases", "shares", "totals", "queues", "waiters", "tombstones", "records", "recordings", "dismissed_waiters", "watches"}
 
 func (s *site) rowsOf(tables ...string) (n int64) {
 	for _, table := range tables {
@@ -54,6 +54,7 @@ func TestSweepDeletesWhatHasLapsedAndNothingElse(t *testing.T) {
 		key, address := rand.Text(), rand.Text()
 		holder := s.take(wish(key, exclusive))
 		s.joinAll(once(waiting(key, exclusive, address)), waiting(key, reading, address), waiting(key, exclusive, address))
+		s.record(holder, key)
 		require.NoError(t, s.store.Release(s.ctx, backend.ReleaseRequest{Key: key, Token: holder.Token, Tombstone: true, Remember: long}))
 	}
 	s.acquireAll(s.store, many(2*stepSize, func() backend.AcquireRequest { return wish("crowded", backend.Mode{Permits: 1000}) }))

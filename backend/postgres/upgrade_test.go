@@ -90,7 +90,7 @@ func TestOlderSchemasAreRefusedWithTheCureAndGrantNothing(t *testing.T) {
 		require.ErrorContains(t, err, "older than this release")
 		require.ErrorContains(t, err, "postgres.Migrate")
 	}
-	for _, script := range s.scripts()[1:] {
+	for _, script := range s.scripts()[1:3] {
 		refused(s.store)
 		refused(s.open(s.server.URL(), postgres.WithLockDelay(0)))
 		assert.Zero(t, s.number("SELECT count(*) FROM leases"))

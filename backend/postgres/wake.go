@@ -9,9 +9,9 @@ import (
 	"github.com/locker/locker/internal/store/notices"
 )
 
-// hub returns the hub for the store's channels, or nil if the store is invalid.
+// hub returns the hub for the store's channels, or nil if the store cannot listen.
 func (s *Store) hub() *notices.Hub {
-	if s.invalid != nil {
+	if s.listener == nil {
 		return nil
 	}
 	return s.listener.hub

@@ -1,0 +1,46 @@
+package postgres
+
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/locker/locker/internal/engine/guard"
+)
+
+// Record is [Store.Guard] for the function of Once or OnceValue. It also writes the
+// record of that work in tx, with this value, so that both commit or neither does.
+// It returns locker.ErrInvalid for any other lock, and for a value of over 1 MiB.
+//
+// Once tx has committed, callers get the value and do not run the function, whatever
+// becomes of this one: it may return another value, fail, or die with its process.
+// The time to remember counts from the call of Record. After a rollback nothing is
+// recorded, and Once goes by what the function returns.
+//
+// Record makes the commit of tx wait for the disk and for any synchronous standby,
+// whatever synchronous_commit was.
+func (s *Store) Record(ctx context.Context, tx pgx.Tx, key string, value []byte) error {
+	if isNil(tx) {
+		return errNilTx
+	}
+	return s.record(ctx, pgxSession{tx}, key, value)
+}
+
+// RecordSQL is [Store.Record] for database/sql.
+func (s *Store) RecordSQL(ctx context.Context, tx Tx, key string, value []byte) error {
+	if isNil(tx) {
+		return errNilTx
+	}
+	return s.record(ctx, sqlSession{db: tx}, key, value)
+}
+
+func (s *Store) record(ctx context.Context, tx session, key string, value []byte) error {
+	if s.invalid != nil {
+		return s.invalid
+	}
+	lease, err := guard.PinOnce(ctx, key, value)
+	if err != nil {
+		return err
+	}
+	return s.tie(ctx, tx, key, lease, "guard_and_record($1, $2, $3, $4, $5, $6)", int64(toMicros(lease.Remember)), value)
+}

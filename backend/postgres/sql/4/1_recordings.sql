@@ -1,0 +1,113 @@
+-- Version 4 lets an application write the record of Once in a transaction of its own.
+--
+-- That transaction may stay open for long, so it locks nothing that a request waits for.
+-- It guards the lease and adds a recording. Whichever request next looks at the key
+-- publishes the recording: it copies it to records, under the key's lock.
+--
+-- The guard keeps the lease's row until the transaction ends. So a request that looks for
+-- recordings after that row has gone finds every one that will ever commit.
+--
+-- This migration locks no existing table, so it holds up no request.
+
+-- No two rows have the same key, so adding one never waits. A row stays for as long as its
+-- lease does, to keep that lease's release from changing the record.
+CREATE TABLE {schema}.recordings (
+    position   bigint GENERATED ALWAYS AS IDENTITY, -- of a lease's recordings, the last counts
+    fence      bigint NOT NULL,
+    expires    timestamptz NOT NULL, -- of the record
+    sweep_at   timestamptz NOT NULL,
+    published  boolean NOT NULL DEFAULT false,
+    key_hash   bytea NOT NULL,
+    token_hash bytea NOT NULL,
+    value      bytea,
+    PRIMARY KEY (key_hash, position)
+) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000, vacuum_truncate = false);
+CREATE INDEX recordings_sweep_at ON {schema}.recordings (sweep_at);
+
+-- How long a recording stays at least, for a release that is sent again.
+CREATE FUNCTION {schema}.recording_life() RETURNS interval
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT interval '30 seconds'
+$$;
+
+-- Guards a lease as guard does, and adds a recording if the lease is in force.
+--
+-- Roles were granted guard before this function existed. So every role may call it, and it
+-- refuses those that may not call guard.
+CREATE FUNCTION {schema}.guard_and_record(k bytea, token bytea, own_fence bigint, idle_ms integer, remember bigint, result bytea)
+RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = {schema}, pg_temp
+SET jit = off
+SET enable_seqscan = off
+AS $$
+DECLARE
+    caller CONSTANT name := coalesce(nullif(current_setting('role'), 'none'), session_user);
+    t CONSTANT timestamptz := clock();
+BEGIN
+    IF NOT has_function_privilege(caller, 'guard(bytea, bytea, bigint, integer)', 'EXECUTE') THEN
+        RAISE insufficient_privilege USING MESSAGE = 'permission denied for function guard';
+    END IF;
+    IF NOT guard(k, token, own_fence, idle_ms) THEN
+        RETURN false;
+    END IF;
+    INSERT INTO recordings (key_hash, token_hash, fence, expires, sweep_at, value)
+    SELECT k, token, fence, t + span(remember), t + recording_life(), result FROM leases WHERE key_hash = k AND token_hash = token;
+    -- Others act on a record as soon as they see it, so a crash must not undo it.
+    IF current_setting('synchronous_commit') <> 'remote_apply' THEN
+        PERFORM set_config('synchronous_commit', 'on', true);
+    END IF;
+    RETURN true;
+END $$;
+GRANT EXECUTE ON FUNCTION {schema}.guard_and_record TO PUBLIC;
+
+-- Makes a token's last recording the key's record. One that has lapsed ends at t instead,
+-- so that the sweep leaves it for the waiters that it is about to dismiss.
+CREATE FUNCTION {schema}.copy_recording(k bytea, token bytea, t timestamptz) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO records (key_hash, token_hash, fence, expires, value)
+    SELECT k, token, fence, greatest(expires, t), value FROM recordings
+    WHERE key_hash = k AND token_hash = token ORDER BY position DESC LIMIT 1
+    ON CONFLICT (key_hash) DO UPDATE
+    SET token_hash = excluded.token_hash, fence = excluded.fence, expires = excluded.expires, value = excluded.value;
+END $$;
+
+-- Publishes what has committed for a key, and reports whether there was anything. The record
+-- finds the waiters that are in the queue, and the key is due so that they are dismissed.
+CREATE FUNCTION {schema}.publish(k bytea, t timestamptz) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    token bytea;
+BEGIN
+    -- Most keys have none, and reading costs less than an update that finds nothing.
+    IF NOT EXISTS (SELECT FROM recordings WHERE key_hash = k AND NOT published) THEN
+        RETURN false;
+    END IF;
+    WITH fresh AS (UPDATE recordings SET published = true WHERE key_hash = k AND NOT published RETURNING position, token_hash)
+    SELECT token_hash INTO token FROM fresh WHERE position = (SELECT max(position) FROM fresh);
+    PERFORM copy_recording(k, token, t), announce(k);
+    UPDATE queues SET due = least(due, t),
+        dismiss_to = (SELECT position FROM waiters WHERE key_hash = k AND once ORDER BY position DESC LIMIT 1)
+    WHERE key_hash = k;
+    RETURN true;
+END $$;
+
+-- Deletes a bounded number of the recordings whose leases have gone, after it has published
+-- them. It reports whether there may be more.
+CREATE FUNCTION {schema}.sweep_recordings(t timestamptz) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    max_keys CONSTANT integer := 64;
+    k bytea;
+    swept integer := 0;
+BEGIN
+    FOREACH k IN ARRAY ARRAY(SELECT key_hash FROM recordings WHERE sweep_at < t ORDER BY sweep_at LIMIT max_keys) LOOP
+        CONTINUE WHEN NOT pg_try_advisory_xact_lock(key_lock(k));
+        swept := swept + 1;
+        PERFORM publish(k, t);
+        DELETE FROM recordings r WHERE key_hash = k AND (published AND sweep_at < t) IS TRUE
+            AND (SELECT true FROM leases WHERE key_hash = k AND token_hash = r.token_hash) IS NULL;
+        UPDATE recordings SET sweep_at = t + recording_life() WHERE key_hash = k AND (sweep_at < t) IS TRUE;
+    END LOOP;
+    RETURN swept > max_keys / 2;
+END $$;

@@ -1,0 +1,3 @@
+// Package postgressql tests the PostgreSQL store on database/sql: with pgx and lib/pq as
+// drivers, and with the transactions of sqlx and GORM.
+package postgressql
