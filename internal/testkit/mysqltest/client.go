@@ -60,13 +60,13 @@ func (s *Server) Exec(statements string) {
 }
 
 func (s *Server) exec(statements string) error {
-	return s.connected(func(ctx context.Context, db *sql.DB) error {
-		_, err := db.ExecContext(ctx, statements)
+	return s.connected(func(ctx context.Context, conn *sql.Conn) error {
+		_, err := conn.ExecContext(ctx, statements)
 		return err
 	})
 }
 
-func (s *Server) connected(use func(context.Context, *sql.DB) error) error {
+func (s *Server) connected(use func(context.Context, *sql.Conn) error) error {
 	ctx, cancel := context.WithTimeout(context.Background(), testserver.Patience)
 	defer cancel()
 	db, err := open(s.DSN("") + "?multiStatements=true")
@@ -74,5 +74,10 @@ func (s *Server) connected(use func(context.Context, *sql.DB) error) error {
 		return err
 	}
 	defer db.Close()
-	return use(ctx, db)
+	conn, err := db.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	return use(ctx, conn)
 }

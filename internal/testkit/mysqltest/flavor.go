@@ -31,7 +31,7 @@ type traits struct {
 	// which would otherwise start the server, and runs it.
 	install func(server *exec.Cmd) error
 
-	follow    string // points a replica at the start of the binary log of the primary on port %d
+	follow    string // makes a copy follow its primary, given that one's port, and the file and length of its log
 	logEnd    string // returns the binary log's last file and its length, as its first two columns
 	awaitsLog string // the function that waits until a replica has applied the log up to there
 }
@@ -41,9 +41,11 @@ var flavors = [...]traits{
 		name:     "MariaDB",
 		variable: "MARIADB_SERVER",
 		programs: []string{"mariadbd", "/usr/sbin/mariadbd"}, // on PATH only for root
-		settings: []string{"innodb_log_file_size=16M"},
+		settings: []string{"innodb_log_file_size=16M", "log_slave_updates=ON"},
 		install:  installMariaDB,
-		follow: `CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = %d, MASTER_USER = 'root',
+		// MariaDB's place in the log survives a crash of the replica only as a GTID.
+		follow: `SET GLOBAL gtid_slave_pos = @@gtid_binlog_pos;
+			CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = %[1]d, MASTER_USER = 'root',
 			MASTER_CONNECT_RETRY = 1, MASTER_USE_GTID = slave_pos`,
 		logEnd:    "SHOW MASTER STATUS",
 		awaitsLog: "MASTER_POS_WAIT",
@@ -61,7 +63,7 @@ var flavors = [...]traits{
 		},
 		install: installMySQL,
 		follow: `CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_PORT = %d, SOURCE_USER = 'root',
-			SOURCE_CONNECT_RETRY = 1, SOURCE_RETRY_COUNT = 3600`,
+			SOURCE_CONNECT_RETRY = 1, SOURCE_RETRY_COUNT = 3600, SOURCE_LOG_FILE = '%s', SOURCE_LOG_POS = %d`,
 		logEnd:    "SHOW BINARY LOG STATUS",
 		awaitsLog: "SOURCE_POS_WAIT",
 	},

@@ -45,20 +45,18 @@ type Server struct {
 // Each setting is an option without its dashes: "name=value", or such as "skip-log-bin".
 func Start(t testing.TB, flavor Flavor, settings ...string) *Server {
 	t.Helper()
-	s := install(t, flavor, settings)
+	s := newServer(t, flavor, settings)
+	require.NoError(t, os.Mkdir(s.data(), 0o700))
+	require.NoError(t, flavors[flavor].install(s.command()), "install %v", flavor)
 	s.run()
 	return s
 }
 
-// install makes the data directory of a server, and does not start it.
-func install(t testing.TB, flavor Flavor, settings []string) *Server {
+func newServer(t testing.TB, flavor Flavor, settings []string) *Server {
 	t.Helper()
 	program := testserver.Need(t, flavor.String(), flavors[flavor].variable, flavor.find)
 	port, dir := testserver.Port(t), testserver.Dir(t, "mysqltest")
-	s := &Server{Addr: port.Addr(), t: t, flavor: flavor, program: program, dir: dir, port: port, settings: settings}
-	require.NoError(t, os.Mkdir(s.data(), 0o700))
-	require.NoError(t, flavors[flavor].install(s.command()), "install %v", flavor)
-	return s
+	return &Server{Addr: port.Addr(), t: t, flavor: flavor, program: program, dir: dir, port: port, settings: settings}
 }
 
 func (s *Server) data() string { return filepath.Join(s.dir, "data") }

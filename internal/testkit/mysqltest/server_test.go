@@ -78,5 +78,11 @@ func TestDisconnectedReplicaHasWhatCameBeforeAndNothingAfter(t *testing.T) {
 		replica.Promote()
 		require.Equal(t, "0", ask(t, replica.DSN(""), "SELECT @@read_only"))
 		require.Equal(t, "0,1", numbers(t, replica))
+
+		next := replica.StartReplica()
+		next.Restart()
+		replica.Exec("INSERT INTO test.numbers VALUES (3)")
+		next.Disconnect()
+		require.Equal(t, "0,1,3", numbers(t, next), "a promoted server has a replica in its turn")
 	})
 }
