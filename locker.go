@@ -1,8 +1,8 @@
 // Package locker provides distributed locks that are fair, fenced, reentrant
 // and renewed for as long as they are held.
 //
-// A [Client] takes locks in a store: PostgreSQL, or Redis or Valkey through one
-// of the adapters redisv9, rueidis, valkeygo and redigo.
+// A [Client] takes locks in a store: PostgreSQL, MySQL, MariaDB or SQLite, or
+// Redis or Valkey through one of the adapters redisv9, rueidis, valkeygo and redigo.
 //
 //	locks := locker.New(redisv9.New(rdb))
 //	defer locks.Close()

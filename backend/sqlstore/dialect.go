@@ -105,7 +105,7 @@ type addressRow struct {
 type mailRow struct {
 	address, token string
 	attempt, beat  int64
-	key            string // as loaded; empty if the key's row has gone
+	key            string // only as loaded; a change's mail is for its own key
 }
 
 // query says what to load.

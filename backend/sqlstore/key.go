@@ -42,6 +42,12 @@ func restoreKey(loaded *loadedKey, p *part, guarded []string, now micros) (*key,
 	}
 	slices.SortFunc(k.entries, func(a, b loadedEntry) int { return cmp.Or(cmp.Compare(a.kind, b.kind), cmp.Compare(a.pos, b.pos)) })
 
+	// Lapsed leases go in steps, however many were asked for.
+	if len(k.entries) > maxDropped && k.entries[maxDropped].kind == leaseEntry && micros(k.entries[maxDropped].pos) <= now {
+		k.entries = slices.Delete(k.entries, maxDropped, k.loaded(leaseEntry))
+		p.leases = maxDropped
+	}
+
 	st := &machine.Stored{Due: k.state.due.time()}
 	if s := &k.state; s.recordToken != "" {
 		st.Record = &machine.Record{Token: s.recordToken, Ends: s.recordEnds.time(), Kept: s.recordKept.time(), Committed: s.committed}
@@ -129,9 +135,8 @@ func count(totals []total, l *machine.Lease, sign int) []total {
 func (k *key) catchUp(step func(func(*machine.Step))) (behind bool) {
 	_, waiting := k.machine.Due()
 	k.machine.Expire(k.now.time())
-	if _, still := k.machine.Due(); waiting && !still && k.state.places > k.loaded(placeEntry) {
-		return true // the queue is forgotten
-	}
+	_, stillWaiting := k.machine.Due()
+	behind = waiting && !stillWaiting && k.state.places > k.loaded(placeEntry)
 
 	var found []string
 	for _, e := range k.entries {

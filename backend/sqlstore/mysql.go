@@ -114,7 +114,7 @@ func (mysql) commit(ctx context.Context, c *sqlconn.Conn, out *changes) (*verdic
 			puts.row().int(lane).int(e.firstFence).hex(e.token).hash(&k.hash).int(int64(e.kind)).int(e.pos).int(e.fence).hex(e.address).base64(e.data)
 		}
 		for _, m := range k.mail {
-			mail.row().int(lane).hex(m.address).hex(m.token).hash(&k.hash).int(m.attempt).int(m.beat)
+			mail.row().int(lane).hex(m.address).hex(m.token).int(m.attempt).int(m.beat).hash(&k.hash)
 		}
 		if k.dropKey {
 			droppedKeys.row().int(lane).int(k.loaded).hash(&k.hash)

@@ -66,10 +66,10 @@ CREATE TABLE IF NOT EXISTS locker_addresses (
 CREATE TABLE IF NOT EXISTS locker_mail (
     address VARBINARY(64) NOT NULL,
     token   VARBINARY(64) NOT NULL,
-    hash    BINARY(32) NOT NULL,
     attempt BIGINT NOT NULL,
     beat    BIGINT NOT NULL,
     posted  BIGINT NOT NULL,
+    name    BLOB NOT NULL, -- of the key
     PRIMARY KEY (address, token)
 ) ENGINE = InnoDB;
 
@@ -118,10 +118,9 @@ BEGIN
     END IF;
 
     IF wanted_mail IS NOT NULL THEN
-        SELECT m.address, m.token, m.attempt, m.beat, k.name
+        SELECT m.address, m.token, m.attempt, m.beat, m.name
         FROM JSON_TABLE(wanted_mail, '$[*]' COLUMNS (address VARCHAR(128) CHARACTER SET ascii PATH '$[0]', age BIGINT PATH '$[1]')) v
         STRAIGHT_JOIN locker_mail m FORCE INDEX (PRIMARY) ON m.address = UNHEX(v.address) AND m.posted > t - v.age
-        LEFT JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = m.hash
         LIMIT 4096;
     END IF;
 
@@ -266,10 +265,11 @@ body: BEGIN
     END IF;
 
     IF put_mail IS NOT NULL THEN
-        INSERT INTO locker_mail (address, token, hash, attempt, beat, posted)
-        SELECT UNHEX(v.name), UNHEX(v.tok), UNHEX(v.h), v.new_attempt, v.new_beat, t FROM JSON_TABLE(put_mail, '$[*]' COLUMNS (
-            lane INT PATH '$[0]', name VARCHAR(128) CHARACTER SET ascii PATH '$[1]', tok VARCHAR(128) CHARACTER SET ascii PATH '$[2]',
-            h CHAR(64) CHARACTER SET ascii PATH '$[3]', new_attempt BIGINT PATH '$[4]', new_beat BIGINT PATH '$[5]')) v
+        INSERT INTO locker_mail (address, token, attempt, beat, posted, name)
+        SELECT UNHEX(v.recipient), UNHEX(v.tok), v.new_attempt, v.new_beat, t, k.name FROM JSON_TABLE(put_mail, '$[*]' COLUMNS (
+            lane INT PATH '$[0]', recipient VARCHAR(128) CHARACTER SET ascii PATH '$[1]', tok VARCHAR(128) CHARACTER SET ascii PATH '$[2]',
+            new_attempt BIGINT PATH '$[3]', new_beat BIGINT PATH '$[4]', h CHAR(64) CHARACTER SET ascii PATH '$[5]')) v
+        STRAIGHT_JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = UNHEX(v.h)
         WHERE NOT lost >> v.lane & 1
         ON DUPLICATE KEY UPDATE attempt = v.new_attempt, beat = v.new_beat, posted = t;
     END IF;

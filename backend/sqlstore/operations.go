@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/hex"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/locker/locker/backend"
@@ -111,10 +112,17 @@ func (s *Store) waiters(ctx context.Context, req backend.WaitersRequest) ([]back
 }
 
 func (s *Store) breakSeen(ctx context.Context, req backend.BreakRequest) error {
-	return s.change(ctx, batch.Collect, req.Key, need{leases: allEntries}, func(s *machine.Step) error {
-		s.Break(&req)
-		return nil
-	})
+	// The last field, which is no fence, has the key looked at even if it had no holders.
+	for fences := range slices.Chunk(append(strings.Fields(req.Version), ""), maxDropped) {
+		some := backend.BreakRequest{Key: req.Key, Version: strings.Join(fences, " ")}
+		if err := s.change(ctx, batch.Collect, req.Key, need{leases: allEntries}, func(s *machine.Step) error {
+			s.Break(&some)
+			return nil
+		}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s *Store) breakFence(ctx context.Context, req backend.BreakFenceRequest) error {

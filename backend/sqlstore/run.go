@@ -13,6 +13,8 @@ const (
 	spareEntries = 8
 	// stepEntries is how many it has for a call that clears or serves a crowd.
 	stepEntries = 256
+	// maxDropped is the most leases that one commit ends.
+	maxDropped = 2048
 	// allEntries stands for no limit.
 	allEntries = 1 << 30
 )
@@ -42,7 +44,7 @@ func (r *keyRun) partToLoad(loaded *loadedKey) *part {
 		return nil
 	}
 	least := spareEntries + 2*len(r.calls)
-	p := &part{leases: least, places: least, marks: least}
+	p := &part{leases: least, places: min(least, stepEntries), marks: least}
 	for _, c := range r.calls {
 		p.leases, p.places = max(p.leases, c.need.leases), max(p.places, c.need.places)
 		if c.purpose == forSweep {
@@ -115,7 +117,7 @@ func (r *keyRun) run(w *world) error {
 			w.complete(&c.acquired)
 		}
 		if c.again {
-			c.need.leases, c.need.places = max(2*c.need.leases, stepEntries), max(c.need.places, stepEntries)
+			c.need.leases, c.need.places = max(c.need.leases, maxDropped), max(c.need.places, stepEntries)
 		}
 	}
 

@@ -48,11 +48,7 @@ func (snap *snapshot) scanAddresses(rows *sql.Rows) error {
 
 func (snap *snapshot) scanMail(rows *sql.Rows) error {
 	var m mailRow
-	var key sql.NullString
-	return each(rows, func() {
-		m.key = key.String
-		snap.mail = append(snap.mail, m)
-	}, &m.address, &m.token, &m.attempt, &m.beat, &key)
+	return each(rows, func() { snap.mail = append(snap.mail, m) }, &m.address, &m.token, &m.attempt, &m.beat, &m.key)
 }
 
 // scanKeys reads keys that are joined to their entries, and those to their records and addresses.

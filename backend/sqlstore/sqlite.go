@@ -49,8 +49,7 @@ func (d sqlite) load(ctx context.Context, c *sqlconn.Conn, q *query) (snap *snap
 			tx.query(snap.scanAddresses, `SELECT address, heard, beat, epoch FROM locker_addresses WHERE address = ?`, a)
 		}
 		for _, m := range q.mail {
-			tx.query(snap.scanMail, `SELECT m.address, m.token, m.attempt, m.beat, k.name FROM locker_mail m
-				LEFT JOIN locker_keys k ON k.hash = m.hash WHERE m.address = ? AND m.posted > ? LIMIT ?`,
+			tx.query(snap.scanMail, `SELECT address, token, attempt, beat, name FROM locker_mail WHERE address = ? AND posted > ? LIMIT ?`,
 				m.address, tx.now-toMicros(m.age), maxMail-len(snap.mail))
 		}
 		for _, h := range q.keys {
@@ -144,8 +143,8 @@ func (tx *sqliteTx) writeKey(k *keyChange) {
 			h, e.kind, e.token, e.pos, e.fence, e.address, []byte(e.data))
 	}
 	for _, m := range k.mail {
-		tx.exec(`REPLACE INTO locker_mail (address, token, hash, attempt, beat, posted) VALUES (?, ?, ?, ?, ?, ?)`,
-			m.address, m.token, h, m.attempt, m.beat, tx.now)
+		tx.exec(`REPLACE INTO locker_mail (address, token, attempt, beat, posted, name) VALUES (?, ?, ?, ?, ?, ?)`,
+			m.address, m.token, m.attempt, m.beat, tx.now, []byte(k.name))
 	}
 }
 

@@ -57,10 +57,10 @@ CREATE TABLE IF NOT EXISTS locker_addresses (
 CREATE TABLE IF NOT EXISTS locker_mail (
     address TEXT NOT NULL,
     token   TEXT NOT NULL,
-    hash    BLOB NOT NULL,
     attempt INTEGER NOT NULL,
     beat    INTEGER NOT NULL,
     posted  INTEGER NOT NULL,
+    name    BLOB NOT NULL, -- of the key
     PRIMARY KEY (address, token)
 ) WITHOUT ROWID;
 

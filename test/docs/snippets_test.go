@@ -28,13 +28,13 @@ var imports = map[string]string{
 	"memory": module + "/backend/memory", "quorum": module + "/backend/quorum", "redisstore": module + "/backend/redisstore",
 	"redisv9": module + "/redisv9", "lockrueidis": module + "/rueidis", "redigo": module + "/redigo",
 	"valkeygo": module + "/valkeygo", "postgres": module + "/backend/postgres", "election": module + "/election",
-	"lockprom": module + "/contrib/lockprom", "lockotel": module + "/contrib/lockotel", "lockcron": module + "/contrib/lockcron",
+	"stores": module + "/stores", "lockprom": module + "/contrib/lockprom", "lockotel": module + "/contrib/lockotel", "lockcron": module + "/contrib/lockcron",
 
 	"redis": "github.com/redis/go-redis/v9", "rueidis": "github.com/redis/rueidis",
 	"redigoredis": "github.com/gomodule/redigo/redis", "redisc": "github.com/mna/redisc",
 	"valkey": "github.com/valkey-io/valkey-go", "pgx": "github.com/jackc/pgx/v5", "pgxpool": "github.com/jackc/pgx/v5/pgxpool",
 	"prometheus": "github.com/prometheus/client_golang/prometheus", "otel": "go.opentelemetry.io/otel",
-	"gocron": "github.com/go-co-op/gocron/v2",
+	"gocron": "github.com/go-co-op/gocron/v2", "sqlstore": module + "/backend/sqlstore", "gorm": "gorm.io/gorm",
 }
 
 // given is what every snippet may take for granted.

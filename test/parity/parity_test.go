@@ -36,6 +36,8 @@ type subject struct {
 	asksFirst bool
 	// unwatched leaves Watch out of the comparison.
 	unwatched bool
+	// keyCounters says that the store has a fence counter for each key.
+	keyCounters bool
 }
 
 // A store is a backend and the means to control it. Any function may be nil.
@@ -61,7 +63,7 @@ func (sub subject) check(t *testing.T) {
 	seen := coverage{}
 	rapid.Check(t, func(t *rapid.T) {
 		p := programs(sub.timing).Draw(t, "program")
-		p.watched = p.watched && !sub.unwatched
+		p.watched, p.keyCounters = p.watched && !sub.unwatched, sub.keyCounters
 		var want []observation
 		rapid.SyncTest(t, func(t *rapid.T) { want = expect(t, p, sub.asksFirst) })
 		if sub.inBubble {

@@ -52,6 +52,8 @@ type program struct {
 	steps   []step
 	keyOf   map[string]string // by token
 	watched bool
+	// keyCounters keeps a floor on one key from standing in for an earlier one on another.
+	keyCounters bool
 }
 
 // GoString is what rapid prints of a failing program.

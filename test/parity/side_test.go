@@ -22,10 +22,11 @@ const (
 // A side is a store that is running a program, with what it has said so far.
 type side struct {
 	store
-	t         require.TestingT
-	keyOf     map[string]string // by token
-	asksFirst bool              // sets AskFirst on every place
-	stop      func()
+	t           require.TestingT
+	keyOf       map[string]string // by token
+	asksFirst   bool              // sets AskFirst on every place
+	keyCounters bool
+	stop        func()
 
 	inbox   map[string]chan backend.Wake // by address
 	changes map[string]chan struct{}     // by watched key
@@ -55,7 +56,7 @@ func begin(t require.TestingT, st store, p program) *side {
 	ctx, cancel := context.WithCancel(context.Background())
 	var wg sync.WaitGroup
 	s := &side{
-		store: st, t: t, keyOf: p.keyOf, highest: time.Now().UnixMicro(),
+		store: st, t: t, keyOf: p.keyOf, keyCounters: p.keyCounters, highest: time.Now().UnixMicro(),
 		stop: func() {
 			cancel()
 			wg.Wait()
@@ -130,6 +131,9 @@ func (s *side) noticed() (noticed []string) {
 // floor is far above every fence so far, and the same for a step's resends.
 func (s *side) floor(step string) int64 {
 	if s.floors[step] == 0 {
+		if s.keyCounters {
+			clear(s.floors)
+		}
 		s.highest += floorGap.Microseconds()
 		s.floors[step] = s.highest
 	}
