@@ -26,12 +26,8 @@ func (s *Store) ConnsInUse() int {
 	return p.workingLocked() - p.countLocked(forNothing)
 }
 
-// Idle has the store believe that its last answer came d earlier than it did.
-func (s *Store) Idle(d time.Duration) {
-	s.epochs.mu.Lock()
-	defer s.epochs.mu.Unlock()
-	s.epochs.heard = s.epochs.heard.Add(-d)
-}
+// Idle has the store believe that its last answer came d ago.
+func (s *Store) Idle(d time.Duration) { s.epochs.Note(s.epochs.Latest(), time.Now().Add(-d)) }
 
 // Names returns what a store derives for other processes to find.
 func Names(schema, key, token, address string) (keyHashed, tokenHashed, wake, watch, breaks string) {

@@ -11,8 +11,6 @@ import (
 	"github.com/locker/locker/internal/engine/rpc"
 )
 
-var errNilTx = fmt.Errorf("%w: the transaction is nil", backend.ErrInvalid)
-
 // Guard makes tx commit only under the lock on key that ctx carries. It returns
 // locker.ErrLost unless that lock is held. Otherwise nobody who would conflict
 // with the lock is granted the key until tx ends, even if the lock is unlocked,
@@ -25,16 +23,16 @@ var errNilTx = fmt.Errorf("%w: the transaction is nil", backend.ErrInvalid)
 //
 // The server ends tx if its client is silent for too long; see [WithGuardTimeout].
 func (s *Store) Guard(ctx context.Context, tx pgx.Tx, key string) error {
-	if isNil(tx) {
-		return errNilTx
+	if err := guard.CheckTx(tx); err != nil {
+		return err
 	}
 	return s.guard(ctx, pgxSession{tx}, key)
 }
 
 // GuardSQL is [Store.Guard] for database/sql.
 func (s *Store) GuardSQL(ctx context.Context, tx Tx, key string) error {
-	if isNil(tx) {
-		return errNilTx
+	if err := guard.CheckTx(tx); err != nil {
+		return err
 	}
 	return s.guard(ctx, sqlSession{db: tx}, key)
 }

@@ -20,16 +20,16 @@ import (
 // Record makes the commit of tx wait for the disk and for any synchronous standby,
 // whatever synchronous_commit was.
 func (s *Store) Record(ctx context.Context, tx pgx.Tx, key string, value []byte) error {
-	if isNil(tx) {
-		return errNilTx
+	if err := guard.CheckTx(tx); err != nil {
+		return err
 	}
 	return s.record(ctx, pgxSession{tx}, key, value)
 }
 
 // RecordSQL is [Store.Record] for database/sql.
 func (s *Store) RecordSQL(ctx context.Context, tx Tx, key string, value []byte) error {
-	if isNil(tx) {
-		return errNilTx
+	if err := guard.CheckTx(tx); err != nil {
+		return err
 	}
 	return s.record(ctx, sqlSession{db: tx}, key, value)
 }

@@ -188,7 +188,7 @@ func (s *Store) exchange(ctx context.Context, l lane, calls []*call) ([]reply, e
 // run has the server apply each group of requests in a transaction of its own, and
 // returns the replies in no order.
 func (s *Store) run(ctx context.Context, l lane, groups [][]*request) ([]reply, error) {
-	transactions, known := make([]transaction, len(groups)), s.epochs.latest()
+	transactions, known := make([]transaction, len(groups)), s.epochs.Latest()
 	for i, requests := range groups {
 		transactions[i] = transaction{LockDelay: toMicros(s.lockDelay), KnownEpoch: known, Lane: l, Requests: requests}
 	}
@@ -209,7 +209,7 @@ func (s *Store) run(ctx context.Context, l lane, groups [][]*request) ([]reply, 
 	}
 	var replies []reply
 	for _, a := range answers {
-		delay := s.epochs.note(&a)
+		delay := s.noteEpoch(&a)
 		for i := range a.Replies {
 			a.Replies[i].delay = delay
 		}

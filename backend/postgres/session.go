@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
-	"reflect"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
@@ -19,12 +18,6 @@ type Tx interface {
 	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
 	Commit() error
 	Rollback() error
-}
-
-// isNil also finds a nil pointer inside an interface.
-func isNil(tx any) bool {
-	v := reflect.ValueOf(tx)
-	return !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil()
 }
 
 // session runs statements on what an application has passed, whether that is of pgx or of

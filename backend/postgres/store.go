@@ -8,6 +8,7 @@ import (
 
 	"github.com/locker/locker/backend"
 	"github.com/locker/locker/internal/store/batch"
+	"github.com/locker/locker/internal/store/epochs"
 	"github.com/locker/locker/internal/store/sqlconn"
 )
 
@@ -23,7 +24,7 @@ type Store struct {
 	listener *listener // nil for NewSQL
 	advancer advancer
 	sweeps   sweeps
-	epochs   epochs
+	epochs   epochs.Memory
 
 	requests, renewals, heartbeats *batch.Batcher[*call] // one for each lane
 }

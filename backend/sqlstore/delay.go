@@ -4,6 +4,7 @@ import (
 	"context"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/locker/locker/backend"
 	"github.com/locker/locker/internal/store/sqlconn"
@@ -78,7 +79,7 @@ func (s *Store) load(ctx context.Context, q *query) (*world, error) {
 		}
 		renewed := m.renewed(snap, known)
 		if renewed == m {
-			life := serverLife{epoch: m.epoch, delay: backend.DelayError{Cause: m.cause, FirstContact: !s.epochs.Note(m.epoch)}}
+			life := serverLife{epoch: m.epoch, delay: backend.DelayError{Cause: m.cause, FirstContact: !s.epochs.Note(m.epoch, time.Now())}}
 			if m.delayBegan != 0 {
 				life.delay.Left = max(s.lockDelay-(snap.now-m.delayBegan).duration(), 0)
 			}

@@ -197,7 +197,7 @@ func (s *Store) commit(ctx context.Context, w *world, out *changes) (*verdict, e
 
 	v, err := write(ctx, s, func(ctx context.Context, c *sqlconn.Conn) (*verdict, error) { return s.dialect.commit(ctx, c, out) })
 	if err == nil {
-		s.epochs.Note(w.life.epoch)
+		s.epochs.Note(w.life.epoch, time.Now())
 	}
 	return v, err
 }

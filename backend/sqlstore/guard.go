@@ -1,12 +1,11 @@
 package sqlstore
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
-	"reflect"
 
-	"github.com/locker/locker/backend"
 	"github.com/locker/locker/internal/engine/guard"
 	"github.com/locker/locker/internal/engine/rpc"
 )
@@ -48,13 +47,8 @@ func (s *Store) Record(ctx context.Context, tx Tx, key string, value []byte) err
 
 // guard ties tx to a lease, unless pinning that has failed.
 func (s *Store) guard(ctx context.Context, tx Tx, key string, lease guard.Lease, value []byte, pinErr error) error {
-	switch v := reflect.ValueOf(tx); {
-	case s.invalid != nil:
-		return s.invalid
-	case tx == nil || v.Kind() == reflect.Pointer && v.IsNil():
-		return fmt.Errorf("%w: the transaction is nil", backend.ErrInvalid)
-	case pinErr != nil:
-		return pinErr
+	if err := cmp.Or(s.invalid, guard.CheckTx(tx), pinErr); err != nil {
+		return err
 	}
 	held, err := s.dialect.guard(ctx, tx, &guardRequest{
 		hash: hashOf(key), token: lease.Token, fence: lease.Fence, timeout: s.guardTimeout, remember: toMicros(lease.Remember), value: value,

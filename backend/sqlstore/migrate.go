@@ -53,14 +53,16 @@ func (s *Store) Migrate(ctx context.Context) error {
 	if s.invalid != nil {
 		return s.invalid
 	}
-	if err := sqlconn.Borrow(ctx, s.db, func(c *sqlconn.Conn) error {
-		return s.dialect.migrate(ctx, c, s.db.Stats().MaxOpenConnections == 1)
-	}); err != nil {
-		return s.classify(err)
-	}
-	// This leaves a marker, without which a failover would not show. It sets no connection aside.
-	first := newStore(s.db, s.dialect, nil)
-	defer first.Close()
-	_, err := first.load(ctx, new(query))
-	return err
+	return s.classify(sqlconn.Borrow(ctx, s.db, func(c *sqlconn.Conn) error {
+		if err := s.dialect.migrate(ctx, c, s.db.Stats().MaxOpenConnections == 1); err != nil {
+			return err
+		}
+		// A failover shows only if there is a marker from before it.
+		snap, err := s.dialect.load(ctx, c, new(query))
+		if err != nil || snap.server == "" || len(snap.marker) > 0 {
+			return err
+		}
+		first := marker{}.renewed(snap, 0)
+		return s.dialect.mark(ctx, c, snap, encode(first.fields))
+	}))
 }

@@ -37,14 +37,16 @@ type Store struct {
 //
 // From its first request until Close, the store keeps one of db's connections, so that renewals
 // go on when the application has used up the rest. It keeps none if db is limited to one.
-func NewMySQL(db *sql.DB, opts ...Option) *Store { return newStore(db, mysql{}, opts) }
+func NewMySQL(db *sql.DB, opts ...Option) *Store { return newStore(db, mysql{}, sqlconn.New, opts) }
 
 // NewSQLite is [NewMySQL] for a file of SQLite 3.24 or later, which any number of processes on one
 // machine may share. SQLite has one writer at a time, so no lock is taken, renewed or released while
 // a transaction of the application's is writing.
-func NewSQLite(db *sql.DB, opts ...Option) *Store { return newStore(db, newSQLite(), opts) }
+func NewSQLite(db *sql.DB, opts ...Option) *Store {
+	return newStore(db, newSQLite(), sqlconn.NewEmbedded, opts)
+}
 
-func newStore(db *sql.DB, d dialect, opts []Option) *Store {
+func newStore(db *sql.DB, d dialect, newRunner func(*sql.DB) *sqlconn.Runner, opts []Option) *Store {
 	s := new(Store)
 	if s.config, s.invalid = configure(opts); s.invalid != nil {
 		return s
@@ -53,7 +55,7 @@ func newStore(db *sql.DB, d dialect, opts []Option) *Store {
 		s.invalid = fmt.Errorf("%w: the *sql.DB is nil", backend.ErrInvalid)
 		return s
 	}
-	s.db, s.dialect, s.conns = db, d, sqlconn.New(db)
+	s.db, s.dialect, s.conns = db, d, newRunner(db)
 	for i := range s.lanes {
 		s.lanes[i] = newBatcher(s.sendCalls, 1)
 	}

@@ -5,6 +5,7 @@ package guard
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"time"
 
 	"github.com/locker/locker/backend"
@@ -52,4 +53,12 @@ func PinOnce(ctx context.Context, key string, value []byte) (Lease, error) {
 		return Lease{}, fmt.Errorf("%w: a value of %d bytes; the limit is %d", backend.ErrInvalid, len(value), MaxValueBytes)
 	}
 	return lease, nil
+}
+
+// CheckTx refuses a nil transaction, also one that is a nil pointer inside an interface.
+func CheckTx[Tx any](tx Tx) error {
+	if v := reflect.ValueOf(tx); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
+		return fmt.Errorf("%w: the transaction is nil", backend.ErrInvalid)
+	}
+	return nil
 }

@@ -38,7 +38,7 @@ func (m *Memory) Changes() uint64 {
 
 // Note takes in the epoch of an answer. It reports whether the store was in use when the latest
 // epoch began.
-func (m *Memory) Note(epoch int64) (witnessed bool) {
+func (m *Memory) Note(epoch int64, now time.Time) (witnessed bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	// A late answer from an earlier epoch counts too: it may carry a grant that
@@ -46,7 +46,6 @@ func (m *Memory) Note(epoch int64) (witnessed bool) {
 	if m.epoch != 0 && epoch != m.epoch {
 		m.changes++
 	}
-	now := time.Now()
 	if epoch > m.epoch {
 		m.witnessed = m.epoch != 0 && now.Sub(m.heard) < recentContact
 	}

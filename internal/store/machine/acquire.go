@@ -14,7 +14,7 @@ func (s *Step) Acquire(req *backend.AcquireRequest) (backend.AcquireResult, erro
 	if h != nil && (h.state == lingering || h.state == ended) || k.tombstones.has(req.Token) {
 		return s.busy(req), nil
 	}
-	if k.record.answers(req, s.now) {
+	if k.record.answers(req, s.now) && !k.record.committedBy(h) {
 		return s.done(req, h), nil
 	}
 

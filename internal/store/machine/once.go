@@ -38,6 +38,9 @@ func (r *record) answers(req *backend.AcquireRequest, now time.Time) bool {
 	return r != nil && req.Once && (r.stands(now) || r.found.has(req.Token))
 }
 
+// committedBy reports whether a holder, which may be nil, has written the record and is still at work.
+func (r *record) committedBy(h *holder) bool { return h != nil && r.committed && r.token == h.token }
+
 // id names a record without showing its token.
 func (r *record) id() string { return fmt.Sprintf("%x", sha256.Sum256([]byte(r.token))) }
 

@@ -27,8 +27,8 @@ func (c *Conn) Prepared(ctx context.Context, query string) (*sql.Stmt, error) {
 	return stmt, err
 }
 
-// Discard has the connection closed after the statement's failure, and not given back to the
-// application. It is for one that leads to the wrong server, or is in an unknown state.
+// Discard has the connection closed after the statement's failure, or after [Borrow], and not given
+// back to the application. It is for one that leads to the wrong server, or is in an unknown state.
 func (c *Conn) Discard() { c.discarded = true }
 
 // answers pings c. If it gets no answer, it closes c, now or when the driver returns.

@@ -39,9 +39,10 @@ func (e *ConnectError) Unwrap() error { return e.Err }
 
 // Runner is one store's use of a [sql.DB]. The runners of one DB share their connections.
 type Runner struct {
-	pool  *pool
-	open  context.Context
-	close context.CancelFunc
+	pool     *pool
+	embedded bool
+	open     context.Context
+	close    context.CancelFunc
 
 	mu       sync.Mutex // keeps an attempt from starting after Close has begun to wait
 	attempts sync.WaitGroup
@@ -52,6 +53,15 @@ type Runner struct {
 func New(db *sql.DB) *Runner {
 	r := &Runner{pool: join(db)}
 	r.open, r.close = context.WithCancel(context.Background())
+	return r
+}
+
+// NewEmbedded is [New] for a database that runs in this process. Its connections cannot go
+// silent, so the runner never closes one. That would erase a database that is in memory.
+// Its statements must return when their context ends.
+func NewEmbedded(db *sql.DB) *Runner {
+	r := New(db)
+	r.embedded = true
 	return r
 }
 
@@ -91,6 +101,9 @@ func run[T any](ctx context.Context, r *Runner, statement Statement[T], repeatab
 	}
 	overdue := time.NewTimer(rpc.Patience(time.Time{}))
 	defer overdue.Stop()
+	if r.embedded {
+		overdue.Stop()
+	}
 	answers := make(chan answer[T], 2)
 	var ends []context.CancelFunc // of the attempts so far
 	var sent time.Time            // the first one
@@ -146,6 +159,12 @@ func attempt[T any](caller context.Context, r *Runner, c *Conn, statement Statem
 	}
 	r.attempts.Go(func() {
 		defer end()
+		if r.embedded {
+			value, err := statement(ctx, c)
+			r.pool.put(c)
+			answers <- answer[T]{value, err}
+			return
+		}
 		a, inTime := bounded(ctx, func() answer[T] {
 			value, err := statement(ctx, c)
 			return answer[T]{value, err}
