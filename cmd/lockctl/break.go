@@ -10,6 +10,7 @@ import (
 	"github.com/locker/locker/backend"
 	"github.com/locker/locker/cmd/lockctl/internal/exit"
 	"github.com/locker/locker/cmd/lockctl/internal/reach"
+	"github.com/locker/locker/internal/address"
 )
 
 type breakCommand struct {
@@ -23,14 +24,14 @@ func (*breakCommand) Help() string {
 }
 
 func (c *breakCommand) Run(server *serverFlags) error {
-	if server.Quorum {
-		return usagef("a quorum cannot be broken in one step; break the key on each server, without --quorum")
-	}
 	locks, err := server.connectFor(c.Key)
 	if err != nil {
 		return err
 	}
 	defer locks.Close()
+	if locks.Quorum {
+		return usagef("a quorum cannot be broken in one step; break the key on each server, without --quorum")
+	}
 
 	ctx, name := context.Background(), escapeCell(c.Key)
 	info, err := locks.Inspect(ctx, c.Key)
@@ -40,14 +41,14 @@ func (c *breakCommand) Run(server *serverFlags) error {
 		return err
 	case info.Kind == locker.KindFree && (c.Fence != nil || info.Waiters == 0):
 	case c.Fence != nil:
-		evicted, err = c.evictOne(ctx, locks.store.Features(), info.Holders)
+		evicted, err = c.evictOne(ctx, locks.Store.Features(), info.Holders)
 		if errors.Is(err, locker.ErrLost) {
 			return write(fmt.Appendf(nil, "%s is not held with fence %d, so nothing was broken\n", name, *c.Fence))
 		}
 	default:
-		evicted, err = c.evictAll(ctx, locks.store.Features())
+		evicted, err = c.evictAll(ctx, locks.Store.Features())
 	}
-	if err == nil && len(evicted) > 0 && server.Postgres != nil {
+	if err == nil && len(evicted) > 0 && locks.Kind != address.Redis {
 		err = c.checkGone(ctx, locks.Client, evicted)
 	}
 	if err != nil {

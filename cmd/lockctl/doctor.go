@@ -31,18 +31,14 @@ func (c *doctorCommand) Run(server *serverFlags) error {
 	if ttl == 0 {
 		return usagef("--ttl must be more than 0")
 	}
-	exam := &doctor.Exam{TTL: ttl, LockDelay: time.Duration(server.LockDelay), Explain: explain, OnDelay: sayDelay}
+	exam := &doctor.Exam{TTL: ttl, Explain: explain, OnDelay: sayDelay}
 	locks, err := server.connectFor(c.Stem, locker.WithHook(exam.Observe))
 	if err != nil {
 		return err
 	}
 	defer locks.Close()
 
-	target := &doctor.Target{Client: locks.Client, Store: locks.store, Postgres: locks.pool}
-	if locks.pool == nil {
-		target.Redis, target.Clients, target.Prefix = server.deployment(), locks.clients, server.Prefix
-	}
-	result, err := exam.Run(context.Background(), target, c.Stem)
+	result, err := exam.Run(context.Background(), &doctor.Target{Client: locks.Client, Connection: locks.Connection}, c.Stem)
 	if exit.Code(err) == exit.Usage {
 		return err
 	}

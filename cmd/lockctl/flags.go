@@ -1,10 +1,8 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"math"
 	"os"
 	"reflect"
 	"regexp"
@@ -16,44 +14,27 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/locker/locker/cmd/lockctl/internal/exit"
+	"github.com/locker/locker/internal/address"
 )
 
-var (
-	urlWithPassword = regexp.MustCompile(`(?is)^\W*` + schemes + `://.*(@|password=)`)
-	leadingDays     = regexp.MustCompile(`^([\d.]+)d(?:([\d.].*)|$)`)
-)
+var addressWithPassword = regexp.MustCompile(`(?is)^\W*` + schemes + `://.*(@|password=)|:.*` + dsnServer)
 
 // duration is a flag that takes Go's syntax after any days, or plain seconds as flock(1) does.
 type duration time.Duration
 
 func (d *duration) UnmarshalText(text []byte) error {
-	s := strings.ToLower(strings.TrimSpace(string(text)))
-	if strings.Trim(s, "0123456789.") == "" {
-		s += "s"
-	}
-	days := "0"
-	if match := leadingDays.FindStringSubmatch(s); match != nil {
-		days, s = match[1], cmp.Or(match[2], "0")
-	}
-	hourPerDay, daysErr := time.ParseDuration(days + "h")
-	rest, err := time.ParseDuration(s)
-	if daysErr != nil || err != nil || rest < 0 || hourPerDay > (math.MaxInt64-rest)/24 {
-		return errors.New("expected a duration such as 90s, 500ms, 1h30m or 7d, or seconds such as 90 or 1.5")
-	}
-	*d = duration(24*hourPerDay + rest)
-	return nil
+	parsed, err := address.ParseDuration(string(text))
+	*d = duration(parsed)
+	return err
 }
 
 // count is a flag that takes a decimal number. Kong's own decoder reads 010 as 8.
 type count int
 
 func (c *count) UnmarshalText(text []byte) error {
-	n, err := strconv.Atoi(strings.TrimSpace(string(text)))
-	if err != nil {
-		return errors.New("expected a whole number")
-	}
+	n, err := address.ParseCount(string(text))
 	*c = count(n)
-	return nil
+	return err
 }
 
 // fence is a flag that takes a lock's fence, which an int may be too small for.
@@ -71,8 +52,8 @@ func (f *fence) UnmarshalText(text []byte) error {
 // refuseAddress keeps a server's URL, typed without --redis, from being printed
 // or stored as a lock's name along with its password.
 func refuseAddress(key string) error {
-	if urlWithPassword.MatchString(key) {
-		return usagef("the key looks like a server's address with a password; give that in --redis, --postgres or the environment")
+	if addressWithPassword.MatchString(key) {
+		return usagef("the key looks like a server's address with a password; give that in --redis, --postgres, --mysql or the environment")
 	}
 	return nil
 }

@@ -14,14 +14,14 @@ func (*forgetCommand) Help() string {
 }
 
 func (c *forgetCommand) Run(server *serverFlags) error {
-	if server.Quorum {
-		return usagef("a quorum has no --once, and so nothing to forget")
-	}
 	locks, err := server.connectFor(c.Key)
 	if err != nil {
 		return err
 	}
 	defer locks.Close()
+	if locks.Quorum {
+		return usagef("a quorum has no --once, and so nothing to forget")
+	}
 
 	ctx := context.Background()
 	info, err := locks.Inspect(ctx, c.Key)

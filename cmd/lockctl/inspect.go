@@ -24,7 +24,7 @@ func (c *inspectCommand) Run(server *serverFlags) error {
 		return err
 	}
 	defer locks.Close()
-	waiters := locks.store.Features().Waiters
+	waiters := locks.Store.Features().Waiters
 	if c.Waiters && waiters == nil {
 		return usagef("a quorum has no queue, and so no --waiters")
 	}
@@ -35,7 +35,7 @@ func (c *inspectCommand) Run(server *serverFlags) error {
 		return err
 	}
 	shown := map[string]locker.Info{c.Key: info}
-	server.findWaiters(ctx, locks, shown)
+	findWaiters(ctx, locks, shown)
 	var queue []backend.Waiter
 	if c.Waiters {
 		err := reach.Send(ctx, func(ctx context.Context) (err error) {

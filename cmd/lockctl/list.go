@@ -12,6 +12,7 @@ import (
 
 	"github.com/locker/locker"
 	"github.com/locker/locker/cmd/lockctl/internal/exit"
+	"github.com/locker/locker/internal/address"
 )
 
 type listCommand struct {
@@ -32,7 +33,7 @@ func (c *listCommand) Run(server *serverFlags) error {
 	if exit.Code(inspectErr) == exit.Usage || errors.Is(inspectErr, locker.ErrUnavailable) {
 		return inspectErr
 	}
-	if !server.Sharding && !server.Quorum && slices.ContainsFunc(locks.clients, inCluster) {
+	if !locks.Sharding && !locks.Quorum && slices.ContainsFunc(locks.Clients, inCluster) {
 		return usagef("the server is one node of a Cluster, so use --cluster")
 	}
 
@@ -40,7 +41,7 @@ func (c *listCommand) Run(server *serverFlags) error {
 	held := map[string]locker.Info{}
 	for info, err := range locks.List(ctx, pattern.prefix()) {
 		switch {
-		case errors.Is(err, locker.ErrRefused) && inspectErr == nil && server.Postgres == nil:
+		case errors.Is(err, locker.ErrRefused) && inspectErr == nil && locks.Kind == address.Redis:
 			return fmt.Errorf("%w; list needs SCAN, which an ACL allows with +scan", err)
 		case err != nil:
 			return err
@@ -48,7 +49,7 @@ func (c *listCommand) Run(server *serverFlags) error {
 			held[info.Key] = info
 		}
 	}
-	server.findWaiters(ctx, locks, held)
+	findWaiters(ctx, locks, held)
 
 	if !c.JSON {
 		return write(table(held))

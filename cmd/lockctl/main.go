@@ -1,5 +1,5 @@
 // Lockctl runs a command under a lock that a whole fleet shares, and shows and
-// breaks such locks. It is flock(1) with Redis or PostgreSQL in place of a file:
+// breaks such locks. It is flock(1) with Redis, PostgreSQL or MySQL in place of a file:
 //
 //	lockctl run --redis redis://db:6379 --no-wait lock:backup -- ./backup.sh
 //
@@ -35,6 +35,7 @@ Examples:
 	lockctl list --sentinel mymaster --redis s1,s2,s3
 	lockctl run --quorum --redis a,b,c lock:deploy -- ./deploy.sh
 	lockctl migrate --postgres postgres://app@db/shop
+	lockctl run --mysql mysql://app@db/shop lock:report -- ./report.sh
 
 Exit status:
 
@@ -60,7 +61,7 @@ type commandLine struct {
 	Watch   watchCommand   `cmd:"" help:"Show each change of a lock's holders."`
 	Forget  forgetCommand  `cmd:"" help:"Let a command that ran with --once run again."`
 	Doctor  doctorCommand  `cmd:"" help:"Check that the deployment is safe for locks."`
-	Migrate migrateCommand `cmd:"" help:"Create PostgreSQL's schema for locks, or bring it up to date."`
+	Migrate migrateCommand `cmd:"" help:"Create the schema for locks in PostgreSQL or MySQL, or bring it up to date."`
 }
 
 func main() {

@@ -227,8 +227,10 @@ func TestWrongUsageIsExplainedAndSendsNothing(t *testing.T) {
 		"list --sentinel EMPTY":                         "name of a master",
 		"list --quorum":                                 "at least 3",
 		"list --quorum --redis ADDR,ADDR,ADDR":          "given twice",
+		"list --prefix a --redis ADDR?prefix=b":         "given twice",
+		"list --redis ADDR?quorum --cluster":            "only one of --cluster",
 		"list --cacert no-such-file":                    "--cacert",
-		"break --quorum k":                              "on each server",
+		"break --quorum --redis /no/a --redis /no/b --redis /no/c k": "on each server",
 	} {
 		t.Run(line, func(t *testing.T) {
 			args := strings.Fields(line)
@@ -243,8 +245,8 @@ func TestWrongUsageIsExplainedAndSendsNothing(t *testing.T) {
 
 func TestThereIsNoDefaultServer(t *testing.T) {
 	t.Setenv("REDIS_URL", " ")
-	_, err := new(serverFlags).servers()
-	require.EqualError(t, err, "no server: give --redis or set REDIS_URL, or use --postgres")
+	_, err := new(serverFlags).parse()
+	require.EqualError(t, err, "no server: give --redis or set REDIS_URL, or use --postgres or --mysql")
 	assert.Equal(t, exit.Usage, exit.Code(err))
 }
 

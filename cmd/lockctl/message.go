@@ -6,12 +6,16 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/locker/locker/internal/address"
 )
 
 const (
 	hidden = "***"
 	// schemes matches those of the URLs that may hold a password.
-	schemes = `(?:rediss?|(?:redis\+)?unix|postgres(?:ql)?)`
+	schemes = `(?:rediss?|(?:redis\+)?unix|postgres(?:ql)?|mysql|mariadb)`
+	// dsnServer matches what follows the password in the form of MySQL's driver.
+	dsnServer = `@(?:tcp[46]?|unix)\(`
 )
 
 var (
@@ -19,6 +23,7 @@ var (
 	// a key or a command, perhaps cut short, or from a server that quotes an
 	// AUTH that it does not know.
 	urlCredentials = regexp.MustCompile(`(?is)(` + schemes + `://).*@|(` + schemes + `://[^/:\s]*:|password=)[^"\s]*`)
+	dsnCredentials = regexp.MustCompile(`(?is)(^|["\s])[^"\s]*:[^\s].*(` + dsnServer + `)`)
 	echoedCommand  = regexp.MustCompile(`(?s), with args beginning with.*`)
 
 	// wording puts the library's errors in the terms of the command line.
@@ -49,7 +54,9 @@ func say(text string) {
 }
 
 func redact(text string) string {
-	return echoedCommand.ReplaceAllString(urlCredentials.ReplaceAllString(text, "$1$2"+hidden), "")
+	text = urlCredentials.ReplaceAllString(text, "$1$2"+hidden)
+	text = dsnCredentials.ReplaceAllString(text, "${1}"+hidden+"$2")
+	return echoedCommand.ReplaceAllString(text, "")
 }
 
 // hideArguments removes from the flag parser's message each argument or variable
@@ -59,7 +66,7 @@ func hideArguments(message string, args []string) string {
 	for _, arg := range args {
 		_, value, _ := strings.Cut(arg, "=")
 		for _, part := range []string{arg, value, strings.ToLower(value)} { // kong lowers a bool's
-			if strings.Contains(part, "@") || strings.Contains(part, "://") || passwordSetting.MatchString(part) {
+			if strings.Contains(part, "@") || address.MayHoldPassword(part) {
 				message = strings.NewReplacer(strconv.Quote(part), hidden, part, hidden).Replace(message)
 			}
 		}

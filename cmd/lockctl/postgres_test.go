@@ -33,6 +33,7 @@ func TestPostgres(t *testing.T) {
 
 	server.Exec(s.output("migrate", "--print", "--schema=other"))
 	assert.Equal(t, "ran\n", s.output("run", "k", "-c", `"$LOCKCTL" run --schema=other -n k -- echo ran`))
+	assert.Equal(t, s.output("migrate", "--print", "--schema=other"), s.output("migrate", "--print", "--postgres", server.URL()+"&schema=other"))
 
 	found := s.doctor(0, "--strict", "--ttl=1m")
 	for _, check := range []string{"node", "persistence", "replicas", "vacuum", "locking", "latency", "permissions", "wake-ups"} {

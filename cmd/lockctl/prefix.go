@@ -27,8 +27,8 @@ const (
 // that lockctl was not given. Such a lock is found under its whole name, but its
 // queue is not, so the likely prefixes are tried. It is a guess, so it gives up
 // after a short time, and keeps quiet about errors.
-func (f *serverFlags) findWaiters(ctx context.Context, locks *connection, shown map[string]locker.Info) {
-	if f.Quorum || len(locks.clients) == 0 {
+func findWaiters(ctx context.Context, locks *connection, shown map[string]locker.Info) {
+	if locks.Quorum || len(locks.Clients) == 0 {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, guessTime)
@@ -47,7 +47,7 @@ func (f *serverFlags) findWaiters(ctx context.Context, locks *connection, shown 
 	})
 
 	for _, prefix := range guesses[:min(len(guesses), maxGuesses)] {
-		store, err := f.redisStore(locks.clients, f.Prefix+prefix)
+		store, err := locks.RedisStore(locks.Prefix + prefix)
 		if err != nil {
 			return
 		}
@@ -65,7 +65,7 @@ func (f *serverFlags) findWaiters(ctx context.Context, locks *connection, shown 
 		}
 		guess.Close()
 		if found {
-			say(fmt.Sprintf("some waiters use the prefix %q; give it as --prefix, and leave it out of the key", f.Prefix+prefix))
+			say(fmt.Sprintf("some waiters use the prefix %q; give it as --prefix, and leave it out of the key", locks.Prefix+prefix))
 		}
 	}
 }

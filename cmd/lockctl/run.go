@@ -61,7 +61,7 @@ func (r *runCommand) Run(server *serverFlags) error {
 		return err
 	}
 	plan := r.plan()
-	watch := job.WatchLease(locks.store, plan.TTL)
+	watch := job.WatchLease(locks.Store, plan.TTL)
 	locks.Client = locker.New(watch, locker.WithHook(wait.observe))
 	defer locks.Close() // which waits for a place in the queue to be given up
 	cmd, err := job.FindCommand(args)

@@ -1,14 +1,18 @@
 package main
 
 import (
+	"context"
 	"errors"
-	"io"
-
-	"github.com/jackc/pgx/v5/pgxpool"
-	"github.com/redis/go-redis/v9"
+	"fmt"
+	"os"
+	"strings"
+	"time"
 
 	"github.com/locker/locker"
-	"github.com/locker/locker/backend"
+	"github.com/locker/locker/cmd/lockctl/internal/doctor"
+	"github.com/locker/locker/cmd/lockctl/internal/exit"
+	"github.com/locker/locker/cmd/lockctl/internal/reach"
+	"github.com/locker/locker/internal/address"
 )
 
 // serverFlags say where the locks are. See fromEnvironment for their variables.
@@ -20,55 +24,83 @@ type serverFlags struct {
 	Prefix   string   `variable:"LOCKCTL_PREFIX" placeholder:"TEXT" help:"Put TEXT before every key. All who share a lock must give the same ($$LOCKCTL_PREFIX)."`
 	Replicas count    `variable:"LOCKCTL_REPLICAS" placeholder:"N" help:"Count a grant or renewal only when N replicas have it ($$LOCKCTL_REPLICAS)."`
 	Sharding bool     `variable:"LOCKCTL_SHARDING" help:"The server is one address that enforces Cluster slots ($$LOCKCTL_SHARDING)."`
-	CACert   string   `variable:"LOCKCTL_CACERT" name:"cacert" placeholder:"FILE" help:"For rediss://, trust the certificates in this PEM file and not the system's ($$LOCKCTL_CACERT)."`
-	Cert     string   `variable:"LOCKCTL_CERT" placeholder:"FILE" help:"For rediss://, present the client certificate in this PEM file ($$LOCKCTL_CERT)."`
+	CACert   string   `variable:"LOCKCTL_CACERT" name:"cacert" placeholder:"FILE" help:"For rediss:// or MySQL, trust the certificates in this PEM file and not the system's ($$LOCKCTL_CACERT)."`
+	Cert     string   `variable:"LOCKCTL_CERT" placeholder:"FILE" help:"For rediss:// or MySQL, present the client certificate in this PEM file ($$LOCKCTL_CERT)."`
 	CertKey  string   `variable:"LOCKCTL_CERT_KEY" aliases:"key" placeholder:"FILE" help:"That certificate's private key, unless it is in the same file ($$LOCKCTL_CERT_KEY). Also --key."`
 
 	Postgres *string `variable:"LOCKCTL_POSTGRES" xor:"store" placeholder:"URL" help:"Keep the locks in this PostgreSQL database, and not in Redis ($$LOCKCTL_POSTGRES)."`
 	Schema   *string `variable:"LOCKCTL_SCHEMA" xor:"schema" placeholder:"NAME" help:"PostgreSQL's schema for locks, if it is not \"locker\" ($$LOCKCTL_SCHEMA)."`
+	MySQL    *string `variable:"LOCKCTL_MYSQL" name:"mysql" xor:"store,schema" placeholder:"URL" help:"Keep the locks in this MySQL or MariaDB database, and not in Redis ($$LOCKCTL_MYSQL)."`
 
-	LockDelay duration `variable:"LOCKCTL_LOCK_DELAY" default:"10s" help:"Take no lock for this long after a restart or a failover that may have lost some, while their holders stop. With 0, such a fault or an eviction can give a lock two holders ($$LOCKCTL_LOCK_DELAY)."`
+	LockDelay *duration `variable:"LOCKCTL_LOCK_DELAY" placeholder:"DURATION" help:"Take no lock for this long, 10s by default, after a restart or a failover that may have lost some, while their holders stop. With 0, such a fault or an eviction can give a lock two holders ($$LOCKCTL_LOCK_DELAY)."`
+
+	opened *address.Deployment // what open has made of the above
 }
 
 // connection is a lock client and what is under it.
 type connection struct {
 	*locker.Client
-	store   backend.Backend
-	clients []redis.UniversalClient // for Redis: one, or one for each server of a quorum
-	pool    *pgxpool.Pool           // for PostgreSQL
+	*address.Connection
 }
 
-// Close closes the client, and then a store that has connections of its own.
+// Close closes the client, and then a database's store, which has work of its own to
+// finish. A Redis client is left to the process's exit, since closing it might wait for a
+// server that is frozen.
 func (c *connection) Close() error {
 	err := c.Client.Close()
-	if store, ok := c.store.(io.Closer); ok {
-		return errors.Join(err, store.Close())
+	if c.Kind == address.Redis {
+		return err
 	}
-	return err
+	return errors.Join(err, c.Connection.Close())
+}
+
+func (f *serverFlags) options() address.Options {
+	return address.Options{
+		Lockctl: true, Cluster: f.Cluster, Quorum: f.Quorum, Sharding: f.Sharding, Prefix: f.Prefix, Replicas: int(f.Replicas),
+		Sentinel: f.Sentinel, SentinelPassword: os.Getenv(reach.SentinelPasswordVariable),
+		CACert: f.CACert, Cert: f.Cert, CertKey: f.CertKey, Schema: f.Schema, LockDelay: (*time.Duration)(f.LockDelay),
+	}
+}
+
+// parse reads the address that the flags or the variables give.
+func (f *serverFlags) parse() (*address.Deployment, error) {
+	kind, source, addresses := address.Redis, "in --redis", f.Redis
+	switch {
+	case f.Postgres != nil:
+		kind, source, addresses = address.Postgres, "for PostgreSQL", []string{*f.Postgres}
+	case f.MySQL != nil:
+		kind, source, addresses = address.MySQL, "for MySQL", []string{*f.MySQL}
+	case len(f.Redis) == 0:
+		source, addresses = "in REDIS_URL", []string{os.Getenv("REDIS_URL")}
+	}
+	switch blank := strings.TrimSpace(addresses[0]) == ""; {
+	case blank && f.Postgres != nil:
+		return nil, usagef("--postgres needs a URL") // pgx would take a default
+	case blank && f.MySQL != nil:
+		return nil, usagef("--mysql needs a URL")
+	case blank && len(f.Redis) == 0:
+		return nil, usagef("no server: give --redis or set REDIS_URL, or use --postgres or --mysql")
+	}
+	deployment, err := address.Parse(kind, f.options(), addresses...)
+	if err != nil {
+		return nil, usagef("bad address %s: %w", source, err)
+	}
+	return deployment, nil
 }
 
 // open checks the flags, and returns a connection that has no Client yet. It sends
 // no request about a lock.
 func (f *serverFlags) open() (*connection, error) {
-	if f.Postgres != nil {
-		return f.openPostgres()
-	}
-	if f.Schema != nil {
-		return nil, usagef("--schema is for PostgreSQL alone; on Redis, use --prefix")
-	}
-	servers, err := f.servers()
+	deployment, err := f.parse()
 	if err != nil {
 		return nil, err
 	}
-	clients, err := f.clients(servers)
+	conn, err := deployment.Open()
 	if err != nil {
-		return nil, err
+		return nil, usagef("%w", err)
 	}
-	store, err := f.redisStore(clients, f.Prefix)
-	if err != nil {
-		return nil, err
-	}
-	return &connection{store: store, clients: clients}, nil
+	f.opened = deployment
+	return &connection{Connection: conn}, nil
 }
 
 // connectFor returns a connection for a command about key.
@@ -80,6 +112,19 @@ func (f *serverFlags) connectFor(key string, options ...locker.Option) (*connect
 	if err != nil {
 		return nil, err
 	}
-	locks.Client = locker.New(locks.store, options...)
+	locks.Client = locker.New(locks.Store, options...)
 	return locks, nil
+}
+
+// diagnose puts before a failure of Redis which nodes are at fault, and why.
+// A client's own errors seldom say either.
+func (f *serverFlags) diagnose(err error) error {
+	if _, own := errors.AsType[*exit.Error](err); own || f.opened == nil || f.opened.Kind != address.Redis || exit.Code(err) != exit.Unavailable {
+		return err
+	}
+	causes := (&doctor.Redis{Deployment: f.opened}).Faults(context.Background())
+	if len(causes) == 0 {
+		return err
+	}
+	return fmt.Errorf("%s: %w", strings.Join(causes, ". "), err)
 }

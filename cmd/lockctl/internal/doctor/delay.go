@@ -66,15 +66,15 @@ func (x *Exam) Observe(_ context.Context, e locker.Event) {
 
 // reportDelay says whether a delay held back the trial on key. That is no fault: the
 // store is doing its job.
-func (x *Exam) reportDelay(key string) finding {
+func (x *Exam) reportDelay(key string, length time.Duration) finding {
 	f := finding{Check: "delay"}
 	switch delay := x.met[key]; {
 	case delay != nil:
 		f.Detail = fmt.Sprintf("a lock delay was in force for another %v, after the server's %s; doctor waited it out", delay.Left.Round(time.Millisecond), delay.Cause)
-	case x.LockDelay == 0:
+	case length == 0:
 		f.Detail = "the lock delay is switched off"
 	default:
-		f.Detail = fmt.Sprintf("no lock delay is in force; it is set to %v", x.LockDelay)
+		f.Detail = fmt.Sprintf("no lock delay is in force; it is set to %v", length)
 	}
 	return f
 }

@@ -7,12 +7,9 @@ import (
 	"crypto/rand"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgxpool"
-	"github.com/redis/go-redis/v9"
-
 	"github.com/locker/locker"
-	"github.com/locker/locker/backend"
 	"github.com/locker/locker/cmd/lockctl/internal/exit"
+	"github.com/locker/locker/internal/address"
 )
 
 // verdict is the result of a check. Later ones are worse.
@@ -53,21 +50,14 @@ func (r Report) Unsafe() bool { return r.Status == broken }
 // Target is a client for trial locks, and what is under it.
 type Target struct {
 	*locker.Client
-	Store backend.Backend
-
-	Postgres *pgxpool.Pool // if it is nil, the fields below apply
-
-	Redis   *Redis
-	Clients []redis.UniversalClient // one, or one for each server of a quorum
-	Prefix  string                  // what the store puts before every key
+	*address.Connection
 }
 
 // Exam is one run of the doctor.
 type Exam struct {
-	TTL       time.Duration // of the user's locks
-	LockDelay time.Duration
-	Explain   func(error) string       // words the library's errors
-	OnDelay   func(*locker.DelayError) // is called before a trial waits out a lock delay
+	TTL     time.Duration            // of the user's locks
+	Explain func(error) string       // words the library's errors
+	OnDelay func(*locker.DelayError) // is called before a trial waits out a lock delay
 
 	met map[string]*locker.DelayError // the first delay for each trial's key
 }
@@ -76,13 +66,16 @@ type Exam struct {
 // lock cannot be taken, it returns an error as well as the report. After wrong
 // usage the report is empty.
 func (x *Exam) Run(ctx context.Context, target *Target, stem string) (Report, error) {
-	guard := safeguard{delay: x.LockDelay, ttl: x.TTL}
+	guard := safeguard{delay: target.Delay(), ttl: x.TTL}
 	settings := make(chan []finding, 1)
 	go func() {
-		if target.Postgres != nil {
-			settings <- checkPostgres(ctx, target.Postgres, guard)
-		} else {
-			settings <- target.Redis.check(ctx, guard)
+		switch target.Kind {
+		case address.Postgres:
+			settings <- checkPostgres(ctx, target.Pool, guard)
+		case address.MySQL:
+			settings <- checkMySQL(ctx, target.DB, guard)
+		default:
+			settings <- (&Redis{target.Deployment}).check(ctx, guard)
 		}
 	}()
 	trials, err := x.tryLocks(ctx, target, stem+rand.Text())

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"os"
 	"regexp"
 	"slices"
 	"strconv"
@@ -18,16 +17,11 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/locker/locker/cmd/lockctl/internal/reach"
+	"github.com/locker/locker/internal/address"
 )
 
-// Redis is a deployment as lockctl's flags describe it.
-type Redis struct {
-	Servers  []*redis.Options
-	Cluster  bool    // Servers are nodes of a Cluster
-	Sentinel *string // Servers are sentinels that watch this master
-	Quorum   bool    // Servers are independent
-	Replicas int     // how many must confirm a grant
-}
+// Redis is a deployment of Redis servers.
+type Redis struct{ *address.Deployment }
 
 // role is what a node is to the deployment.
 type role string
@@ -80,7 +74,7 @@ func (d *Redis) survey(ctx context.Context) []*node {
 			like.TLSConfig = like.TLSConfig.Clone()
 			like.TLSConfig.ServerName = ""
 		}
-		return newNode(like, m.role)
+		return d.newNode(like, m.role)
 	}
 
 	var nodes []*node
@@ -91,7 +85,7 @@ func (d *Redis) survey(ctx context.Context) []*node {
 		case d.Cluster:
 			nodes = append(nodes, at(member{server.Addr, seed}, *servers[0]))
 		default:
-			nodes = append(nodes, newNode(*server, master))
+			nodes = append(nodes, d.newNode(*server, master))
 		}
 	}
 	for done := 0; done < len(nodes); {
@@ -111,13 +105,13 @@ func (d *Redis) survey(ctx context.Context) []*node {
 	return nodes
 }
 
-func newNode(options redis.Options, r role) *node {
+func (d *Redis) newNode(options redis.Options, r role) *node {
 	given := options
 	if r == sentinel {
-		options.Username, options.Password, options.DB = "", os.Getenv(reach.SentinelPasswordVariable), 0
+		options.Username, options.Password, options.DB = "", d.SentinelPassword, 0
 	}
 	options.DialTimeout, options.ReadTimeout, options.WriteTimeout = reach.AnswerTime, reach.AnswerTime, reach.AnswerTime
-	options.DialerRetries, options.MaxRetries = reach.DialAttempts, -1
+	options.DialerRetries, options.MaxRetries = address.DialAttempts, -1
 	return &node{Client: redis.NewClient(&options), given: given, addr: options.Addr, role: r}
 }
 

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strconv"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/locker/locker/cmd/lockctl/internal/reach"
@@ -27,7 +28,8 @@ func checkPostgres(ctx context.Context, pool *pgxpool.Pool, guard safeguard) []f
 	var session, login uint32 // a pooler tells its clients of a process of its own invention
 	err := pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
 		login = conn.Conn().PgConn().PID()
-		return conn.QueryRow(ctx, postgresSettings).Scan(&standby, &fsync, &autovacuum, &synchronous, &standbys, &publications, &session)
+		return conn.QueryRow(ctx, postgresSettings, pgx.QueryExecModeExec). // a pooler may keep no statements
+											Scan(&standby, &fsync, &autovacuum, &synchronous, &standbys, &publications, &session)
 	})
 	if err != nil {
 		return []finding{{Status: unknown, Check: "node", Detail: "its settings cannot be read: " + err.Error()}}

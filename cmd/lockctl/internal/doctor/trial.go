@@ -15,6 +15,7 @@ import (
 	"github.com/locker/locker"
 	"github.com/locker/locker/backend"
 	"github.com/locker/locker/cmd/lockctl/internal/reach"
+	"github.com/locker/locker/internal/address"
 )
 
 const (
@@ -32,7 +33,7 @@ func (x *Exam) tryLocks(ctx context.Context, locks *Target, stem string) (findin
 	for _, t := range x.trials(ctx, locks, stem) {
 		found, err := t.run(ctx, x.TTL)
 		if err == nil {
-			found = append(found, x.reportDelay(t.key))
+			found = append(found, x.reportDelay(t.key, locks.Delay()))
 		}
 		for i := range found {
 			found[i].Node = t.node
@@ -84,7 +85,7 @@ func (t trial) run(ctx context.Context, ttl time.Duration) ([]finding, error) {
 	findings := []finding{
 		{Check: "locking", Detail: "a lock was taken, renewed and released"}, judgeLatency(trips, ttl), t.permissions(ctx),
 	}
-	if t.locks.Store.Features().Listen != nil {
+	if t.locks.Store.Features().Listen != nil && t.locks.Kind != address.MySQL { // whose waiters always poll
 		findings = append(findings, t.wakeUps(ctx))
 	}
 	return findings, nil

@@ -4,18 +4,14 @@ package reach
 import (
 	"context"
 	"sync"
-	"time"
 
+	"github.com/locker/locker/internal/address"
 	"github.com/locker/locker/internal/engine/rpc"
 )
 
 const (
-	// AnswerTime is how long a server that is alive may take to answer. It is the
-	// library's operation timeout.
-	AnswerTime = 2 * time.Second
-	// DialAttempts is go-redis's, for one command. The lock has retries of its own,
-	// and more here would turn "connection refused" into a timeout.
-	DialAttempts = 1
+	// AnswerTime is how long a server that is alive may take to answer.
+	AnswerTime = address.AnswerTime
 	// SentinelPasswordVariable is where the sentinels' own password comes from.
 	SentinelPasswordVariable = "REDIS_SENTINEL_PASSWORD"
 )
