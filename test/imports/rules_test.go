@@ -31,6 +31,11 @@ func under(path string, trees ...string) bool {
 	return slices.ContainsFunc(trees, func(tree string) bool { return strings.HasPrefix(path+"/", tree+"/") })
 }
 
+func isStandard(path string) bool {
+	first, _, _ := strings.Cut(path, "/")
+	return !strings.Contains(first, ".")
+}
+
 func (p pkg) isEngine() bool {
 	return p.ImportPath == module+"/backend" || under(p.ImportPath, module+"/internal/engine", module+"/internal/store/batch")
 }
@@ -101,9 +106,7 @@ func forbid(t *testing.T, match func(pkg) bool, forbidden func(path string) bool
 
 func TestCoreAndEngineUseOnlyTheStandardLibrary(t *testing.T) {
 	forbid(t, func(p pkg) bool { return p.ImportPath == module || p.isEngine() }, func(path string) bool {
-		first, _, _ := strings.Cut(path, "/")
-		standard := !strings.Contains(first, ".")
-		return !standard && path != module && path != module+"/backend" && !under(path, module+"/internal")
+		return !isStandard(path) && path != module && path != module+"/backend" && !under(path, module+"/internal")
 	})
 }
 
@@ -111,9 +114,38 @@ func TestEngineNeverImportsTheRoot(t *testing.T) {
 	forbid(t, pkg.isEngine, func(path string) bool { return path == module })
 }
 
-func TestNoLibraryButPostgresImportsPgx(t *testing.T) {
-	forbid(t, func(p pkg) bool { return p.isLibrary() && p.ImportPath != module+"/backend/postgres" },
+func TestNoLibraryButPostgresAndStoresImportsPgx(t *testing.T) {
+	forbid(t, func(p pkg) bool {
+		return p.isLibrary() && !under(p.ImportPath, module+"/backend/postgres", module+"/stores")
+	},
 		func(path string) bool { return under(path, "github.com/jackc") })
+}
+
+func TestOnlyStoresAndLockctlImportAMySQLDriver(t *testing.T) {
+	forbid(t, func(p pkg) bool {
+		return p.isProduct() && !under(p.ImportPath, module+"/stores", module+"/cmd/lockctl", module+"/internal/address")
+	}, func(path string) bool { return !under(path, module) && strings.Contains(path, "mysql") })
+}
+
+func TestSQLStoreImportsNoDriver(t *testing.T) {
+	forbid(t, func(p pkg) bool { return under(p.ImportPath, module+"/backend/sqlstore") },
+		func(path string) bool { return !isStandard(path) && !under(path, module) })
+}
+
+// A module's go.mod also lists what its tests and its dependencies import.
+func TestOnlyTheTestModuleRequiresSQLite(t *testing.T) {
+	files, err := goCommand(root, nil, "list", "-m", "-f", "{{.Path}} {{.GoMod}}")
+	require.NoError(t, err)
+	var users []string
+	for line := range strings.Lines(string(files)) {
+		path, file, _ := strings.Cut(strings.TrimSpace(line), " ")
+		text, err := os.ReadFile(file)
+		require.NoError(t, err)
+		if bytes.Contains(text, []byte("sqlite")) {
+			users = append(users, path)
+		}
+	}
+	assert.Equal(t, []string{module + "/test"}, users)
 }
 
 func TestProductNeverImportsTheTestKit(t *testing.T) {

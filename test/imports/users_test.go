@@ -19,6 +19,7 @@ var clientsOf = map[string][]string{
 	"valkeygo":         {"github.com/valkey-io/valkey-go"},
 	"redigo":           {"github.com/gomodule/redigo", "github.com/mna/redisc"},
 	"backend/postgres": {"github.com/jackc/pgx/v5"},
+	"stores":           {"github.com/redis/go-redis/v9", "github.com/jackc/pgx/v5", "github.com/go-sql-driver/mysql"},
 }
 
 // "go mod tidy" records what the tests of each imported package import. So when
@@ -50,7 +51,8 @@ func TestUserGetsNoOtherClientInGoSum(t *testing.T) {
 					return !strings.Contains("\n"+sum, "\n"+client+" ")
 				})...)
 			}
-			assert.ElementsMatch(t, clientsOf[name], found)
+			slices.Sort(found)
+			assert.ElementsMatch(t, clientsOf[name], slices.Compact(found))
 		})
 	}
 }
