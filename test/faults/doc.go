@@ -1,5 +1,5 @@
 // Package faults tests locks under faults. Several processes, on different
-// Redis clients or on PostgreSQL, contend for a few keys while their connections,
+// Redis clients or on an SQL server, contend for a few keys while their connections,
 // their servers and they themselves fail. What they were told is then checked for
 // overlapping holders, fences out of order, lost updates and needless losses.
 //

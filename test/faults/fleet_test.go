@@ -7,12 +7,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgconn"
-
 	"github.com/locker/locker"
 	"github.com/locker/locker/internal/testkit/adapters"
 	"github.com/locker/locker/internal/testkit/faultproxy"
-	"github.com/locker/locker/internal/testkit/pgtest"
 )
 
 const (
@@ -134,15 +131,15 @@ func fillServer(r *run, key string) {
 
 // takeAllConnections returns once the server is full, and takes each connection that
 // comes free until release is called.
-func takeAllConnections(server *pgtest.Server) (release func()) {
+func takeAllConnections(server database) (release func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	full := make(chan struct{})
 	isFull := sync.OnceFunc(func() { close(full) })
 	var taker sync.WaitGroup
 	taker.Go(func() {
 		for ctx.Err() == nil {
-			if conn, err := pgconn.Connect(ctx, server.URL()); err == nil {
-				defer conn.Close(context.Background())
+			if hangUp, err := server.connect(ctx); err == nil {
+				defer hangUp()
 			} else {
 				isFull()
 				sleep(ctx, 5*poll)

@@ -82,7 +82,7 @@ func fired(r *faultproxy.Rule) bool {
 	}
 }
 
-// anyOperation matches what a store sends to either kind of server.
+// anyOperation matches what a store sends to any kind of server.
 func anyOperation(c faultproxy.Command) bool {
 	return faultproxy.Script()(c) || faultproxy.Statement()(c)
 }

@@ -7,11 +7,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-sql-driver/mysql"
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/stretchr/testify/assert"
 	"go.uber.org/goleak"
 
-	"github.com/locker/locker/internal/testkit/pgtest"
 	"github.com/locker/locker/internal/testkit/testproc"
 )
 
@@ -22,6 +22,7 @@ var (
 
 func TestMain(m *testing.M) {
 	logging.Disable()
+	_ = mysql.SetLogger(&mysql.NopLogger{})
 	testproc.Main(testproc.Roles{"worker": runWorker})
 	// A run waits for about half of its time. The command line can override this.
 	_ = flag.Set("test.parallel", "4")
@@ -53,18 +54,21 @@ const (
 var topologies = [...]struct {
 	name  string
 	start func(*testing.T) *deployment
+	// A run on an SQL server keeps more than one core busy. Several at once would
+	// overload a small machine, and lose locks for no fault in the table.
+	alone bool
 }{
-	{"server", independent(1)},
-	{"durable server", independent(1, durable...)},
-	{"Sentinel", sentinel(0)},
-	{"Sentinel WithReplicas", sentinel(1)},
-	{"Cluster", cluster(0)},
-	{"Cluster WithReplicas", cluster(1)},
-	{"quorum", independent(3)},
-	{"durable quorum", independent(3, durable...)},
-	{"PostgreSQL", postgreSQL(nil)},
-	{"PostgreSQL, async standby", postgreSQL((*pgtest.Server).StartAsyncStandby)},
-	{"PostgreSQL, sync standby", postgreSQL((*pgtest.Server).StartStandby)},
+	{"server", independent(1), false},
+	{"durable server", independent(1, durable...), false},
+	{"Sentinel", sentinel(0), false},
+	{"Sentinel WithReplicas", sentinel(1), false},
+	{"Cluster", cluster(0), false},
+	{"Cluster WithReplicas", cluster(1), false},
+	{"quorum", independent(3), false},
+	{"durable quorum", independent(3, durable...), false},
+	{"PostgreSQL", replicated(startPostgres(false)), true},
+	{"PostgreSQL, sync standby", replicated(startPostgres(true)), true},
+	{"MariaDB", replicated(startMariaDB), true},
 }
 
 // A fault is a glitch or a strike.
@@ -83,28 +87,28 @@ func promises() []fault {
 	const X, L, F, T, o = exclusion, forgetful, fenceOnly, twoMasters, notApplicable
 	return []fault{
 		// The columns are the topologies: a server, Sentinel, Cluster and a
-		// quorum, each plain and then durable or WithReplicas, and PostgreSQL
-		// with no standby, an asynchronous one and a synchronous one.
+		// quorum, each plain and then durable or WithReplicas, PostgreSQL with
+		// an asynchronous standby and with a synchronous one, and MariaDB.
 		{row{X, X, X, X, X, X, X, X, X, X, X}, "connections cut", cutConnections, nil},
 		{row{X, X, X, X, X, X, X, X, X, X, X}, "latency", addLatency, nil},
 		{row{X, X, X, X, X, X, X, X, X, X, X}, "request dropped", dropRequest, nil},
 		{row{X, X, X, X, X, X, X, X, X, X, X}, "request late", delayRequest, nil},
 		{row{X, X, X, X, X, X, X, X, X, X, X}, "reply dropped", dropReply, nil},
 		{row{X, X, X, X, X, X, X, X, X, X, X}, "reply late", delayReply, nil},
-		{row{X, X, X, X, X, X, o, o, X, X, X}, "wake-up dropped", dropWake, nil},
+		{row{X, X, X, X, X, X, o, o, X, X, o}, "wake-up dropped", dropWake, nil},
 		{row{X, X, X, X, X, X, X, X, X, X, X}, "holder silenced", nil, silenceHolder},
 		{row{X, X, X, X, X, X, X, X, X, X, X}, "holder frozen", nil, freezeHolder},
 		{row{X, X, X, X, X, X, X, X, X, X, X}, "holder killed", nil, killHolder},
 		{row{X, X, X, X, X, X, X, X, X, X, X}, "server frozen", nil, freezeServer},
 		{row{X, X, X, X, X, X, X, X, X, X, X}, "server frozen under load", nil, freezeUnderLoad},
-		{row{X, o, o, o, X, o, X, o, X, o, o}, "server frozen under a fleet", nil, freezeUnderFleet},
-		{row{X, o, X, o, X, X, X, o, X, o, o}, "open connections silenced", nil, silenceConnections},
-		{row{X, o, o, X, o, X, X, o, X, o, o}, "server full", nil, fillServer},
+		{row{X, o, o, o, X, o, X, o, X, o, X}, "server frozen under a fleet", nil, freezeUnderFleet},
+		{row{X, o, X, o, X, X, X, o, X, o, X}, "open connections silenced", nil, silenceConnections},
+		{row{X, o, o, X, o, X, X, o, X, o, X}, "server full", nil, fillServer},
 		{row{X, X, o, o, o, o, X, X, o, o, o}, "clock stepped back", nil, stepClockBack},
 		{row{F, F, o, o, o, o, F, F, o, o, o}, "clock stepped forward", nil, stepClockForward},
 		{row{L, X, L, L, L, L, L, X, X, X, X}, "server restarted", nil, restartServer},
-		{row{o, o, L, X, L, X, o, o, o, L, X}, "failover to a late replica", nil, failOver},
-		{row{o, o, T, X, o, o, o, o, o, T, X}, "failover from a live master", nil, splitBrain},
+		{row{o, o, L, X, L, X, o, o, L, X, L}, "failover to a late replica", nil, failOver},
+		{row{o, o, T, X, o, o, o, o, T, X, T}, "failover from a live master", nil, splitBrain},
 		{row{o, o, o, o, X, X, o, o, o, o, o}, "planned failover", nil, planFailover},
 		{row{o, o, o, o, X, X, o, o, o, o, o}, "slot migrated", nil, migrateSlot},
 		{row{L, L, L, L, L, L, L, L, o, o, o}, "locks evicted", nil, evictLocks},
@@ -122,9 +126,7 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 	slow(t)
 	for column, topology := range topologies {
 		t.Run(topology.name, func(t *testing.T) {
-			// A run on PostgreSQL keeps more than one core busy. Several at once would
-			// overload a small machine, and lose locks for no fault in the table.
-			if !strings.HasPrefix(topology.name, "PostgreSQL") {
+			if !topology.alone {
 				t.Parallel()
 			}
 			testTopology(t, topology.start(t), column)

@@ -110,15 +110,15 @@ func restartServer(r *run, key string) {
 
 // failOver kills a master whose replica has fallen behind.
 func failOver(r *run, key string) {
-	if r.standby != nil {
+	if r.primary != nil {
 		r.plant(r.endpoint, key)
-		r.standby.Freeze()
-		r.plantUnreplicated(r.endpoint, key, r.synchronous(r.t))
+		r.replica.Freeze()
+		r.plantUnreplicated(r.endpoint, key, r.primary.synchronous())
 		r.primary.Kill()
-		r.standby.Kill() // with what it had been sent and had not read
-		r.standby.Restart()
-		r.promoteStandby()
-		r.standby = r.startStandby(r.primary)
+		r.replica.Kill() // with what it had been sent and had not read
+		r.replica.Restart()
+		r.promoteReplica()
+		r.replica = r.primary.startReplica()
 		return
 	}
 	master := r.masterOf(key)
@@ -136,13 +136,13 @@ func failOver(r *run, key string) {
 // splitBrain fails over from a master that lives on, and serves those clients
 // that have not heard.
 func splitBrain(r *run, key string) {
-	if r.standby != nil {
-		old, confirms := r.primary, r.synchronous(r.t)
+	if r.primary != nil {
+		old := r.primary
 		r.plant(r.endpoint, key)
-		r.promoteStandby()
-		r.plantUnreplicated(endpoint{Postgres: old.Addr}, key, confirms)
+		r.promoteReplica()
+		r.plantUnreplicated(old.direct(), key, old.synchronous())
 		old.Kill()
-		r.standby = r.startStandby(r.primary)
+		r.replica = r.primary.startReplica()
 		return
 	}
 	master := r.masterOf(key)
@@ -154,13 +154,14 @@ func splitBrain(r *run, key string) {
 	r.demote(master, replica)
 }
 
-// promoteStandby also leads the workers' new connections to it.
-func (r *run) promoteStandby() {
-	r.standby.Promote()
-	r.primary, r.standby = r.standby, nil
-	r.address.Retarget(r.primary.Addr)
+// promoteReplica makes the SQL replica the primary, and leads new connections to it.
+func (r *run) promoteReplica() {
+	r.replica.Promote()
+	r.primary, r.replica = r.replica, nil
+	addr := r.primary.direct().Database
+	r.address.Retarget(addr)
 	for _, s := range r.seats {
-		s.network.each(func(p *faultproxy.Proxy) { p.Retarget(r.primary.Addr) })
+		s.network.each(func(p *faultproxy.Proxy) { p.Retarget(addr) })
 	}
 }
 

@@ -10,9 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/locker/locker/backend/postgres"
 	"github.com/locker/locker/internal/testkit/faultproxy"
-	"github.com/locker/locker/internal/testkit/pgtest"
 	"github.com/locker/locker/internal/testkit/redistest"
 )
 
@@ -26,8 +24,7 @@ type deployment struct {
 	sentinel *redistest.Sentinel
 	cluster  *redistest.Cluster
 
-	primary, standby *pgtest.Server // in place of all the above
-	startStandby     func(*pgtest.Server) *pgtest.Server
+	primary, replica database          // in place of all the above
 	address          *faultproxy.Proxy // leads to the primary
 }
 
@@ -75,17 +72,12 @@ func cluster(confirming int) func(*testing.T) *deployment {
 	}
 }
 
-func postgreSQL(startStandby func(*pgtest.Server) *pgtest.Server) func(*testing.T) *deployment {
+// replicated is an SQL server with one replica. Its address follows a failover.
+func replicated(startPrimary func(*testing.T) database) func(*testing.T) *deployment {
 	return func(t *testing.T) *deployment {
-		d := &deployment{primary: pgtest.Start(t, "max_connections=150"), startStandby: startStandby}
-		d.address = faultproxy.StartPostgres(t, d.primary.Addr)
-		d.Postgres = d.address.Addr
-		pool := pgtest.Pool(t, d.primary.URL())
-		require.NoError(t, postgres.Migrate(t.Context(), pool))
-		pool.Close()
-		if startStandby != nil {
-			d.standby = startStandby(d.primary)
-		}
+		primary := startPrimary(t)
+		d := &deployment{endpoint: primary.direct(), primary: primary, replica: primary.startReplica(), address: primary.startProxy(t)}
+		d.Database = d.address.Addr
 		return d
 	}
 }
@@ -94,8 +86,8 @@ func postgreSQL(startStandby func(*pgtest.Server) *pgtest.Server) func(*testing.
 func (d *deployment) behindProxies(t *testing.T) (n network, e endpoint) {
 	e = d.endpoint
 	if d.primary != nil {
-		p := faultproxy.StartPostgres(t, d.primary.Addr)
-		e.Postgres = p.Addr
+		p := d.primary.startProxy(t)
+		e.Database = p.Addr
 		return network{p}, e
 	}
 	e.Proxies = map[string]string{}
@@ -106,22 +98,14 @@ func (d *deployment) behindProxies(t *testing.T) (n network, e endpoint) {
 	return n, e
 }
 
-// synchronous reports whether PostgreSQL's primary waits for its standby.
-func (d *deployment) synchronous(t *testing.T) (waits bool) {
-	pool := pgtest.Pool(t, d.primary.URL())
-	defer pool.Close()
-	require.NoError(t, pool.QueryRow(t.Context(), "SELECT current_setting('synchronous_standby_names') <> ''").Scan(&waits))
-	return waits
-}
-
-// A process is a server of either kind.
+// A process is a server of any kind.
 type process interface {
 	Freeze()
 	Thaw()
 	Restart()
 }
 
-// serverOf is masterOf, or PostgreSQL's primary.
+// serverOf is masterOf, or the primary SQL server.
 func (d *deployment) serverOf(key string) process {
 	if d.primary != nil {
 		return d.primary

@@ -13,15 +13,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgxpool"
-
 	"github.com/locker/locker"
 	"github.com/locker/locker/backend"
-	"github.com/locker/locker/backend/postgres"
 	"github.com/locker/locker/backend/quorum"
 	"github.com/locker/locker/backend/redisstore"
 	"github.com/locker/locker/internal/testkit/adapters"
-	"github.com/locker/locker/internal/testkit/pgtest"
 	"github.com/locker/locker/internal/testkit/testproc"
 )
 
@@ -31,7 +27,8 @@ type endpoint struct {
 	Cluster      []string
 	Sentinels    []string
 	MasterName   string
-	Postgres     string            // an address, in place of all the above
+	Database     string            // the address of an SQL server, in place of all the above
+	SQL          sqlKind           // of that server
 	Replicas     int               // how many must confirm
 	ReplicaReads bool              // a Cluster's client sends reads to replicas
 	Proxies      map[string]string // by the address of the server behind each
@@ -40,13 +37,8 @@ type endpoint struct {
 // open connects through one of the adapters. The nodes of a quorum get that
 // one and those after it.
 func (e endpoint) open(adapter int) (backend.Backend, func()) {
-	if e.Postgres != "" {
-		pool := must(pgxpool.New(context.Background(), pgtest.URL(e.Postgres)))
-		store := postgres.New(pool)
-		return store, func() {
-			_ = store.Close()
-			pool.Close()
-		}
+	if e.SQL != "" {
+		return openSQL[e.SQL](e.Database)
 	}
 	var opts []redisstore.Option
 	if e.Replicas > 0 {
