@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"regexp"
 	"strconv"
+	"strings"
 
 	"github.com/locker/locker/backend"
 )
@@ -75,8 +76,8 @@ func (mysql) classify(err error) error {
 	case erReadOnly, erReadOnlyMode:
 		return fmt.Errorf("sqlstore: %w: %w", backend.ErrNotApplied, err)
 	}
-	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return refused(err, "check the certificates and the host's name")
+	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok || strings.Contains(err.Error(), "does not support TLS") {
+		return refused(err, "check the server's TLS, its certificate and the host's name")
 	}
 	return fmt.Errorf("sqlstore: %w", err)
 }

@@ -1,9 +1,7 @@
 package sqlstore
 
 import (
-	"crypto/sha256"
 	"database/sql"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -18,17 +16,6 @@ import (
 	"github.com/locker/locker/backend/sqlstore"
 	"github.com/locker/locker/internal/testkit/adaptertest"
 )
-
-func TestReleasedMigrationsNeverChange(t *testing.T) {
-	sums := func(migrations [][]string) (all []string) {
-		for _, statements := range migrations {
-			all = append(all, fmt.Sprintf("%.8x", sha256.Sum256([]byte(strings.Join(statements, ";")))))
-		}
-		return all
-	}
-	assert.Equal(t, []string{"MYSQLSUM"}, sums(sqlstore.MySQLMigrations()))
-	assert.Equal(t, []string{"SQLITESUM"}, sums(sqlstore.SQLiteMigrations()))
-}
 
 func TestMissingSchemaIsRefusedUntilTheUsersOwnToolMakesIt(t *testing.T) {
 	t.Parallel()

@@ -29,7 +29,7 @@ type database struct {
 }
 
 var (
-	mariaDB = database{"MariaDB", &mysqltest.Shared{Flavor: mysqltest.MariaDB}}
+	mariaDB = database{"MariaDB", &mysqltest.Shared{Flavor: mysqltest.MariaDB, Settings: []string{"skip-log-bin"}}} // as installed
 	mySQL   = database{"MySQL", &mysqltest.Shared{Flavor: mysqltest.MySQL}}
 	sqLite  = database{name: "SQLite"}
 
