@@ -47,6 +47,7 @@ type call struct {
 	need    need
 	// apply runs the operation and keeps its result. It runs again for each try.
 	apply func(*machine.Step) error
+	short shortStep
 
 	err      error
 	version  int64                 // of the key, as it was loaded
@@ -71,7 +72,7 @@ type need struct {
 
 func newCall(priority batch.Priority, key string, apply func(*machine.Step) error) *call {
 	c := &call{hash: hashOf(key), name: key, apply: apply}
-	c.Priority, c.Size = priority, itemBytes+2*len(key)
+	c.Priority, c.Size = priority, itemBytes+len(key)
 	return c
 }
 

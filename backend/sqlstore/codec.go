@@ -118,7 +118,8 @@ func (s *keyState) fields(c *codec) {
 	number(c, &s.dismissTo)
 }
 
-// leaseData is a lease's entry. Its token and its end have columns of their own.
+// leaseData is a lease's entry. Its token and its end have columns of their own, and so has the fence
+// of one that is held.
 type leaseData struct {
 	machine.Lease
 	// adopted is the [loadedEntry.recorded] that the machine has taken in.

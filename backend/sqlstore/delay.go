@@ -68,7 +68,7 @@ func (s *Store) load(ctx context.Context, q *query) (*world, error) {
 		if err != nil {
 			return nil, notApplied(err)
 		}
-		if snap.server == "" {
+		if s.server == nil {
 			return &world{snapshot: snap}, nil
 		}
 		var m marker
@@ -83,12 +83,21 @@ func (s *Store) load(ctx context.Context, q *query) (*world, error) {
 			if m.delayBegan != 0 {
 				life.delay.Left = max(s.lockDelay-(snap.now-m.delayBegan).duration(), 0)
 			}
+			s.noteCalm(snap, &life)
 			return &world{snapshot: snap, life: life}, nil
 		}
 		if _, err := read(ctx, s, func(ctx context.Context, c *sqlconn.Conn) (struct{}, error) {
-			return struct{}{}, s.dialect.mark(ctx, c, snap, encode(renewed.fields))
+			return struct{}{}, s.server.mark(ctx, c, snap, encode(renewed.fields))
 		}); err != nil {
 			return nil, notApplied(err)
 		}
+	}
+}
+
+func (s *Store) noteCalm(snap *snapshot, life *serverLife) {
+	if life.delay.Left > 0 {
+		s.calm.Store(nil)
+	} else {
+		s.calm.Store(&calmServer{server: snap.server, marker: snap.marker, epoch: life.epoch})
 	}
 }

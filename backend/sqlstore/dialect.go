@@ -21,8 +21,6 @@ type dialect interface {
 	takeDue(context.Context, *sqlconn.Conn, dueKeys) ([]hash, error)
 	// list returns the names of the first keys with leases whose hashes follow after.
 	list(ctx context.Context, c *sqlconn.Conn, after []byte, most int) ([]string, error)
-	// mark replaces the marker that a snapshot shows, unless that has changed.
-	mark(ctx context.Context, c *sqlconn.Conn, loaded *snapshot, marker []byte) error
 
 	// guard ties tx to a lease, and reports whether the lease is there.
 	guard(context.Context, Tx, *guardRequest) (held bool, err error)
@@ -30,6 +28,14 @@ type dialect interface {
 	migrate(ctx context.Context, c *sqlconn.Conn, onlyConn bool) error
 	// classify gives a driver's error its class in the backend contract, and its cure.
 	classify(error) error
+}
+
+// serverDialect is the rest of a dialect whose database has a server.
+type serverDialect interface {
+	// mark replaces the marker that a snapshot shows, unless that has changed.
+	mark(ctx context.Context, c *sqlconn.Conn, loaded *snapshot, marker []byte) error
+	// shortcut applies those of the steps that it can, which may be none.
+	shortcut(context.Context, *sqlconn.Conn, *calmServer, []shortStep) (*shortResult, error)
 }
 
 // hash stands for a key, which may be too long for an index.
@@ -70,6 +76,9 @@ type keyRow struct {
 	turn, turnEnds micros
 	state          []byte
 	name           string
+	// inline is a lease that the dialect keeps in the key's own row, as it was loaded. It is
+	// among the key's entries too.
+	inline entryRow
 }
 
 // kind is the sort of an entry. The numbers are stored.
@@ -136,8 +145,7 @@ type part struct {
 // snapshot is what was loaded. Keys and addresses that have no row are left out.
 type snapshot struct {
 	now micros
-	// server names the server and its start. It is empty for a database that has no server, and
-	// so no failover. durable says that the server puts each commit on disk.
+	// server names the server, if there is one, and its start. durable says that the server puts each commit on disk.
 	server  string
 	durable bool
 	marker  []byte
@@ -187,6 +195,7 @@ type keyChange struct {
 	// takes the turn for that long, unless an older request has it.
 	since, turnTime micros
 
+	entries int // how many the key then has
 	checks  []leaseCheck
 	drops   []entryID // before the puts
 	puts    []entryPut
@@ -201,6 +210,7 @@ type leaseCheck struct {
 	// unguarded also requires that no transaction guards the lease, or has changed recorded.
 	unguarded bool
 	recorded  micros
+	ends      bool // the lease is among the drops
 }
 
 type entryPut struct {

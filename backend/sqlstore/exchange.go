@@ -32,18 +32,20 @@ const (
 
 // sendCalls is a lane's way to the database.
 func (s *Store) sendCalls(ctx context.Context, calls []*call) error {
-	byHash := make(map[hash]*keyRun, len(calls))
-	for _, c := range calls {
+	slices.SortStableFunc(calls, func(a, b *call) int { return bytes.Compare(a.hash[:], b.hash[:]) })
+	runs, first := make([]*keyRun, 0, len(calls)), 0
+	for i, c := range calls {
 		c.err, c.again, c.pause = nil, false, 0
-		if byHash[c.hash] == nil {
-			byHash[c.hash] = &keyRun{hash: c.hash}
+		if i+1 == len(calls) || calls[i+1].hash != c.hash {
+			runs, first = append(runs, &keyRun{hash: c.hash, calls: calls[first : i+1]}), i+1
 		}
-		byHash[c.hash].calls = append(byHash[c.hash].calls, c)
 	}
-	runs := slices.SortedFunc(maps.Values(byHash), func(a, b *keyRun) int { return bytes.Compare(a.hash[:], b.hash[:]) })
 	requested := slices.ContainsFunc(calls, func(c *call) bool { return c.purpose <= forAcquire })
 
-	err := s.exchange(ctx, runs)
+	runs, err := s.shortcut(ctx, runs)
+	if err == nil && len(runs) > 0 {
+		err = s.exchange(ctx, runs)
+	}
 	for _, r := range runs {
 		r.fail(err)
 	}
@@ -204,9 +206,9 @@ func (s *Store) commit(ctx context.Context, w *world, out *changes) (*verdict, e
 
 // size is about how many bytes the change adds to a commit.
 func (c *keyChange) size() int {
-	n := itemBytes/2*(1+len(c.checks)+len(c.drops)+len(c.puts)+len(c.mail)) + 2*len(c.name)
+	n := itemBytes/2*(1+len(c.checks)+len(c.drops)+len(c.puts)+len(c.mail)) + len(c.name)
 	for i := range c.puts {
-		n += 2 * len(c.puts[i].data)
+		n += len(c.puts[i].data)
 	}
 	return n
 }

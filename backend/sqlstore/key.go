@@ -75,6 +75,7 @@ func (k *key) restoreEntry(st *machine.Stored, e *loadedEntry, guarded []string)
 		var l leaseData
 		err = decode([]byte(e.data), l.fields)
 		l.Token, l.Ends, l.Guarded = e.token, mark.Ends, slices.Contains(guarded, e.token)
+		l.Fence = cmp.Or(e.fence, l.Fence)
 		if k.leases == nil {
 			k.leases = make(map[string]leaseData)
 		}

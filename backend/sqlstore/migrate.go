@@ -54,15 +54,15 @@ func (s *Store) Migrate(ctx context.Context) error {
 		return s.invalid
 	}
 	return s.classify(sqlconn.Borrow(ctx, s.db, func(c *sqlconn.Conn) error {
-		if err := s.dialect.migrate(ctx, c, s.db.Stats().MaxOpenConnections == 1); err != nil {
+		if err := s.dialect.migrate(ctx, c, s.db.Stats().MaxOpenConnections == 1); err != nil || s.server == nil {
 			return err
 		}
 		// A failover shows only if there is a marker from before it.
 		snap, err := s.dialect.load(ctx, c, new(query))
-		if err != nil || snap.server == "" || len(snap.marker) > 0 {
+		if err != nil || len(snap.marker) > 0 {
 			return err
 		}
 		first := marker{}.renewed(snap, 0)
-		return s.dialect.mark(ctx, c, snap, encode(first.fields))
+		return s.server.mark(ctx, c, snap, encode(first.fields))
 	}))
 }

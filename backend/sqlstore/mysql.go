@@ -1,6 +1,7 @@
 package sqlstore
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -15,9 +16,6 @@ import (
 // mysql is the dialect of MySQL and MariaDB. Each of its transactions is one call of a procedure
 // in mysql_1.sql.
 type mysql struct{}
-
-// commitLanes is how many groups a commit's keys are in, for winning or losing.
-const commitLanes = 63
 
 // procedure calls a procedure and has its results read. If the server rolls it back to end a
 // deadlock, it is called again.
@@ -40,26 +38,25 @@ func procedure(ctx context.Context, c *sqlconn.Conn, call string, args []any, re
 var errNoResult = errors.New("a procedure returned too few results")
 
 func (mysql) load(ctx context.Context, c *sqlconn.Conn, q *query) (*snapshot, error) {
-	var addresses, mail, keys, kinds, named jsonRows
-	for _, a := range q.addresses {
-		addresses.row().hex(a)
-	}
-	for _, m := range q.mail {
-		mail.row().hex(m.address).int(int64(toMicros(m.age)))
-	}
-	for i := range q.keys {
+	var p payload
+	addresses, mail, keys, named := p.list(), p.list(), p.list(), p.list()
+	for i := range q.keys { // first, since the procedure takes the only key from there
 		keys.row().hash(&q.keys[i])
 	}
-	if p := q.part; p != nil {
-		kinds.row().int(int64(p.leases)).int(int64(p.places)).int(int64(p.marks))
-		for _, id := range p.named {
-			named.row().int(int64(id.kind)).hex(id.token)
-		}
+	for _, a := range q.addresses {
+		addresses.row().text(a)
+	}
+	for _, m := range q.mail {
+		mail.row().text(m.address).int(int64(toMicros(m.age)))
+	}
+	part := cmp.Or(q.part, new(part))
+	for _, id := range part.named {
+		named.row().text(id.token).int(int64(id.kind))
 	}
 
 	var snap *snapshot
-	args := []any{addresses.arg(), mail.arg(), keys.arg(), kinds.arg(), named.arg()}
-	err := procedure(ctx, c, "CALL locker_load(?, ?, ?, ?, ?)", args, func(rows *sql.Rows) error {
+	args := []any{p.bytes, addresses.arg(), mail.arg(), keys.arg(), named.arg(), part.leases, part.places, part.marks}
+	err := procedure(ctx, c, "CALL locker_load(?, ?, ?, ?, ?, ?, ?, ?)", args, func(rows *sql.Rows) error {
 		snap = newSnapshot()
 		var heard, nextDue sql.NullInt64
 		err := each(rows, func() { snap.heard, snap.nextDue = micros(heard.Int64), micros(nextDue.Int64) },
@@ -74,11 +71,23 @@ func (mysql) load(ctx context.Context, c *sqlconn.Conn, q *query) (*snapshot, er
 			err = inNextResult(rows, snap.scanMail)
 		}
 		if err == nil && len(q.keys) > 0 {
-			err = inNextResult(rows, snap.scanKeys)
+			err = inNextResult(rows, func(rows *sql.Rows) error { return snap.scanKeys(rows, true) })
 		}
 		return err
 	})
 	return snap, err
+}
+
+// scanPairs returns the rows of all results, which have two numbers each. There must be one.
+func scanPairs(rows *sql.Rows) (pairs [][2]int64, err error) {
+	for more := true; more && err == nil; more = rows.NextResultSet() {
+		var pair [2]int64
+		err = each(rows, func() { pairs = append(pairs, pair) }, &pair[0], &pair[1])
+	}
+	if err == nil && len(pairs) == 0 {
+		return nil, errNoResult
+	}
+	return pairs, err
 }
 
 func inNextResult(rows *sql.Rows, read func(*sql.Rows) error) error {
@@ -88,87 +97,15 @@ func inNextResult(rows *sql.Rows, read func(*sql.Rows) error) error {
 	return read(rows)
 }
 
-func (mysql) commit(ctx context.Context, c *sqlconn.Conn, out *changes) (*verdict, error) {
-	var created, keys, leases, drops, puts, droppedKeys, mail, received, addresses jsonRows
-	type check struct {
-		key   int
-		token string
-	}
-	var checks []check
-	creates := slices.ContainsFunc(out.keys, func(k *keyChange) bool { return k.loaded == 0 })
-	for i, k := range out.keys {
-		lane := int64(i % commitLanes)
-		if creates {
-			created.row().hash(&k.hash).int(int64(k.due)).base64(k.name)
-		}
-		keys.row().int(lane).int(k.loaded).int(k.base).int(int64(k.since)).hash(&k.hash).
-			int(k.version).bool(k.waiting).int(int64(k.due)).bool(k.small).base64(string(k.state)).int(int64(k.turnTime))
-		for _, l := range k.checks {
-			leases.row().int(lane).int(l.pos).bool(l.unguarded).int(int64(l.recorded)).hex(l.token).hash(&k.hash)
-			checks = append(checks, check{i, l.token})
-		}
-		for _, id := range k.drops {
-			drops.row().int(lane).int(int64(id.kind)).hex(id.token).hash(&k.hash)
-		}
-		for _, e := range k.puts {
-			puts.row().int(lane).int(e.firstFence).hex(e.token).hash(&k.hash).int(int64(e.kind)).int(e.pos).int(e.fence).hex(e.address).base64(e.data)
-		}
-		for _, m := range k.mail {
-			mail.row().int(lane).hex(m.address).hex(m.token).int(m.attempt).int(m.beat).hash(&k.hash)
-		}
-		if k.dropKey {
-			droppedKeys.row().int(lane).int(k.loaded).hash(&k.hash)
-		}
-	}
-	for _, m := range out.received {
-		received.row().hex(m.address).hex(m.token).int(m.attempt)
-	}
-	for _, a := range out.addresses {
-		addresses.row().hex(a.name).int(int64(a.heard)).int(a.beat).int(a.epoch)
-	}
-
-	args := []any{
-		[]byte(out.server), created.arg(), keys.arg(), leases.arg(), drops.arg(), puts.arg(), droppedKeys.arg(),
-		mail.arg(), received.arg(), addresses.arg(), int64(out.silenceBegan), int64(out.graceEnds),
-	}
-	var results [][]int64
-	err := procedure(ctx, c, "CALL locker_commit(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", args, func(rows *sql.Rows) (err error) {
-		results = nil
-		for more := true; more && err == nil; more = rows.NextResultSet() {
-			var numbers []int64
-			var n int64
-			if err = each(rows, func() { numbers = append(numbers, n) }, &n); len(numbers) > 0 {
-				results = append(results, numbers)
-			}
-		}
-		if err == nil && len(results) == 0 {
-			return errNoResult
-		}
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-
-	v, lost := newVerdict(out), results[len(results)-1][0]
-	for i := range v.lost {
-		v.lost[i] = lost>>(i%commitLanes)&1 != 0
-	}
-	for _, n := range slices.Concat(results[:len(results)-1]...) {
-		l := checks[n-1]
-		v.guarded[l.key] = append(v.guarded[l.key], l.token)
-	}
-	return v, nil
-}
-
 func (mysql) extend(ctx context.Context, c *sqlconn.Conn, extensions []extension) ([]extended, error) {
-	var list jsonRows
+	var p payload
+	list := p.list()
 	for i := range extensions {
 		e := &extensions[i]
-		list.row().int(int64(e.ttl)).int(e.fence).hex(e.token).hash(&e.hash)
+		list.row().hash(&e.hash).text(e.token).int(int64(e.ttl)).int(e.fence)
 	}
 	results := make([]extended, len(extensions))
-	return results, procedure(ctx, c, "CALL locker_extend(?)", []any{list.arg()}, func(rows *sql.Rows) error {
+	return results, procedure(ctx, c, "CALL locker_extend(?, ?)", []any{p.bytes, list.arg()}, func(rows *sql.Rows) error {
 		var n int
 		var long bool
 		return each(rows, func() {
@@ -208,7 +145,7 @@ func (mysql) guard(ctx context.Context, tx Tx, req *guardRequest) (held bool, er
 }
 
 // mysqlProcedures is how many procedures the schema has. A dump leaves them out by default.
-const mysqlProcedures = 8
+const mysqlProcedures = 9
 
 func (mysql) migrate(ctx context.Context, conn *sqlconn.Conn, _ bool) error {
 	// The session is changed below, and may be left in a transaction if it has autocommit off.

@@ -19,12 +19,18 @@ CREATE TABLE IF NOT EXISTS locker_keys (
     version   BIGINT NOT NULL DEFAULT 0, -- no less than the key's last fence; 0 before its first commit
     waiting   BOOLEAN NOT NULL,          -- it has a queue
     due       BIGINT NOT NULL,           -- when some client is to advance or sweep it
-    small     BOOLEAN NOT NULL DEFAULT 0, -- it has entries, and so few that a load reads them all
+    small     BOOLEAN NOT NULL DEFAULT 0, -- it has rows in locker_entries, and so few that a load reads them all
     -- A request that keeps losing to others puts its age here. Younger ones then wait.
     turn      BIGINT NOT NULL DEFAULT 0,
     turn_ends BIGINT NOT NULL DEFAULT 0,
     state     MEDIUMBLOB,
     name      BLOB NOT NULL,
+    -- Most keys have one lease and nothing else. So a new lease goes here if the token is empty,
+    -- and only otherwise in locker_entries. An exclusive lease is thus always here.
+    token     VARBINARY(64),
+    pos       BIGINT NOT NULL DEFAULT 0,
+    fence     BIGINT NOT NULL DEFAULT 0,
+    data      BLOB,
     INDEX by_due (waiting, due)
 ) ENGINE = InnoDB;
 
@@ -74,9 +80,12 @@ CREATE TABLE IF NOT EXISTS locker_mail (
 ) ENGINE = InnoDB;
 
 -- Each of the next procedures is one whole transaction, so none stays open while its client is
--- frozen. Lists arrive as JSON, with bytes in hex or base64, in the order of the rows that they
--- lock. A list that is empty is null. The tables are often almost empty, and then the optimizer
--- would rather scan them and lock every row, so each join names its order and its index.
+-- frozen. A list arrives as JSON rows of numbers, in the order of the rows that it locks, or as null
+-- if it is empty. Strings are slow to read from JSON, so all are in the one parameter bytes. A row's
+-- own strings lie there one after another, from its first number on.
+--
+-- The tables are often almost empty, and then the optimizer would rather scan them and lock
+-- every row. So each join names its order and its index.
 
 -- Starts such a transaction, whatever the session's settings, and says when and where.
 CREATE PROCEDURE IF NOT EXISTS locker_begin(OUT t BIGINT, OUT own_server VARBINARY(400)) SQL SECURITY INVOKER
@@ -94,12 +103,12 @@ BEGIN
 END;
 
 -- Returns the shared state, and then a result for each list that is not null. A key that is not
--- small comes without its entries, unless it is the only one and wanted_kinds says which to read.
+-- small comes without its entries, unless it is the only one and the last four say which to read.
 CREATE PROCEDURE IF NOT EXISTS locker_load(
-    wanted_addresses JSON, wanted_mail JSON, wanted_keys JSON, wanted_kinds JSON, wanted_entries JSON
+    bytes LONGBLOB, wanted_addresses JSON, wanted_mail JSON, wanted_keys JSON, wanted_entries JSON, leases INT, places INT, marks INT
 ) SQL SECURITY INVOKER
 BEGIN
-    DECLARE t, leases, places, marks BIGINT;
+    DECLARE t BIGINT;
     DECLARE own_server VARBINARY(400);
     DECLARE only BINARY(32);
     DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN ROLLBACK AND NO CHAIN NO RELEASE; RESIGNAL; END;
@@ -113,205 +122,289 @@ BEGIN
 
     IF wanted_addresses IS NOT NULL THEN
         SELECT a.address, a.heard, a.beat, a.epoch
-        FROM JSON_TABLE(wanted_addresses, '$[*]' COLUMNS (address VARCHAR(128) CHARACTER SET ascii PATH '$[0]')) v
-        STRAIGHT_JOIN locker_addresses a FORCE INDEX (PRIMARY) ON a.address = UNHEX(v.address);
+        FROM JSON_TABLE(wanted_addresses, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]')) v
+        STRAIGHT_JOIN locker_addresses a FORCE INDEX (PRIMARY) ON a.address = SUBSTRING(bytes, v.at, v.size);
     END IF;
 
     IF wanted_mail IS NOT NULL THEN
         SELECT m.address, m.token, m.attempt, m.beat, m.name
-        FROM JSON_TABLE(wanted_mail, '$[*]' COLUMNS (address VARCHAR(128) CHARACTER SET ascii PATH '$[0]', age BIGINT PATH '$[1]')) v
-        STRAIGHT_JOIN locker_mail m FORCE INDEX (PRIMARY) ON m.address = UNHEX(v.address) AND m.posted > t - v.age
+        FROM JSON_TABLE(wanted_mail, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', age BIGINT PATH '$[2]')) v
+        STRAIGHT_JOIN locker_mail m FORCE INDEX (PRIMARY) ON m.address = SUBSTRING(bytes, v.at, v.size) AND m.posted > t - v.age
         LIMIT 4096;
     END IF;
 
-    IF wanted_kinds IS NOT NULL THEN
-        SET only = UNHEX(JSON_UNQUOTE(JSON_EXTRACT(wanted_keys, '$[0][0]'))), leases = JSON_EXTRACT(wanted_kinds, '$[0][0]'),
-            places = JSON_EXTRACT(wanted_kinds, '$[0][1]'), marks = JSON_EXTRACT(wanted_kinds, '$[0][2]');
+    IF leases > 0 THEN
+        SET only = SUBSTRING(bytes, 1, 32);
         SELECT k.hash, k.version, k.waiting, k.due, k.turn, k.turn_ends, k.state, k.name,
-            e.kind, e.token, e.pos, e.fence, e.address, e.data, g.recorded, g.value, a.heard, a.beat, a.epoch
+            e.kind, e.token, e.pos, e.fence, e.address, e.data, g.recorded, g.value, a.heard, a.beat, a.epoch, k.token, k.pos, k.fence, k.data
         FROM locker_keys k LEFT JOIN (
             (SELECT kind, token FROM locker_entries FORCE INDEX (by_pos) WHERE hash = only AND kind = 1 ORDER BY pos LIMIT leases)
             UNION (SELECT kind, token FROM locker_entries FORCE INDEX (by_pos) WHERE hash = only AND kind = 2 ORDER BY pos LIMIT places)
             UNION (SELECT kind, token FROM locker_entries FORCE INDEX (by_pos) WHERE hash = only AND kind = 3 ORDER BY pos LIMIT marks)
             UNION (SELECT kind, token FROM locker_entries FORCE INDEX (by_pos) WHERE hash = only AND kind = 4 ORDER BY pos LIMIT marks)
-            UNION SELECT kind, UNHEX(token)
-            FROM JSON_TABLE(wanted_entries, '$[*]' COLUMNS (kind TINYINT PATH '$[0]', token VARCHAR(128) CHARACTER SET ascii PATH '$[1]')) v
+            UNION SELECT v.kind, CAST(SUBSTRING(bytes, v.at, v.size) AS CHAR(64) CHARACTER SET ascii)
+            FROM JSON_TABLE(wanted_entries, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', kind TINYINT PATH '$[2]')) v
         ) part ON TRUE
         LEFT JOIN locker_entries e FORCE INDEX (PRIMARY) ON e.hash = only AND e.kind = part.kind AND e.token = part.token
-        LEFT JOIN locker_guards g FORCE INDEX (PRIMARY) ON g.hash = only AND g.token = IF(e.kind = 1, e.token, NULL)
+        LEFT JOIN locker_guards g FORCE INDEX (PRIMARY) ON g.hash = only AND g.token = k.token
         LEFT JOIN locker_addresses a FORCE INDEX (PRIMARY) ON a.address = e.address
         WHERE k.hash = only;
     ELSEIF wanted_keys IS NOT NULL THEN
         SELECT k.hash, k.version, k.waiting, k.due, k.turn, k.turn_ends, k.state, k.name,
-            e.kind, e.token, e.pos, e.fence, e.address, e.data, g.recorded, g.value, a.heard, a.beat, a.epoch
-        FROM JSON_TABLE(wanted_keys, '$[*]' COLUMNS (hash CHAR(64) CHARACTER SET ascii PATH '$[0]')) v
-        STRAIGHT_JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = UNHEX(v.hash)
+            e.kind, e.token, e.pos, e.fence, e.address, e.data, g.recorded, g.value, a.heard, a.beat, a.epoch, k.token, k.pos, k.fence, k.data
+        FROM JSON_TABLE(wanted_keys, '$[*]' COLUMNS (at INT PATH '$[0]')) v
+        STRAIGHT_JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = SUBSTRING(bytes, v.at, 32)
         LEFT JOIN locker_entries e FORCE INDEX (PRIMARY) ON e.hash = IF(k.small, k.hash, NULL)
-        LEFT JOIN locker_guards g FORCE INDEX (PRIMARY) ON g.hash = e.hash AND g.token = IF(e.kind = 1, e.token, NULL)
+        LEFT JOIN locker_guards g FORCE INDEX (PRIMARY) ON g.hash = IF(LENGTH(k.token), k.hash, NULL) AND g.token = k.token
         LEFT JOIN locker_addresses a FORCE INDEX (PRIMARY) ON a.address = e.address;
     END IF;
     COMMIT AND NO CHAIN NO RELEASE;
 END;
 
 -- Writes what a client has worked out from a load. Each key is in one of 63 lanes, and a lane is
--- lost, whole, if any of its keys or leases is not as it was loaded. The last result is the lost
--- lanes, as bits. A result before that has the numbers of the changed leases that are guarded.
+-- lost, whole, if any of its keys or leases is not as it was loaded. The last result is the time, and
+-- the lost lanes as bits. A result before that has the numbers of the checked guards that are locked.
 CREATE PROCEDURE IF NOT EXISTS locker_commit(
-    loaded_from VARBINARY(400), new_keys JSON, changed_keys JSON, changed_leases JSON, dropped_entries JSON, put_entries JSON,
-    dropped_keys JSON, put_mail JSON, dropped_mail JSON, put_addresses JSON, new_silence_began BIGINT, new_grace_ends BIGINT
+    loaded_from VARBINARY(400), bytes LONGBLOB, new_keys JSON, checked_keys JSON, checked_leases JSON, checked_guards JSON,
+    put_keys JSON, dropped_keys JSON, put_entries JSON, dropped_entries JSON, put_guards JSON, put_addresses JSON, put_mail JSON, dropped_mail JSON,
+    new_silence_began BIGINT, new_grace_ends BIGINT
 ) SQL SECURITY INVOKER
 body: BEGIN
-    DECLARE t, last_fence, lost, lost_leases BIGINT DEFAULT 0;
+    DECLARE t, last_fence, lost, also_lost BIGINT DEFAULT 0;
     DECLARE own_server VARBINARY(400);
     DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN ROLLBACK AND NO CHAIN NO RELEASE; RESIGNAL; END;
     CALL locker_begin(t, own_server);
     IF own_server <> loaded_from THEN
         COMMIT AND NO CHAIN NO RELEASE;
-        SELECT -1;
+        SELECT 0, -1;
         LEAVE body;
     END IF;
+    SET @locker_bytes = bytes; -- MariaDB would write out a parameter's whole value for each mention of it
 
     -- If any key is new, this has them all, so that they are still locked in order.
     IF new_keys IS NOT NULL THEN
-        INSERT INTO locker_keys (hash, waiting, due, name)
-        SELECT UNHEX(v.h), 0, v.first_due, FROM_BASE64(v.full_name) FROM JSON_TABLE(new_keys, '$[*]' COLUMNS (
-            h CHAR(64) CHARACTER SET ascii PATH '$[0]', first_due BIGINT PATH '$[1]', full_name TEXT CHARACTER SET ascii PATH '$[2]')) v
+        INSERT INTO locker_keys (hash, name, waiting, due)
+        SELECT SUBSTRING(@locker_bytes, v.at, 32), SUBSTRING(@locker_bytes, v.at + 32, v.size), 0, v.first_due
+        FROM JSON_TABLE(new_keys, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', first_due BIGINT PATH '$[2]')) v
         ON DUPLICATE KEY UPDATE version = version;
         SELECT fence INTO last_fence FROM locker_state WHERE id = 1;
     END IF;
 
-    IF changed_keys IS NOT NULL THEN
+    IF checked_keys IS NOT NULL THEN
         -- A key that was loaded as absent may have come and gone since. If so, the last fence shows it.
-        SELECT BIT_OR(IF(k.version = v.loaded AND v.base >= IF(v.loaded = 0, last_fence, 0) AND (k.turn >= v.since OR k.turn_ends <= t), 0, 1 << v.lane))
-        INTO lost FROM JSON_TABLE(changed_keys, '$[*]' COLUMNS (
-            lane INT PATH '$[0]', loaded BIGINT PATH '$[1]', base BIGINT PATH '$[2]', since BIGINT PATH '$[3]', hash CHAR(64) CHARACTER SET ascii PATH '$[4]')) v
-        LEFT JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = UNHEX(v.hash)
+        -- A renewal changes a lease's end without changing its key's version.
+        SELECT BIT_OR(IF(k.version = v.loaded AND k.pos = v.pos AND (v.loaded > 0 OR v.base >= last_fence)
+            AND (k.turn_ends <= t OR k.turn >= v.since), 0, 1 << v.lane))
+        INTO lost FROM JSON_TABLE(checked_keys, '$[*]' COLUMNS (
+            at INT PATH '$[0]', lane INT PATH '$[1]', base BIGINT PATH '$[3]', pos BIGINT PATH '$[4]', loaded BIGINT PATH '$[5]', since BIGINT PATH '$[6]')) v
+        LEFT JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = SUBSTRING(@locker_bytes, v.at, 32)
         FOR UPDATE /*!80000 OF k */;
-    END IF;
-
-    -- Renewals and guarded transactions change a lease without changing its key's version.
-    IF changed_leases IS NOT NULL THEN
-        SELECT BIT_OR(IF(e.pos = v.pos AND (NOT v.unguarded OR g.recorded = v.recorded), 0, 1 << v.lane))
-        INTO lost_leases FROM JSON_TABLE(changed_leases, '$[*]' COLUMNS (
-            lane INT PATH '$[0]', pos BIGINT PATH '$[1]', unguarded INT PATH '$[2]', recorded BIGINT PATH '$[3]',
-            token VARCHAR(128) CHARACTER SET ascii PATH '$[4]', hash CHAR(64) CHARACTER SET ascii PATH '$[5]')) v
-        LEFT JOIN locker_entries e FORCE INDEX (PRIMARY) ON e.hash = UNHEX(v.hash) AND e.kind = 1 AND e.token = UNHEX(v.token)
-        LEFT JOIN locker_guards g FORCE INDEX (PRIMARY) ON g.hash = IF(v.unguarded, e.hash, NULL) AND g.token = e.token
-        WHERE NOT lost >> v.lane & 1
-        FOR UPDATE /*!80000 OF e, g */ SKIP LOCKED;
-        IF lost_leases <> 0 THEN
-            SELECT v.n FROM JSON_TABLE(changed_leases, '$[*]' COLUMNS (n FOR ORDINALITY, lane INT PATH '$[0]', unguarded INT PATH '$[2]',
-                token VARCHAR(128) CHARACTER SET ascii PATH '$[4]', hash CHAR(64) CHARACTER SET ascii PATH '$[5]')) v
-            LEFT JOIN locker_guards g FORCE INDEX (PRIMARY) ON g.hash = UNHEX(v.hash) AND g.token = UNHEX(v.token)
-            WHERE v.unguarded AND lost_leases >> v.lane & 1 AND g.fence IS NULL
-            LIMIT 1024 FOR UPDATE /*!80000 OF g */ SKIP LOCKED;
+        IF lost <> 0 THEN
+            UPDATE JSON_TABLE(checked_keys, '$[*]' COLUMNS (at INT PATH '$[0]', lane INT PATH '$[1]', turn_time BIGINT PATH '$[2]', since BIGINT PATH '$[6]')) v
+            STRAIGHT_JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = SUBSTRING(@locker_bytes, v.at, 32)
+            SET k.turn = v.since, k.turn_ends = t + v.turn_time
+            WHERE lost >> v.lane & 1 AND v.turn_time > 0 AND (k.turn_ends <= t OR k.turn >= v.since);
         END IF;
     END IF;
 
-    IF lost <> 0 THEN
-        UPDATE JSON_TABLE(changed_keys, '$[*]' COLUMNS (
-            lane INT PATH '$[0]', since BIGINT PATH '$[3]', hash CHAR(64) CHARACTER SET ascii PATH '$[4]', turn_time BIGINT PATH '$[10]')) v
-        STRAIGHT_JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = UNHEX(v.hash)
-        SET k.turn = v.since, k.turn_ends = t + v.turn_time
-        WHERE lost >> v.lane & 1 AND v.turn_time > 0 AND (k.turn >= v.since OR k.turn_ends <= t);
-    END IF;
-    SET lost = lost | lost_leases;
-
-    IF changed_keys IS NOT NULL THEN
-        INSERT INTO locker_keys (hash, waiting, due, name)
-        SELECT UNHEX(v.h), 0, 0, v.h FROM JSON_TABLE(changed_keys, '$[*]' COLUMNS (
-            lane INT PATH '$[0]', h CHAR(64) CHARACTER SET ascii PATH '$[4]', new_version BIGINT PATH '$[5]', new_waiting INT PATH '$[6]',
-            new_due BIGINT PATH '$[7]', new_small INT PATH '$[8]', new_state MEDIUMTEXT CHARACTER SET ascii PATH '$[9]')) v
+    IF checked_leases IS NOT NULL THEN
+        SELECT BIT_OR(IF(e.pos = v.pos, 0, 1 << v.lane)) INTO also_lost
+        FROM JSON_TABLE(checked_leases, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', lane INT PATH '$[2]', pos BIGINT PATH '$[3]')) v
+        LEFT JOIN locker_entries e FORCE INDEX (PRIMARY)
+            ON e.hash = SUBSTRING(@locker_bytes, v.at, 32) AND e.kind = 1 AND e.token = SUBSTRING(@locker_bytes, v.at + 32, v.size)
         WHERE NOT lost >> v.lane & 1
-        ON DUPLICATE KEY UPDATE version = v.new_version, waiting = v.new_waiting, due = v.new_due, small = v.new_small,
-            state = FROM_BASE64(v.new_state), turn_ends = 0;
+        FOR UPDATE /*!80000 OF e */;
+        SET lost = lost | also_lost;
+    END IF;
+
+    IF checked_guards IS NOT NULL THEN
+        SELECT BIT_OR(IF(g.recorded = v.recorded, 0, 1 << v.lane)) INTO also_lost
+        FROM JSON_TABLE(checked_guards, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', lane INT PATH '$[2]', recorded BIGINT PATH '$[4]')) v
+        LEFT JOIN locker_guards g FORCE INDEX (PRIMARY) ON g.hash = SUBSTRING(@locker_bytes, v.at, 32) AND g.token = SUBSTRING(@locker_bytes, v.at + 32, v.size)
+        WHERE NOT lost >> v.lane & 1
+        FOR UPDATE /*!80000 OF g */ SKIP LOCKED;
+        IF also_lost <> 0 THEN
+            SELECT v.n, 0 FROM JSON_TABLE(checked_guards, '$[*]' COLUMNS (n FOR ORDINALITY, at INT PATH '$[0]', size INT PATH '$[1]', lane INT PATH '$[2]')) v
+            LEFT JOIN locker_guards g FORCE INDEX (PRIMARY) ON g.hash = SUBSTRING(@locker_bytes, v.at, 32) AND g.token = SUBSTRING(@locker_bytes, v.at + 32, v.size)
+            WHERE also_lost >> v.lane & 1 AND g.fence IS NULL
+            LIMIT 1024 FOR UPDATE /*!80000 OF g */ SKIP LOCKED;
+            SET lost = lost | also_lost;
+        END IF;
+        DELETE g FROM JSON_TABLE(checked_guards, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', lane INT PATH '$[2]', ends INT PATH '$[3]')) v
+        STRAIGHT_JOIN locker_guards g FORCE INDEX (PRIMARY) ON g.hash = SUBSTRING(@locker_bytes, v.at, 32) AND g.token = SUBSTRING(@locker_bytes, v.at + 32, v.size)
+        WHERE v.ends AND NOT lost >> v.lane & 1;
+    END IF;
+
+    IF put_keys IS NOT NULL THEN
+        INSERT INTO locker_keys (hash, token, data, state, small, waiting, fence, pos, due, version, name)
+        SELECT SUBSTRING(@locker_bytes, v.at, 32), SUBSTRING(@locker_bytes, v.at + 32, v.size), SUBSTRING(@locker_bytes, v.at + 32 + v.size, v.data_size),
+            SUBSTRING(@locker_bytes, v.at + 32 + v.size + v.data_size, v.state_size), v.flags & 1, v.flags >> 1,
+            v.new_fence, v.new_pos, v.new_due, v.new_version, 0
+        FROM JSON_TABLE(put_keys, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', data_size INT PATH '$[2]', state_size INT PATH '$[3]',
+            lane INT PATH '$[4]', flags INT PATH '$[5]', new_fence BIGINT PATH '$[6]', new_pos BIGINT PATH '$[7]', new_due BIGINT PATH '$[8]',
+            new_version BIGINT PATH '$[9]')) v
+        WHERE NOT lost >> v.lane & 1
+        ON DUPLICATE KEY UPDATE token = VALUES(token), data = VALUES(data), state = VALUES(state), small = VALUES(small), waiting = VALUES(waiting),
+            fence = VALUES(fence), pos = VALUES(pos), due = VALUES(due), version = VALUES(version), turn_ends = 0;
     END IF;
 
     IF dropped_entries IS NOT NULL THEN
-        DELETE e, g FROM JSON_TABLE(dropped_entries, '$[*]' COLUMNS (
-            lane INT PATH '$[0]', kind INT PATH '$[1]', token VARCHAR(128) CHARACTER SET ascii PATH '$[2]', hash CHAR(64) CHARACTER SET ascii PATH '$[3]')) v
-        STRAIGHT_JOIN locker_entries e FORCE INDEX (PRIMARY) ON e.hash = UNHEX(v.hash) AND e.kind = v.kind AND e.token = UNHEX(v.token)
-        LEFT JOIN locker_guards g FORCE INDEX (PRIMARY) ON g.hash = IF(v.kind = 1, e.hash, NULL) AND g.token = e.token
+        DELETE e FROM JSON_TABLE(dropped_entries, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', lane INT PATH '$[2]', kind INT PATH '$[3]')) v
+        STRAIGHT_JOIN locker_entries e FORCE INDEX (PRIMARY)
+            ON e.hash = SUBSTRING(@locker_bytes, v.at, 32) AND e.kind = v.kind AND e.token = SUBSTRING(@locker_bytes, v.at + 32, v.size)
         WHERE NOT lost >> v.lane & 1;
     END IF;
 
     IF put_entries IS NOT NULL THEN
-        INSERT INTO locker_entries (hash, kind, token, pos, fence, address, data)
-        SELECT UNHEX(v.h), v.k, UNHEX(v.tok), v.new_pos, v.new_fence, IF(v.k = 2, UNHEX(v.new_address), NULL), FROM_BASE64(v.new_data)
-        FROM JSON_TABLE(put_entries, '$[*]' COLUMNS (
-            lane INT PATH '$[0]', tok VARCHAR(128) CHARACTER SET ascii PATH '$[2]', h CHAR(64) CHARACTER SET ascii PATH '$[3]', k INT PATH '$[4]',
-            new_pos BIGINT PATH '$[5]', new_fence BIGINT PATH '$[6]', new_address VARCHAR(128) CHARACTER SET ascii PATH '$[7]',
-            new_data MEDIUMTEXT CHARACTER SET ascii PATH '$[8]')) v
+        INSERT INTO locker_entries (hash, token, address, data, kind, pos, fence)
+        SELECT SUBSTRING(@locker_bytes, v.at, 32), SUBSTRING(@locker_bytes, v.at + 32, v.size), IF(v.address_size, SUBSTRING(@locker_bytes, v.at + 32 + v.size, v.address_size), NULL),
+            SUBSTRING(@locker_bytes, v.at + 32 + v.size + v.address_size, v.data_size), v.new_kind, v.new_pos, v.new_fence
+        FROM JSON_TABLE(put_entries, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', address_size INT PATH '$[2]', data_size INT PATH '$[3]',
+            lane INT PATH '$[4]', new_kind INT PATH '$[5]', new_pos BIGINT PATH '$[6]', new_fence BIGINT PATH '$[7]')) v
         WHERE NOT lost >> v.lane & 1
         ON DUPLICATE KEY UPDATE pos = VALUES(pos), fence = VALUES(fence), address = VALUES(address), data = VALUES(data);
-
-        INSERT INTO locker_guards (hash, token, fence)
-        SELECT UNHEX(v.hash), UNHEX(v.token), v.first_fence FROM JSON_TABLE(put_entries, '$[*]' COLUMNS (
-            lane INT PATH '$[0]', first_fence BIGINT PATH '$[1]', token VARCHAR(128) CHARACTER SET ascii PATH '$[2]', hash CHAR(64) CHARACTER SET ascii PATH '$[3]')) v
-        WHERE v.first_fence > 0 AND NOT lost >> v.lane & 1;
     END IF;
 
-    IF dropped_keys IS NOT NULL THEN
-        DELETE k FROM JSON_TABLE(dropped_keys, '$[*]' COLUMNS (lane INT PATH '$[0]', hash CHAR(64) CHARACTER SET ascii PATH '$[2]')) v
-        STRAIGHT_JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = UNHEX(v.hash)
+    IF put_guards IS NOT NULL THEN
+        INSERT INTO locker_guards (hash, token, fence)
+        SELECT SUBSTRING(@locker_bytes, v.at, 32), SUBSTRING(@locker_bytes, v.at + 32, v.size), v.fence
+        FROM JSON_TABLE(put_guards, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', lane INT PATH '$[2]', fence BIGINT PATH '$[3]')) v
         WHERE NOT lost >> v.lane & 1;
     END IF;
 
     IF put_addresses IS NOT NULL THEN
         INSERT INTO locker_addresses (address, heard, beat, epoch)
-        SELECT UNHEX(v.name), v.new_heard, v.new_beat, v.new_epoch FROM JSON_TABLE(put_addresses, '$[*]' COLUMNS (
-            name VARCHAR(128) CHARACTER SET ascii PATH '$[0]', new_heard BIGINT PATH '$[1]', new_beat BIGINT PATH '$[2]', new_epoch BIGINT PATH '$[3]')) v
+        SELECT SUBSTRING(@locker_bytes, v.at, v.size), v.new_heard, v.new_beat, v.new_epoch FROM JSON_TABLE(put_addresses, '$[*]' COLUMNS (
+            at INT PATH '$[0]', size INT PATH '$[1]', new_heard BIGINT PATH '$[2]', new_beat BIGINT PATH '$[3]', new_epoch BIGINT PATH '$[4]')) v
         ON DUPLICATE KEY UPDATE heard = GREATEST(heard, v.new_heard), beat = GREATEST(beat, v.new_beat), epoch = GREATEST(epoch, v.new_epoch);
     END IF;
 
     IF put_mail IS NOT NULL THEN
-        INSERT INTO locker_mail (address, token, attempt, beat, posted, name)
-        SELECT UNHEX(v.recipient), UNHEX(v.tok), v.new_attempt, v.new_beat, t, k.name FROM JSON_TABLE(put_mail, '$[*]' COLUMNS (
-            lane INT PATH '$[0]', recipient VARCHAR(128) CHARACTER SET ascii PATH '$[1]', tok VARCHAR(128) CHARACTER SET ascii PATH '$[2]',
-            new_attempt BIGINT PATH '$[3]', new_beat BIGINT PATH '$[4]', h CHAR(64) CHARACTER SET ascii PATH '$[5]')) v
-        STRAIGHT_JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = UNHEX(v.h)
+        INSERT INTO locker_mail (name, token, address, attempt, beat, posted)
+        SELECT k.name, SUBSTRING(@locker_bytes, v.at + 32, v.size), SUBSTRING(@locker_bytes, v.at + 32 + v.size, v.address_size), v.new_attempt, v.new_beat, t
+        FROM JSON_TABLE(put_mail, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', address_size INT PATH '$[2]',
+            lane INT PATH '$[3]', new_attempt BIGINT PATH '$[4]', new_beat BIGINT PATH '$[5]')) v
+        STRAIGHT_JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = SUBSTRING(@locker_bytes, v.at, 32)
         WHERE NOT lost >> v.lane & 1
         ON DUPLICATE KEY UPDATE attempt = v.new_attempt, beat = v.new_beat, posted = t;
     END IF;
 
     IF dropped_mail IS NOT NULL THEN
-        DELETE m FROM JSON_TABLE(dropped_mail, '$[*]' COLUMNS (
-            address VARCHAR(128) CHARACTER SET ascii PATH '$[0]', token VARCHAR(128) CHARACTER SET ascii PATH '$[1]', attempt BIGINT PATH '$[2]')) v
-        STRAIGHT_JOIN locker_mail m FORCE INDEX (PRIMARY) ON m.address = UNHEX(v.address) AND m.token = UNHEX(v.token)
+        DELETE m FROM JSON_TABLE(dropped_mail, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', address_size INT PATH '$[2]', attempt BIGINT PATH '$[3]')) v
+        STRAIGHT_JOIN locker_mail m FORCE INDEX (PRIMARY)
+            ON m.token = SUBSTRING(@locker_bytes, v.at, v.size) AND m.address = SUBSTRING(@locker_bytes, v.at + v.size, v.address_size)
         WHERE m.attempt <= v.attempt;
     END IF;
 
     IF dropped_keys IS NOT NULL THEN
-        SELECT MAX(v.version) INTO last_fence FROM JSON_TABLE(dropped_keys, '$[*]' COLUMNS (version BIGINT PATH '$[1]')) v;
+        DELETE k FROM JSON_TABLE(dropped_keys, '$[*]' COLUMNS (at INT PATH '$[0]', lane INT PATH '$[1]')) v
+        STRAIGHT_JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = SUBSTRING(@locker_bytes, v.at, 32)
+        WHERE NOT lost >> v.lane & 1;
+        SELECT MAX(v.version) INTO last_fence FROM JSON_TABLE(dropped_keys, '$[*]' COLUMNS (version BIGINT PATH '$[2]')) v;
         UPDATE locker_state SET fence = GREATEST(fence, last_fence) WHERE id = 1;
     END IF;
     IF new_grace_ends > 0 THEN
         UPDATE locker_state SET silence_began = new_silence_began, grace_ends = new_grace_ends WHERE id = 1 AND grace_ends < new_grace_ends;
     END IF;
     COMMIT AND NO CHAIN NO RELEASE;
-    SELECT lost;
+    SELECT t, lost;
 END;
 
--- Renews leases. It locks no key, so it never loses to other clients. It returns the leases that
--- are held, each with whether it now lasts long enough.
-CREATE PROCEDURE IF NOT EXISTS locker_extend(renewals JSON) SQL SECURITY INVOKER
+-- Most acquires find their key empty, and most releases leave it so. This answers those with no
+-- load, on a server whose marker the client knows. The states of a key that is empty, and that has
+-- only one lease, are given. It returns the fence of all its grants, and the lanes of the releases
+-- that it has left alone. A result before that has the numbers of the acquires that it has left alone.
+CREATE PROCEDURE IF NOT EXISTS locker_shortcut(
+    known_server VARBINARY(400), known_marker BLOB, no_lease VARBINARY(64), one_lease VARBINARY(64),
+    nonce BIGINT, first_sweep BIGINT, latest_sweep BIGINT, bytes LONGBLOB, acquires JSON, acquire_count INT, releases JSON
+) SQL SECURITY INVOKER
+body: BEGIN
+    DECLARE t, lost BIGINT DEFAULT 0;
+    DECLARE own_server VARBINARY(400);
+    DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN ROLLBACK AND NO CHAIN NO RELEASE; RESIGNAL; END;
+    CALL locker_begin(t, own_server);
+    SET @locker_bytes = bytes;
+
+    IF acquires IS NOT NULL THEN
+        -- The nonce marks the rows that are taken. It is larger than any time, so as a turn it holds up nobody.
+        INSERT INTO locker_keys (hash, token, data, name, pos, fence, version, state, turn, waiting, due)
+        SELECT SUBSTRING(@locker_bytes, v.at, 32), SUBSTRING(@locker_bytes, v.at + 32, v.size), SUBSTRING(@locker_bytes, v.at + 32 + v.size, v.data_size),
+            SUBSTRING(@locker_bytes, v.at + 32 + v.size + v.data_size, v.name_size), t + v.ttl, t, t, one_lease, nonce, 0, t + first_sweep
+        FROM JSON_TABLE(acquires, '$[*]' COLUMNS (
+            at INT PATH '$[0]', size INT PATH '$[1]', data_size INT PATH '$[2]', name_size INT PATH '$[3]', ttl BIGINT PATH '$[4]')) v
+        ON DUPLICATE KEY UPDATE turn = IF(state = no_lease AND version < t AND turn_ends <= t, nonce, turn),
+            token = IF(turn = nonce, VALUES(token), token), data = IF(turn = nonce, VALUES(data), data), pos = IF(turn = nonce, VALUES(pos), pos),
+            fence = IF(turn = nonce, t, fence), version = IF(turn = nonce, t, version), state = IF(turn = nonce, one_lease, state);
+    END IF;
+
+    IF NOT EXISTS (SELECT 1 FROM locker_state WHERE id = 1 AND marker = known_marker AND own_server = known_server AND fence < t) THEN
+        ROLLBACK AND NO CHAIN NO RELEASE;
+        SELECT 0, -1;
+        LEAVE body;
+    END IF;
+
+    IF acquires IS NOT NULL THEN
+        INSERT INTO locker_guards (hash, token, fence)
+        SELECT k.hash, k.token, t FROM JSON_TABLE(acquires, '$[*]' COLUMNS (at INT PATH '$[0]')) v
+        STRAIGHT_JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = SUBSTRING(@locker_bytes, v.at, 32)
+        WHERE k.turn = nonce;
+        IF ROW_COUNT() < acquire_count THEN
+            SELECT v.n, 0 FROM JSON_TABLE(acquires, '$[*]' COLUMNS (n FOR ORDINALITY, at INT PATH '$[0]')) v
+            STRAIGHT_JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = SUBSTRING(@locker_bytes, v.at, 32)
+            WHERE k.turn <> nonce;
+        END IF;
+    END IF;
+
+    -- These come second and wait for no row, so that keys are still locked in order.
+    IF releases IS NOT NULL THEN
+        SELECT BIT_OR(IF(g.recorded = 0, 0, 1 << v.lane)) INTO lost
+        FROM JSON_TABLE(releases, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', lane INT PATH '$[2]')) v
+        LEFT JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = SUBSTRING(@locker_bytes, v.at, 32)
+        LEFT JOIN locker_guards g FORCE INDEX (PRIMARY) ON g.token = k.token AND g.hash = IF(
+            k.token = SUBSTRING(@locker_bytes, v.at + 32, v.size) AND k.state = one_lease AND k.fence > 0 AND k.pos > t AND k.turn_ends <= t, k.hash, NULL)
+        FOR UPDATE /*!80000 OF k, g */ SKIP LOCKED;
+
+        DELETE g FROM JSON_TABLE(releases, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', lane INT PATH '$[2]')) v
+        STRAIGHT_JOIN locker_guards g FORCE INDEX (PRIMARY) ON g.hash = SUBSTRING(@locker_bytes, v.at, 32) AND g.token = SUBSTRING(@locker_bytes, v.at + 32, v.size)
+        WHERE NOT lost >> v.lane & 1;
+
+        INSERT INTO locker_keys (hash, waiting, due, name)
+        SELECT SUBSTRING(@locker_bytes, v.at, 32), 0, 0, 0 FROM JSON_TABLE(releases, '$[*]' COLUMNS (at INT PATH '$[0]', lane INT PATH '$[2]')) v
+        WHERE NOT lost >> v.lane & 1
+        ON DUPLICATE KEY UPDATE pos = 0, fence = 0, token = NULL, data = NULL, state = no_lease, small = 0,
+            version = GREATEST(version + 1, t), due = LEAST(due, t + latest_sweep);
+    END IF;
+    COMMIT AND NO CHAIN NO RELEASE;
+    SELECT t, lost;
+END;
+
+-- Renews leases. It checks no version, so it never loses to other clients. It returns the leases
+-- that are held, each with whether it now lasts long enough.
+CREATE PROCEDURE IF NOT EXISTS locker_extend(bytes LONGBLOB, renewals JSON) SQL SECURITY INVOKER
 BEGIN
     DECLARE t, later BIGINT;
     DECLARE own_server VARBINARY(400);
     DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN ROLLBACK AND NO CHAIN NO RELEASE; RESIGNAL; END;
     CALL locker_begin(t, own_server);
-    UPDATE JSON_TABLE(renewals, '$[*]' COLUMNS (
-        ttl BIGINT PATH '$[0]', fence BIGINT PATH '$[1]', token VARCHAR(128) CHARACTER SET ascii PATH '$[2]', hash CHAR(64) CHARACTER SET ascii PATH '$[3]')) v
-    STRAIGHT_JOIN locker_entries e FORCE INDEX (PRIMARY) ON e.hash = UNHEX(v.hash) AND e.kind = 1 AND e.token = UNHEX(v.token)
-    SET e.pos = GREATEST(e.pos, t + v.ttl)
-    WHERE e.pos > t AND e.fence > 0 AND v.fence IN (0, e.fence);
+    UPDATE JSON_TABLE(renewals, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', ttl BIGINT PATH '$[2]', fence BIGINT PATH '$[3]')) v
+    STRAIGHT_JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = SUBSTRING(bytes, v.at, 32)
+    SET k.pos = GREATEST(k.pos, t + v.ttl)
+    WHERE k.token = SUBSTRING(bytes, v.at + 32, v.size) AND k.pos > t AND k.fence > 0 AND v.fence IN (0, k.fence);
+    IF ROW_COUNT() < JSON_LENGTH(renewals) THEN
+        UPDATE JSON_TABLE(renewals, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', ttl BIGINT PATH '$[2]', fence BIGINT PATH '$[3]')) v
+        STRAIGHT_JOIN locker_entries e FORCE INDEX (PRIMARY) ON e.hash = SUBSTRING(bytes, v.at, 32) AND e.kind = 1 AND e.token = SUBSTRING(bytes, v.at + 32, v.size)
+        SET e.pos = GREATEST(e.pos, t + v.ttl)
+        WHERE e.pos > t AND e.fence > 0 AND v.fence IN (0, e.fence);
+    END IF;
     COMMIT AND NO CHAIN NO RELEASE;
 
     CALL locker_begin(later, own_server);
-    SELECT v.n, e.pos >= t + v.ttl FROM JSON_TABLE(renewals, '$[*]' COLUMNS (n FOR ORDINALITY,
-        ttl BIGINT PATH '$[0]', fence BIGINT PATH '$[1]', token VARCHAR(128) CHARACTER SET ascii PATH '$[2]', hash CHAR(64) CHARACTER SET ascii PATH '$[3]')) v
-    STRAIGHT_JOIN locker_entries e FORCE INDEX (PRIMARY) ON e.hash = UNHEX(v.hash) AND e.kind = 1 AND e.token = UNHEX(v.token)
-    WHERE e.pos > t AND e.fence > 0 AND v.fence IN (0, e.fence);
+    SELECT v.n, COALESCE(e.pos, k.pos) >= t + v.ttl
+    FROM JSON_TABLE(renewals, '$[*]' COLUMNS (n FOR ORDINALITY, at INT PATH '$[0]', size INT PATH '$[1]', ttl BIGINT PATH '$[2]', fence BIGINT PATH '$[3]')) v
+    STRAIGHT_JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = SUBSTRING(bytes, v.at, 32)
+    LEFT JOIN locker_entries e FORCE INDEX (PRIMARY) ON e.hash = k.hash AND e.kind = 1 AND e.token = SUBSTRING(bytes, v.at + 32, v.size)
+    WHERE (e.token IS NOT NULL OR k.token = SUBSTRING(bytes, v.at + 32, v.size))
+        AND COALESCE(e.pos, k.pos) > t AND COALESCE(e.fence, k.fence) > 0 AND v.fence IN (0, COALESCE(e.fence, k.fence));
     COMMIT AND NO CHAIN NO RELEASE;
 END;
 

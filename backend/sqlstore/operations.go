@@ -44,7 +44,7 @@ func acquireCall(given *backend.AcquireRequest) *call {
 	if req.Place.Attempt > 0 {
 		c.need.address = req.Place.Address
 	}
-	c.Size += 2 * len(req.Metadata)
+	c.short, c.Size = shortAcquire(&req), c.Size+len(req.Metadata)
 	c.apply = func(s *machine.Step) (err error) {
 		c.acquired, err = s.Acquire(&req)
 		return err
@@ -64,7 +64,7 @@ func (s *Store) releaseAll(ctx context.Context, reqs []backend.ReleaseRequest, d
 func releaseCall(req *backend.ReleaseRequest) *call {
 	c := newCall(batch.Release, req.Key, func(s *machine.Step) error { return s.Release(req) })
 	c.need.tokens[0] = req.Token
-	c.Size += 2 * len(req.Value)
+	c.short, c.Size = shortRelease(req), c.Size+len(req.Value)
 	return c
 }
 

@@ -36,11 +36,11 @@ type keyRun struct {
 
 // partToLoad returns nil if the key has all that the calls need.
 func (r *keyRun) partToLoad(loaded *loadedKey) *part {
-	if loaded == nil || len(loaded.entries) > 0 || !slices.ContainsFunc(r.calls, func(c *call) bool { return c.purpose != forWatch }) {
+	if loaded == nil || !slices.ContainsFunc(r.calls, func(c *call) bool { return c.purpose != forWatch }) {
 		return nil
 	}
 	var state keyState
-	if decode(loaded.state, state.fields) != nil || state.entries() == 0 {
+	if decode(loaded.state, state.fields) != nil || state.entries() == len(loaded.entries) {
 		return nil
 	}
 	least := spareEntries + 2*len(r.calls)

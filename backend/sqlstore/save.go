@@ -28,7 +28,7 @@ const (
 // reports whether that is worth a commit.
 func (k *key) save(row keyRow, version int64) (change *keyChange, changed bool) {
 	st, before := k.machine.Save(), k.state
-	change = &keyChange{keyRow: keyRow{hash: row.hash, name: row.name, version: version}}
+	change = &keyChange{keyRow: keyRow{hash: row.hash, name: row.name, version: version, inline: row.inline}}
 	d := differ{key: k, change: change, old: make(map[entryID]*loadedEntry, len(k.entries))}
 	for i := range k.entries {
 		d.old[k.entries[i].entryID] = &k.entries[i]
@@ -52,8 +52,8 @@ func (k *key) save(row keyRow, version int64) (change *keyChange, changed bool) 
 	} else if d.none() && s.due > before.due && (before.due-k.now).duration() > backend.HeartbeatInterval {
 		s.due = before.due
 	}
-	change.state = encode(s.fields)
-	change.small = s.entries() > 0 && s.entries() <= smallEntries && s.valueBytes <= smallValueBytes
+	change.state, change.entries = encode(s.fields), s.entries()
+	change.small = change.entries > 0 && change.entries <= smallEntries && s.valueBytes <= smallValueBytes
 	return change, !d.none() || !bytes.Equal(change.state, row.state) && (row.version != 0 || s.recordToken != "")
 }
 
@@ -112,7 +112,7 @@ func (d *differ) drop(e *loadedEntry) {
 	d.counted(e.kind, -1)
 	d.change.drops = append(d.change.drops, e.entryID)
 	if e.kind == leaseEntry {
-		d.change.checks = append(d.change.checks, leaseCheck{token: e.token, pos: e.pos, unguarded: true, recorded: e.recorded})
+		d.change.checks = append(d.change.checks, leaseCheck{token: e.token, pos: e.pos, unguarded: true, recorded: e.recorded, ends: true})
 	}
 }
 
@@ -150,13 +150,14 @@ func (d *differ) saveLeases(leases []machine.Lease) {
 		case was != nil:
 			d.drop(was) // it has ended, and its token has a new one
 		}
-		e := entryRow{entryID: id, data: string(encode(data.fields))}
+		e := entryRow{entryID: id}
 		if !l.Ended { // otherwise it stays lapsed, so that every load tries to drop it
 			e.pos = int64(at(l.Ends))
 		}
 		if !l.Ended && !l.Claimed && !l.Lingering {
-			e.fence = l.Fence
+			e.fence, data.Fence = l.Fence, 0
 		}
+		e.data = string(encode(data.fields))
 		if was := d.put(e, firstFence); was != nil {
 			downgraded := l.Mode != d.leases[l.Token].Mode
 			d.change.checks = append(d.change.checks, leaseCheck{token: l.Token, pos: was.pos, unguarded: downgraded, recorded: was.recorded})

@@ -1,6 +1,7 @@
 package sqlstore
 
 import (
+	"bytes"
 	"database/sql"
 	"fmt"
 
@@ -51,13 +52,21 @@ func (snap *snapshot) scanMail(rows *sql.Rows) error {
 	return each(rows, func() { snap.mail = append(snap.mail, m) }, &m.address, &m.token, &m.attempt, &m.beat, &m.key)
 }
 
-// scanKeys reads keys that are joined to their entries, and those to their records and addresses.
-func (snap *snapshot) scanKeys(rows *sql.Rows) error {
+// scanKeys reads keys that are joined to their entries, and those to their addresses. With inline,
+// four more columns have the key's own lease, and the columns of a record are for that one.
+func (snap *snapshot) scanKeys(rows *sql.Rows, inline bool) error {
 	var (
-		h, state, name, token, address, data, value         sql.RawBytes
-		version, waiting, due, turn, turnEnds               int64
-		entryKind, pos, fence, recorded, heard, beat, epoch sql.NullInt64
+		h, state, name, token, address, data, value, ownToken, ownData sql.RawBytes
+		version, waiting, due, turn, turnEnds, ownPos, ownFence        int64
+		entryKind, pos, fence, recorded, heard, beat, epoch            sql.NullInt64
 	)
+	columns := []any{
+		&h, &version, &waiting, &due, &turn, &turnEnds, &state, &name,
+		&entryKind, &token, &pos, &fence, &address, &data, &recorded, &value, &heard, &beat, &epoch,
+	}
+	if inline {
+		columns = append(columns, &ownToken, &ownPos, &ownFence, &ownData)
+	}
 	return each(rows, func() {
 		var id hash
 		copy(id[:], h)
@@ -65,20 +74,25 @@ func (snap *snapshot) scanKeys(rows *sql.Rows) error {
 		if k == nil {
 			k = &loadedKey{keyRow: keyRow{
 				hash: id, version: version, waiting: waiting != 0, due: micros(due), turn: micros(turn), turnEnds: micros(turnEnds),
-				state: []byte(string(state)), name: string(name),
+				state: bytes.Clone(state), name: string(name),
 			}}
-			snap.keys[id] = k
+			if snap.keys[id] = k; len(ownToken) > 0 {
+				k.inline = entryRow{entryID: entryID{leaseEntry, string(ownToken)}, pos: ownPos, fence: ownFence, data: string(ownData)}
+				k.entries = append(k.entries, loadedEntry{k.inline, micros(recorded.Int64), string(value)})
+			}
 		}
 		if !entryKind.Valid {
 			return
 		}
-		e := entryRow{entryID{kind(entryKind.Int64), string(token)}, pos.Int64, fence.Int64, string(address), string(data)}
-		k.entries = append(k.entries, loadedEntry{e, micros(recorded.Int64), string(value)})
+		e := loadedEntry{entryRow: entryRow{entryID{kind(entryKind.Int64), string(token)}, pos.Int64, fence.Int64, string(address), string(data)}}
+		if !inline {
+			e.recorded, e.value = micros(recorded.Int64), string(value)
+		}
+		k.entries = append(k.entries, e)
 		if heard.Valid {
 			snap.addresses[e.address] = addressRow{e.address, micros(heard.Int64), beat.Int64, epoch.Int64}
 		}
-	}, &h, &version, &waiting, &due, &turn, &turnEnds, &state, &name,
-		&entryKind, &token, &pos, &fence, &address, &data, &recorded, &value, &heard, &beat, &epoch)
+	}, columns...)
 }
 
 func scanHashes(rows *sql.Rows) (hashes []hash, err error) {

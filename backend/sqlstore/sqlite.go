@@ -3,7 +3,6 @@ package sqlstore
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -54,7 +53,7 @@ func (d sqlite) load(ctx context.Context, c *sqlconn.Conn, q *query) (snap *snap
 		}
 		for _, h := range q.keys {
 			if q.part == nil {
-				tx.query(snap.scanKeys, sqliteSmallKey, h[:])
+				tx.loadKey(snap, sqliteSmallKey, h[:])
 			} else {
 				tx.loadPart(snap, h, q.part)
 			}
@@ -63,9 +62,13 @@ func (d sqlite) load(ctx context.Context, c *sqlconn.Conn, q *query) (snap *snap
 	return snap, err
 }
 
+func (tx *sqliteTx) loadKey(snap *snapshot, query string, args ...any) {
+	tx.query(func(rows *sql.Rows) error { return snap.scanKeys(rows, false) }, query, args...)
+}
+
 func (tx *sqliteTx) loadPart(snap *snapshot, h hash, p *part) {
 	for k, most := range map[kind]int{leaseEntry: p.leases, placeEntry: p.places, tombstoneEntry: p.marks, foundEntry: p.marks} {
-		tx.query(snap.scanKeys, sqliteFirst, k, h[:], k, most, h[:])
+		tx.loadKey(snap, sqliteFirst, k, h[:], k, most, h[:])
 	}
 	loaded := make(map[entryID]bool)
 	if k := snap.keys[h]; k != nil {
@@ -76,7 +79,7 @@ func (tx *sqliteTx) loadPart(snap *snapshot, h hash, p *part) {
 	for _, id := range p.named {
 		if !loaded[id] {
 			loaded[id] = true
-			tx.query(snap.scanKeys, sqliteEntry, id.kind, id.token, h[:])
+			tx.loadKey(snap, sqliteEntry, id.kind, id.token, h[:])
 		}
 	}
 }
@@ -198,11 +201,6 @@ func (d sqlite) list(ctx context.Context, c *sqlconn.Conn, after []byte, most in
 			ORDER BY hash LIMIT ?`, after, most)
 	})
 	return names, err
-}
-
-// mark is never called, since a snapshot of SQLite names no server.
-func (sqlite) mark(context.Context, *sqlconn.Conn, *snapshot, []byte) error {
-	return errors.ErrUnsupported
 }
 
 // guard writes, which makes tx the one writer. SQLite refuses that if its snapshot is stale.

@@ -3,6 +3,7 @@ package sqlstore
 import (
 	"database/sql"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/locker/locker/backend"
 	"github.com/locker/locker/internal/store/batch"
@@ -18,6 +19,7 @@ type Store struct {
 
 	db      *sql.DB
 	dialect dialect
+	server  serverDialect // nil for a database that has no server, and so no failover
 	conns   *sqlconn.Runner
 
 	// Each key belongs to one lane, which has one batch in flight. So a store's own requests
@@ -27,6 +29,7 @@ type Store struct {
 	heartbeats *batch.Batcher[*heartbeat]
 
 	epochs    epochs.Memory
+	calm      atomic.Pointer[calmServer] // nil if the server is not
 	listeners listeners
 	upkeep    upkeep
 }
@@ -56,6 +59,7 @@ func newStore(db *sql.DB, d dialect, newRunner func(*sql.DB) *sqlconn.Runner, op
 		return s
 	}
 	s.db, s.dialect, s.conns = db, d, newRunner(db)
+	s.server, _ = d.(serverDialect)
 	for i := range s.lanes {
 		s.lanes[i] = newBatcher(s.sendCalls, 1)
 	}

@@ -3,7 +3,6 @@ package sqlstore
 import (
 	"context"
 	"database/sql"
-	"encoding/base64"
 	"errors"
 	"slices"
 	"strconv"
@@ -98,9 +97,8 @@ func TestRenewalGetsPastAPoolOfSilentConnections(t *testing.T) {
 
 // commitOf matches the commit of a key.
 func commitOf(key string) faultproxy.Match {
-	name := base64.StdEncoding.EncodeToString([]byte(key))
 	return func(c faultproxy.Command) bool {
-		return slices.ContainsFunc(c, func(word string) bool { return strings.Contains(word, name) })
+		return slices.ContainsFunc(c, func(word string) bool { return strings.Contains(word, key) })
 	}
 }
 
