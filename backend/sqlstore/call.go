@@ -47,7 +47,7 @@ type call struct {
 	need    need
 	// apply runs the operation and keeps its result. It runs again for each try.
 	apply func(*machine.Step) error
-	short shortStep
+	short shortStep // with no token if it cannot take the shortcut, or has tried
 
 	err      error
 	version  int64                 // of the key, as it was loaded
@@ -57,7 +57,6 @@ type call struct {
 	// again says that the last try does not count. The next one follows after pause.
 	again   bool
 	pause   time.Duration
-	since   micros   // when the first try loaded the key
 	guarded []string // the leases that the last try found guarded
 }
 

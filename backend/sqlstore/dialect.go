@@ -72,8 +72,7 @@ type keyRow struct {
 	hash           hash
 	version        int64
 	waiting, small bool
-	due            micros
-	turn, turnEnds micros
+	due, booked    micros
 	state          []byte
 	name           string
 	// inline is a lease that the dialect keeps in the key's own row, as it was loaded. It is
@@ -185,15 +184,16 @@ type changes struct {
 	silenceBegan, graceEnds micros // 0 unless a silence has ended
 }
 
-// keyChange is written whole or not at all. It loses if the key's version is not loaded, if an
-// older request has the turn, or if any of its checks fails. A key that was loaded as absent also
-// loses if the shared fence has passed base.
+// keyChange is written whole or not at all. It loses if the key's version is not the one that it
+// expects, or if any of its checks fails. A key that was loaded as absent also loses if the shared
+// fence has passed base.
 type keyChange struct {
 	keyRow
 	loaded, base int64
-	// since is when its oldest request first met the key. If it loses and turnTime is positive, it
-	// takes the turn for that long, unless an older request has it.
-	since, turnTime micros
+	// If it loses by its version, it books a turn of turnTime. yields makes it lose so. If it wins,
+	// and the last turn that is booked ends at ownTurn, then none is booked any more.
+	turnTime, ownTurn micros
+	yields            bool
 
 	entries int // how many the key then has
 	checks  []leaseCheck
@@ -201,6 +201,13 @@ type keyChange struct {
 	puts    []entryPut
 	mail    []mailRow
 	dropKey bool // and raise the shared fence to loaded
+}
+
+func (c *keyChange) expected() int64 {
+	if c.yields {
+		return -1
+	}
+	return c.loaded
 }
 
 // leaseCheck is for a lease that is changed, since renewals and records do not show in the version.
@@ -220,12 +227,14 @@ type entryPut struct {
 
 // verdict is what came of a commit.
 type verdict struct {
+	now     micros
 	lost    []bool     // by the index of the key
+	booked  []micros   // the end of the turn that it has booked, or 0
 	guarded [][]string // the tokens of its checks that failed for a guard
 }
 
 func newVerdict(c *changes) *verdict {
-	return &verdict{lost: make([]bool, len(c.keys)), guarded: make([][]string, len(c.keys))}
+	return &verdict{lost: make([]bool, len(c.keys)), booked: make([]micros, len(c.keys)), guarded: make([][]string, len(c.keys))}
 }
 
 type extension struct {

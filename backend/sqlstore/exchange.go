@@ -9,29 +9,15 @@ import (
 	"slices"
 	"time"
 
-	"github.com/locker/locker/internal/engine/rpc"
 	"github.com/locker/locker/internal/store/machine"
 	"github.com/locker/locker/internal/store/sqlconn"
 )
 
 // A batch loads its keys with the server's time, runs the machine on each, and commits those that
 // have changed. A key that another client has changed meanwhile loses, and its calls try again.
-//
-// A client that is slow or far away would lose a hot key every time. So a call that has tried for
-// turnPatience takes the key's turn, which makes younger calls lose until it has had time for one
-// more try. That is all by which a frozen client can hold up another.
-const (
-	turnPatience = 20 * time.Millisecond
-	minTurnTime  = 20 * time.Millisecond
-	maxTurnTime  = time.Second
-
-	// A call that has lost pauses for a part of its age, so that a crowd spreads out.
-	minPause = 500 * time.Microsecond
-	maxPause = 100 * time.Millisecond
-)
 
 // sendCalls is a lane's way to the database.
-func (s *Store) sendCalls(ctx context.Context, calls []*call) error {
+func (s *Store) sendCalls(ctx context.Context, booked turns, calls []*call) error {
 	slices.SortStableFunc(calls, func(a, b *call) int { return bytes.Compare(a.hash[:], b.hash[:]) })
 	runs, first := make([]*keyRun, 0, len(calls)), 0
 	for i, c := range calls {
@@ -44,7 +30,7 @@ func (s *Store) sendCalls(ctx context.Context, calls []*call) error {
 
 	runs, err := s.shortcut(ctx, runs)
 	if err == nil && len(runs) > 0 {
-		err = s.exchange(ctx, runs)
+		err = s.exchange(ctx, booked, runs)
 	}
 	for _, r := range runs {
 		r.fail(err)
@@ -56,13 +42,13 @@ func (s *Store) sendCalls(ctx context.Context, calls []*call) error {
 }
 
 // exchange finishes the runs' calls, or else returns the error for those that are left.
-func (s *Store) exchange(ctx context.Context, runs []*keyRun) error {
+func (s *Store) exchange(ctx context.Context, booked turns, runs []*keyRun) error {
 	began := time.Now()
 	w, err := s.loadKeys(ctx, runs)
 	if err != nil {
 		return err
 	}
-	trip := time.Since(began)
+	booked.forgetOld()
 
 	out, size := &changes{server: w.server}, 0
 	var writers []*keyRun
@@ -76,11 +62,10 @@ func (s *Store) exchange(ctx context.Context, runs []*keyRun) error {
 			r.fail(err)
 		case r.change == nil:
 			r.finish()
-		case r.row.turn < r.since && r.row.turnEnds > w.now:
-			r.retry(r.backOff(w.now))
 		default:
-			if (w.now - r.since).duration() >= turnPatience {
-				r.change.turnTime = toMicros(min(minTurnTime+4*trip, maxTurnTime))
+			if wait := booked.plan(r.change, &r.row, w.now, time.Since(began)); wait > 0 {
+				r.retry(wait)
+				continue
 			}
 			out.keys, writers, size = append(out.keys, r.change), append(writers, r), size+r.change.size()
 		}
@@ -96,23 +81,20 @@ func (s *Store) exchange(ctx context.Context, runs []*keyRun) error {
 	for i, r := range writers {
 		switch {
 		case !v.lost[i]:
+			booked.use(r.hash)
 			s.listeners.wake(r.wakes)
 			if r.unfinished {
 				s.advanceSoon()
 			}
 			r.finish()
-		case len(v.guarded[i]) > 0 || r.change.turnTime > 0:
+		case v.booked[i] > 0:
+			r.retry(booked.book(r.change, v.booked[i], v.now))
+		default:
 			r.guarded = append(r.guarded, v.guarded[i]...)
 			r.retry(0)
-		default:
-			r.retry(r.backOff(w.now))
 		}
 	}
 	return nil
-}
-
-func (r *keyRun) backOff(now micros) time.Duration {
-	return rpc.Jitter(min(max((now-r.since).duration()/2, minPause), maxPause))
 }
 
 // world is a snapshot, with the machine's view of what its keys share.

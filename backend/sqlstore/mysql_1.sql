@@ -20,9 +20,8 @@ CREATE TABLE IF NOT EXISTS locker_keys (
     waiting   BOOLEAN NOT NULL,          -- it has a queue
     due       BIGINT NOT NULL,           -- when some client is to advance or sweep it
     small     BOOLEAN NOT NULL DEFAULT 0, -- it has rows in locker_entries, and so few that a load reads them all
-    -- A request that keeps losing to others puts its age here. Younger ones then wait.
-    turn      BIGINT NOT NULL DEFAULT 0,
-    turn_ends BIGINT NOT NULL DEFAULT 0,
+    booked    BIGINT NOT NULL DEFAULT 0, -- the end of the last turn that a client has booked, after losing to others
+    nonce     BIGINT NOT NULL DEFAULT 0, -- of the last shortcut that took it
     state     MEDIUMBLOB,
     name      BLOB NOT NULL,
     -- Most keys have one lease and nothing else. So a new lease goes here if the token is empty,
@@ -135,7 +134,7 @@ BEGIN
 
     IF leases > 0 THEN
         SET only = SUBSTRING(bytes, 1, 32);
-        SELECT k.hash, k.version, k.waiting, k.due, k.turn, k.turn_ends, k.state, k.name,
+        SELECT k.hash, k.version, k.waiting, k.due, k.booked, k.state, k.name,
             e.kind, e.token, e.pos, e.fence, e.address, e.data, g.recorded, g.value, a.heard, a.beat, a.epoch, k.token, k.pos, k.fence, k.data
         FROM locker_keys k LEFT JOIN (
             (SELECT kind, token FROM locker_entries FORCE INDEX (by_pos) WHERE hash = only AND kind = 1 ORDER BY pos LIMIT leases)
@@ -150,7 +149,7 @@ BEGIN
         LEFT JOIN locker_addresses a FORCE INDEX (PRIMARY) ON a.address = e.address
         WHERE k.hash = only;
     ELSEIF wanted_keys IS NOT NULL THEN
-        SELECT k.hash, k.version, k.waiting, k.due, k.turn, k.turn_ends, k.state, k.name,
+        SELECT k.hash, k.version, k.waiting, k.due, k.booked, k.state, k.name,
             e.kind, e.token, e.pos, e.fence, e.address, e.data, g.recorded, g.value, a.heard, a.beat, a.epoch, k.token, k.pos, k.fence, k.data
         FROM JSON_TABLE(wanted_keys, '$[*]' COLUMNS (at INT PATH '$[0]')) v
         STRAIGHT_JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = SUBSTRING(bytes, v.at, 32)
@@ -163,11 +162,12 @@ END;
 
 -- Writes what a client has worked out from a load. Each key is in one of 63 lanes, and a lane is
 -- lost, whole, if any of its keys or leases is not as it was loaded. The last result is the time, and
--- the lost lanes as bits. A result before that has the numbers of the checked guards that are locked.
+-- the lost lanes as bits. Results before that have the numbers of the keys that have booked turns,
+-- with the ends of those, and the numbers of the checked guards that are locked, with 0.
 CREATE PROCEDURE IF NOT EXISTS locker_commit(
     loaded_from VARBINARY(400), bytes LONGBLOB, new_keys JSON, checked_keys JSON, checked_leases JSON, checked_guards JSON,
     put_keys JSON, dropped_keys JSON, put_entries JSON, dropped_entries JSON, put_guards JSON, put_addresses JSON, put_mail JSON, dropped_mail JSON,
-    new_silence_began BIGINT, new_grace_ends BIGINT
+    new_silence_began BIGINT, new_grace_ends BIGINT, booking_limit BIGINT
 ) SQL SECURITY INVOKER
 body: BEGIN
     DECLARE t, last_fence, lost, also_lost BIGINT DEFAULT 0;
@@ -193,17 +193,19 @@ body: BEGIN
     IF checked_keys IS NOT NULL THEN
         -- A key that was loaded as absent may have come and gone since. If so, the last fence shows it.
         -- A renewal changes a lease's end without changing its key's version.
-        SELECT BIT_OR(IF(k.version = v.loaded AND k.pos = v.pos AND (v.loaded > 0 OR v.base >= last_fence)
-            AND (k.turn_ends <= t OR k.turn >= v.since), 0, 1 << v.lane))
+        SELECT BIT_OR(IF(k.version = v.loaded AND k.pos = v.pos AND (v.loaded > 0 OR v.base >= last_fence), 0, 1 << v.lane))
         INTO lost FROM JSON_TABLE(checked_keys, '$[*]' COLUMNS (
-            at INT PATH '$[0]', lane INT PATH '$[1]', base BIGINT PATH '$[3]', pos BIGINT PATH '$[4]', loaded BIGINT PATH '$[5]', since BIGINT PATH '$[6]')) v
+            at INT PATH '$[0]', lane INT PATH '$[1]', base BIGINT PATH '$[3]', pos BIGINT PATH '$[4]', loaded BIGINT PATH '$[5]')) v
         LEFT JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = SUBSTRING(@locker_bytes, v.at, 32)
         FOR UPDATE /*!80000 OF k */;
         IF lost <> 0 THEN
-            UPDATE JSON_TABLE(checked_keys, '$[*]' COLUMNS (at INT PATH '$[0]', lane INT PATH '$[1]', turn_time BIGINT PATH '$[2]', since BIGINT PATH '$[6]')) v
+            UPDATE JSON_TABLE(checked_keys, '$[*]' COLUMNS (at INT PATH '$[0]', lane INT PATH '$[1]', turn_time BIGINT PATH '$[2]')) v
             STRAIGHT_JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = SUBSTRING(@locker_bytes, v.at, 32)
-            SET k.turn = v.since, k.turn_ends = t + v.turn_time
-            WHERE lost >> v.lane & 1 AND v.turn_time > 0 AND (k.turn_ends <= t OR k.turn >= v.since);
+            SET k.booked = v.turn_time + IF(k.booked BETWEEN t AND t + booking_limit, k.booked, t)
+            WHERE lost >> v.lane & 1;
+            SELECT v.n, k.booked FROM JSON_TABLE(checked_keys, '$[*]' COLUMNS (n FOR ORDINALITY, at INT PATH '$[0]', lane INT PATH '$[1]')) v
+            STRAIGHT_JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = SUBSTRING(@locker_bytes, v.at, 32)
+            WHERE lost >> v.lane & 1;
         END IF;
     END IF;
 
@@ -242,10 +244,10 @@ body: BEGIN
             v.new_fence, v.new_pos, v.new_due, v.new_version, 0
         FROM JSON_TABLE(put_keys, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', data_size INT PATH '$[2]', state_size INT PATH '$[3]',
             lane INT PATH '$[4]', flags INT PATH '$[5]', new_fence BIGINT PATH '$[6]', new_pos BIGINT PATH '$[7]', new_due BIGINT PATH '$[8]',
-            new_version BIGINT PATH '$[9]')) v
+            new_version BIGINT PATH '$[9]', own_turn BIGINT PATH '$[10]')) v
         WHERE NOT lost >> v.lane & 1
         ON DUPLICATE KEY UPDATE token = VALUES(token), data = VALUES(data), state = VALUES(state), small = VALUES(small), waiting = VALUES(waiting),
-            fence = VALUES(fence), pos = VALUES(pos), due = VALUES(due), version = VALUES(version), turn_ends = 0;
+            fence = VALUES(fence), pos = VALUES(pos), due = VALUES(due), version = VALUES(version), booked = IF(booked = v.own_turn, 0, booked);
     END IF;
 
     IF dropped_entries IS NOT NULL THEN
@@ -316,7 +318,7 @@ END;
 -- that it has left alone. A result before that has the numbers of the acquires that it has left alone.
 CREATE PROCEDURE IF NOT EXISTS locker_shortcut(
     known_server VARBINARY(400), known_marker BLOB, no_lease VARBINARY(64), one_lease VARBINARY(64),
-    nonce BIGINT, first_sweep BIGINT, latest_sweep BIGINT, bytes LONGBLOB, acquires JSON, acquire_count INT, releases JSON
+    own_nonce BIGINT, first_sweep BIGINT, latest_sweep BIGINT, bytes LONGBLOB, acquires JSON, acquire_count INT, releases JSON
 ) SQL SECURITY INVOKER
 body: BEGIN
     DECLARE t, lost BIGINT DEFAULT 0;
@@ -326,15 +328,14 @@ body: BEGIN
     SET @locker_bytes = bytes;
 
     IF acquires IS NOT NULL THEN
-        -- The nonce marks the rows that are taken. It is larger than any time, so as a turn it holds up nobody.
-        INSERT INTO locker_keys (hash, token, data, name, pos, fence, version, state, turn, waiting, due)
+        INSERT INTO locker_keys (hash, token, data, name, pos, fence, version, state, nonce, waiting, due)
         SELECT SUBSTRING(@locker_bytes, v.at, 32), SUBSTRING(@locker_bytes, v.at + 32, v.size), SUBSTRING(@locker_bytes, v.at + 32 + v.size, v.data_size),
-            SUBSTRING(@locker_bytes, v.at + 32 + v.size + v.data_size, v.name_size), t + v.ttl, t, t, one_lease, nonce, 0, t + first_sweep
+            SUBSTRING(@locker_bytes, v.at + 32 + v.size + v.data_size, v.name_size), t + v.ttl, t, t, one_lease, own_nonce, 0, t + first_sweep
         FROM JSON_TABLE(acquires, '$[*]' COLUMNS (
             at INT PATH '$[0]', size INT PATH '$[1]', data_size INT PATH '$[2]', name_size INT PATH '$[3]', ttl BIGINT PATH '$[4]')) v
-        ON DUPLICATE KEY UPDATE turn = IF(state = no_lease AND version < t AND turn_ends <= t, nonce, turn),
-            token = IF(turn = nonce, VALUES(token), token), data = IF(turn = nonce, VALUES(data), data), pos = IF(turn = nonce, VALUES(pos), pos),
-            fence = IF(turn = nonce, t, fence), version = IF(turn = nonce, t, version), state = IF(turn = nonce, one_lease, state);
+        ON DUPLICATE KEY UPDATE nonce = IF(state = no_lease AND version < t AND booked <= t, own_nonce, nonce),
+            token = IF(nonce = own_nonce, VALUES(token), token), data = IF(nonce = own_nonce, VALUES(data), data), pos = IF(nonce = own_nonce, VALUES(pos), pos),
+            fence = IF(nonce = own_nonce, t, fence), version = IF(nonce = own_nonce, t, version), state = IF(nonce = own_nonce, one_lease, state);
     END IF;
 
     IF NOT EXISTS (SELECT 1 FROM locker_state WHERE id = 1 AND marker = known_marker AND own_server = known_server AND fence < t) THEN
@@ -347,11 +348,11 @@ body: BEGIN
         INSERT INTO locker_guards (hash, token, fence)
         SELECT k.hash, k.token, t FROM JSON_TABLE(acquires, '$[*]' COLUMNS (at INT PATH '$[0]')) v
         STRAIGHT_JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = SUBSTRING(@locker_bytes, v.at, 32)
-        WHERE k.turn = nonce;
+        WHERE k.nonce = own_nonce;
         IF ROW_COUNT() < acquire_count THEN
             SELECT v.n, 0 FROM JSON_TABLE(acquires, '$[*]' COLUMNS (n FOR ORDINALITY, at INT PATH '$[0]')) v
             STRAIGHT_JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = SUBSTRING(@locker_bytes, v.at, 32)
-            WHERE k.turn <> nonce;
+            WHERE k.nonce <> own_nonce;
         END IF;
     END IF;
 
@@ -361,7 +362,7 @@ body: BEGIN
         FROM JSON_TABLE(releases, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', lane INT PATH '$[2]')) v
         LEFT JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = SUBSTRING(@locker_bytes, v.at, 32)
         LEFT JOIN locker_guards g FORCE INDEX (PRIMARY) ON g.token = k.token AND g.hash = IF(
-            k.token = SUBSTRING(@locker_bytes, v.at + 32, v.size) AND k.state = one_lease AND k.fence > 0 AND k.pos > t AND k.turn_ends <= t, k.hash, NULL)
+            k.token = SUBSTRING(@locker_bytes, v.at + 32, v.size) AND k.state = one_lease AND k.fence > 0 AND k.pos > t AND k.booked <= t, k.hash, NULL)
         FOR UPDATE /*!80000 OF k, g */ SKIP LOCKED;
 
         DELETE g FROM JSON_TABLE(releases, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', lane INT PATH '$[2]')) v

@@ -13,7 +13,7 @@ const commitLanes = 63
 
 func (mysql) commit(ctx context.Context, c *sqlconn.Conn, out *changes) (*verdict, error) {
 	var answer [][2]int64
-	err := procedure(ctx, c, "CALL locker_commit(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", commitArgs(out), func(rows *sql.Rows) (err error) {
+	err := procedure(ctx, c, "CALL locker_commit(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", commitArgs(out), func(rows *sql.Rows) (err error) {
 		answer, err = scanPairs(rows)
 		return err
 	})
@@ -21,15 +21,24 @@ func (mysql) commit(ctx context.Context, c *sqlconn.Conn, out *changes) (*verdic
 		return nil, err
 	}
 
-	v, lost := newVerdict(out), answer[len(answer)-1][1]
-	guarded, n := answer[:len(answer)-1], int64(0)
+	v, last := newVerdict(out), answer[len(answer)-1]
+	v.now = micros(last[0])
+	guarded := make(map[int64]bool)
+	for _, row := range answer[:len(answer)-1] {
+		if row[1] == 0 {
+			guarded[row[0]] = true
+		} else {
+			v.booked[row[0]-1] = micros(row[1])
+		}
+	}
+	var n int64
 	for i, k := range out.keys {
-		v.lost[i] = lost>>(i%commitLanes)&1 != 0
+		v.lost[i] = last[1]>>(i%commitLanes)&1 != 0
 		for _, l := range k.checks {
 			if !l.unguarded {
 				continue
 			}
-			if n++; slices.Contains(guarded, [2]int64{n}) {
+			if n++; guarded[n] {
 				v.guarded[i] = append(v.guarded[i], l.token)
 			}
 		}
@@ -64,7 +73,7 @@ func commitArgs(out *changes) []any {
 	return []any{
 		[]byte(out.server), p.bytes, l.newKeys.arg(), l.checkedKeys.arg(), l.checkedLeases.arg(), l.checkedGuards.arg(),
 		l.putKeys.arg(), l.droppedKeys.arg(), l.putEntries.arg(), l.droppedEntries.arg(), l.putGuards.arg(),
-		l.putAddresses.arg(), l.putMail.arg(), l.droppedMail.arg(), int64(out.silenceBegan), int64(out.graceEnds),
+		l.putAddresses.arg(), l.putMail.arg(), l.droppedMail.arg(), int64(out.silenceBegan), int64(out.graceEnds), int64(toMicros(bookingLimit)),
 	}
 }
 
@@ -104,11 +113,11 @@ func (l *commitLists) addKey(k *keyChange, lane int64) {
 	} else {
 		small := k.small && (k.entries > 1 || inline.token == "")
 		l.putKeys.row().hash(h).text(inline.token).text(inline.data).text(string(k.state)).int(lane).bool(small, k.waiting).
-			int(inline.fence).int(inline.pos).int(int64(k.due)).int(k.version)
+			int(inline.fence).int(inline.pos).int(int64(k.due)).int(k.version).int(int64(k.ownTurn))
 	}
 	base := k.base
 	if k.loaded > 0 {
 		base = 0 // it is not needed, and each digit costs the server time
 	}
-	l.checkedKeys.sameStrings().int(lane).int(int64(k.turnTime)).int(base).int(k.inline.pos).int(k.loaded).int(int64(k.since))
+	l.checkedKeys.sameStrings().int(lane).int(int64(k.turnTime)).int(base).int(k.inline.pos).int(k.expected())
 }

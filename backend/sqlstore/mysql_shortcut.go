@@ -23,7 +23,7 @@ func (mysql) shortcut(ctx context.Context, c *sqlconn.Conn, known *calmServer, s
 
 	var answer [][2]int64
 	args := []any{
-		[]byte(known.server), known.marker, noLeaseState, oneLeaseState, 1<<62 | rand.Int64(), int64(toMicros(sweepTime)), int64(toMicros(busySweepTime)),
+		[]byte(known.server), known.marker, noLeaseState, oneLeaseState, 1 | rand.Int64(), int64(toMicros(sweepTime)), int64(toMicros(busySweepTime)),
 		p.bytes, acquires.arg(), len(acquired), releases.arg(),
 	}
 	err := procedure(ctx, c, "CALL locker_shortcut(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", args, func(rows *sql.Rows) (err error) {

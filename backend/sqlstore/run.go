@@ -26,7 +26,6 @@ type keyRun struct {
 	part  *part   // what was loaded, if the key is not small
 
 	row     keyRow // as loaded
-	since   micros // of the oldest call
 	guarded []string
 
 	change     *keyChange // nil if there is nothing to write
@@ -68,16 +67,13 @@ func (r *keyRun) run(w *world) error {
 	if loaded == nil {
 		loaded = &loadedKey{keyRow: keyRow{hash: r.hash}}
 	}
-	r.row, r.since = loaded.keyRow, w.now
+	r.row = loaded.keyRow
 	var wants purposes
 	for _, c := range r.calls {
-		if c.since == 0 {
-			c.since = w.now
-		}
 		if r.row.name == "" {
 			r.row.name = c.name
 		}
-		c.version, r.since, wants[c.purpose] = loaded.version, min(r.since, c.since), true
+		c.version, c.short.token, wants[c.purpose] = loaded.version, "", true
 		r.guarded = append(r.guarded, c.guarded...)
 	}
 	if r.row.name == "" || wants == (purposes{forWatch: true}) {
@@ -128,7 +124,7 @@ func (r *keyRun) run(w *world) error {
 	if !changed && fence == base && len(r.wakes) == 0 && !queued && !wants[forAdvance] && !wants[forSweep] {
 		return nil
 	}
-	change.loaded, change.base, change.since = loaded.version, base, r.since
+	change.loaded, change.base = loaded.version, base
 	k.plan(change, r.row, wants == purposes{forSweep: true})
 	r.post(change, broken)
 	r.change = change

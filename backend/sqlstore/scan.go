@@ -57,11 +57,11 @@ func (snap *snapshot) scanMail(rows *sql.Rows) error {
 func (snap *snapshot) scanKeys(rows *sql.Rows, inline bool) error {
 	var (
 		h, state, name, token, address, data, value, ownToken, ownData sql.RawBytes
-		version, waiting, due, turn, turnEnds, ownPos, ownFence        int64
+		version, waiting, due, booked, ownPos, ownFence                int64
 		entryKind, pos, fence, recorded, heard, beat, epoch            sql.NullInt64
 	)
 	columns := []any{
-		&h, &version, &waiting, &due, &turn, &turnEnds, &state, &name,
+		&h, &version, &waiting, &due, &booked, &state, &name,
 		&entryKind, &token, &pos, &fence, &address, &data, &recorded, &value, &heard, &beat, &epoch,
 	}
 	if inline {
@@ -73,7 +73,7 @@ func (snap *snapshot) scanKeys(rows *sql.Rows, inline bool) error {
 		k := snap.keys[id]
 		if k == nil {
 			k = &loadedKey{keyRow: keyRow{
-				hash: id, version: version, waiting: waiting != 0, due: micros(due), turn: micros(turn), turnEnds: micros(turnEnds),
+				hash: id, version: version, waiting: waiting != 0, due: micros(due), booked: micros(booked),
 				state: bytes.Clone(state), name: string(name),
 			}}
 			if snap.keys[id] = k; len(ownToken) > 0 {

@@ -63,7 +63,7 @@ func (s *Store) shortcut(ctx context.Context, runs []*keyRun) ([]*keyRun, error)
 	}
 	steps, tried := make([]shortStep, 0, len(runs)), make([]*keyRun, 0, len(runs))
 	for _, r := range runs {
-		if c := r.calls[0]; len(r.calls) == 1 && c.short.token != "" && c.since == 0 {
+		if c := r.calls[0]; len(r.calls) == 1 && c.short.token != "" {
 			c.short.hash = c.hash
 			steps, tried = append(steps, c.short), append(tried, r)
 		}

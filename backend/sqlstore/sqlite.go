@@ -22,7 +22,7 @@ type sqlite struct {
 func newSQLite() sqlite { return sqlite{writer: make(chan struct{}, 1)} }
 
 const (
-	sqliteKeys = `SELECT k.hash, k.version, k.waiting, k.due, k.turn, k.turn_ends, k.state, k.name,
+	sqliteKeys = `SELECT k.hash, k.version, k.waiting, k.due, k.booked, k.state, k.name,
 		e.kind, e.token, e.pos, e.fence, e.address, e.data, e.recorded, e.value, a.heard, a.beat, a.epoch
 		FROM locker_keys k LEFT JOIN locker_entries e ON `
 	sqliteKeysEnd = ` LEFT JOIN locker_addresses a ON a.address = e.address WHERE k.hash = ?`
@@ -87,10 +87,11 @@ func (tx *sqliteTx) loadPart(snap *snapshot, h hash, p *part) {
 func (d sqlite) commit(ctx context.Context, c *sqlconn.Conn, out *changes) (*verdict, error) {
 	v := newVerdict(out)
 	return v, d.transact(ctx, c, writing, func(tx *sqliteTx) {
+		v.now = tx.now
 		var fence int64
 		tx.row(`SELECT fence FROM locker_state WHERE id = 1`, nil, &fence)
 		for i, k := range out.keys {
-			if v.lost[i] = !tx.wins(k, fence); !v.lost[i] {
+			if v.lost[i], v.booked[i] = tx.check(k, fence); !v.lost[i] {
 				tx.writeKey(k)
 			}
 		}
@@ -107,24 +108,19 @@ func (d sqlite) commit(ctx context.Context, c *sqlconn.Conn, out *changes) (*ver
 	})
 }
 
-// wins reports whether a change is to be written. If not, it may take the key's turn.
-func (tx *sqliteTx) wins(k *keyChange, fence int64) bool {
+// check reports whether a change loses, and books a turn if that is to other clients.
+func (tx *sqliteTx) check(k *keyChange, fence int64) (lost bool, booked micros) {
 	var version int64
-	var turn, turnEnds micros
-	tx.row(`SELECT version, turn, turn_ends FROM locker_keys WHERE hash = ?`, []any{k.hash[:]}, &version, &turn, &turnEnds)
-	if turn < k.since && turnEnds > tx.now {
-		return false
+	tx.row(`SELECT version, booked FROM locker_keys WHERE hash = ?`, []any{k.hash[:]}, &version, &booked)
+	if version != k.expected() || k.loaded == 0 && k.base < fence {
+		booked = tx.now + bookedFor(booked, tx.now) + k.turnTime
+		tx.exec(`UPDATE locker_keys SET booked = ? WHERE hash = ?`, booked, k.hash[:])
+		return true, booked
 	}
-	if version != k.loaded || k.loaded == 0 && k.base < fence {
-		if k.turnTime > 0 {
-			tx.exec(`UPDATE locker_keys SET turn = ?, turn_ends = ? WHERE hash = ?`, k.since, tx.now+k.turnTime, k.hash[:])
-		}
-		return false
-	}
-	return !slices.ContainsFunc(k.checks, func(l leaseCheck) bool {
+	return slices.ContainsFunc(k.checks, func(l leaseCheck) bool {
 		return !tx.row(`SELECT 1 FROM locker_entries WHERE hash = ? AND kind = 1 AND token = ? AND pos = ? AND recorded = ?`,
 			[]any{k.hash[:], l.token, l.pos, l.recorded}, new(int))
-	})
+	}), 0
 }
 
 func (tx *sqliteTx) writeKey(k *keyChange) {
@@ -134,8 +130,9 @@ func (tx *sqliteTx) writeKey(k *keyChange) {
 		tx.exec(`UPDATE locker_state SET fence = ? WHERE fence < ?`, k.loaded, k.loaded)
 	} else {
 		tx.exec(`INSERT INTO locker_keys (hash, version, waiting, due, small, state, name) VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (hash) DO UPDATE
-			SET version = excluded.version, waiting = excluded.waiting, due = excluded.due, small = excluded.small, state = excluded.state, turn_ends = 0`,
-			h, k.version, k.waiting, k.due, k.small, k.state, []byte(k.name))
+			SET version = excluded.version, waiting = excluded.waiting, due = excluded.due, small = excluded.small, state = excluded.state,
+			booked = CASE booked WHEN ? THEN 0 ELSE booked END`,
+			h, k.version, k.waiting, k.due, k.small, k.state, []byte(k.name), k.ownTurn)
 	}
 	for _, id := range k.drops {
 		tx.exec(`DELETE FROM locker_entries WHERE hash = ? AND kind = ? AND token = ?`, h, id.kind, id.token)

@@ -1,6 +1,7 @@
 package sqlstore
 
 import (
+	"context"
 	"database/sql"
 	"fmt"
 	"sync/atomic"
@@ -61,7 +62,8 @@ func newStore(db *sql.DB, d dialect, newRunner func(*sql.DB) *sqlconn.Runner, op
 	s.db, s.dialect, s.conns = db, d, newRunner(db)
 	s.server, _ = d.(serverDialect)
 	for i := range s.lanes {
-		s.lanes[i] = newBatcher(s.sendCalls, 1)
+		booked := make(turns)
+		s.lanes[i] = newBatcher(func(ctx context.Context, calls []*call) error { return s.sendCalls(ctx, booked, calls) }, 1)
 	}
 	s.renewals, s.heartbeats = newBatcher(s.sendRenewals, 2), newBatcher(s.sendHeartbeats, 2)
 	s.upkeep.init()

@@ -24,8 +24,8 @@ func TestReleasedMigrationsNeverChange(t *testing.T) {
 		}
 		return all
 	}
-	assert.Equal(t, []string{"c0204f18030f3db5"}, sums(sqlstore.MySQLMigrations()))
-	assert.Equal(t, []string{"ba8c8c6e36dcaf15"}, sums(sqlstore.SQLiteMigrations()))
+	assert.Equal(t, []string{"0556f428339e145e"}, sums(sqlstore.MySQLMigrations()))
+	assert.Equal(t, []string{"eb4653f6bebc04dc"}, sums(sqlstore.SQLiteMigrations()))
 }
 
 func (s *site) lines(query string) (lines []string) {

@@ -19,7 +19,7 @@ const (
 	// While wake-ups do not arrive, the pause between a partition's heartbeats starts
 	// at pollStep when a place is taken or woken, and grows by that much to maxPoll.
 	pollStep = 2 * time.Millisecond
-	maxPoll  = 80 * time.Millisecond
+	maxPoll  = 64 * time.Millisecond
 	// The pause is at least pollSpacing for each other partition, which bounds how many
 	// heartbeats a client sends in all.
 	pollSpacing = 500 * time.Microsecond
