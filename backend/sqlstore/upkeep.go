@@ -65,8 +65,7 @@ func (s *Store) advanceSoon() {
 	u.advancing = true
 	u.tasks.Go(func() {
 		for u.beginAdvance() {
-			for s.work(dueKeys{waiting: true}, forAdvance) && u.open.Err() == nil {
-			}
+			s.workOff(dueKeys{waiting: true}, forAdvance)
 		}
 	})
 }
@@ -91,10 +90,9 @@ func (s *Store) sweepSoon() {
 	u.sweeping = true
 	u.tasks.Go(func() {
 		for more := true; more; more = rpc.Sleep(u.open, rpc.Jitter(sweepPause)) && u.beginSweep() {
-			for s.work(dueKeys{}, forSweep) && u.open.Err() == nil {
-			}
+			s.workOff(dueKeys{}, forSweep)
 			// No heartbeat has come for these queues, so their clients have all gone.
-			s.work(dueKeys{waiting: true, dueFor: backend.AddressMemory, forget: 2 * backend.AddressMemory}, forSweep)
+			s.workOff(dueKeys{waiting: true, dueFor: backend.AddressMemory, forget: 2 * backend.AddressMemory}, forSweep)
 		}
 	})
 }
@@ -105,6 +103,13 @@ func (u *upkeep) beginSweep() bool {
 	defer u.mu.Unlock()
 	u.sweeping = time.Now().Before(u.sweepUntil)
 	return u.sweeping
+}
+
+// workOff works until no key is due, or the store begins to close.
+func (s *Store) workOff(which dueKeys, p purpose) {
+	for more := true; more; {
+		more = s.work(which, p) && s.upkeep.open.Err() == nil
+	}
 }
 
 // work takes on some due keys, and reports whether there may be more.

@@ -97,7 +97,9 @@ func (c cycle) rate(b *testing.B, goroutines int, spell time.Duration) float64 {
 	return float64(cycles.Load()) / time.Since(start).Seconds()
 }
 
-func median[T float64 | time.Duration](all []T) T { return slices.Sorted(slices.Values(all))[len(all)/2] }
+func median[T float64 | time.Duration](all []T) T {
+	return slices.Sorted(slices.Values(all))[len(all)/2]
+}
 
 func benchOn(b *testing.B, bench func(*testing.B, *site)) {
 	for _, d := range databases {

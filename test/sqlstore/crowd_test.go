@@ -92,8 +92,9 @@ func fill(t *testing.T, b backend.Backend, req backend.AcquireRequest, want back
 		own := req
 		own.Key, own.Token = "key", req.Token+strconv.Itoa(i)
 		res, err := b.Acquire(t.Context(), own)
-		assert.NoError(t, err)
-		assert.Equal(t, want, res.Outcome)
+		if assert.NoError(t, err) {
+			assert.Equal(t, want, res.Outcome)
+		}
 	})
 }
 
@@ -134,8 +135,9 @@ func TestCrowdsAreServed(t *testing.T) {
 				}
 				return []byte("value"), nil
 			}, locker.WithWait(2*patience))
-			assert.NoError(t, err)
-			assert.Equal(t, "value", string(value))
+			if assert.NoError(t, err) {
+				assert.Equal(t, "value", string(value))
+			}
 		})
 		assert.EqualValues(t, 1, runs.Load())
 

@@ -162,9 +162,9 @@ func (s *site) user(privileges, params string) string {
 	return strings.Replace(s.dsn(params), "root@", s.name+":secret@", 1)
 }
 
-func (s *site) exec(statement string, args ...any) {
+func (s *site) exec(statement string) {
 	s.t.Helper()
-	_, err := s.admin.ExecContext(s.t.Context(), statement, args...)
+	_, err := s.admin.ExecContext(s.t.Context(), statement)
 	require.NoError(s.t, err)
 }
 
