@@ -171,7 +171,7 @@ func TestReleasedMigrationsNeverChange(t *testing.T) {
 		"7370dc5f5f17da104c3e17634cc09d03eb0b1deea476f6830eece4cdfc463fee",
 		"12ee6593c645e67f88933585382628350cb5d1fad5b8b42db5bb3793bb5c0e83",
 		"fbd6ecebeb403cd60e4bb8fff25d995b445b3e747d4f55557860a6922a68c98d",
-		"a6a0cc41e035a95a66d99e5f530867e5de4e5745808e13838bb5be3921de0707",
+		"099d14e411e5f475faf5c85f6a8329f189e0c96fd8e88347863489c5b75f9681",
 	}
 	scripts, err := postgres.Migrations()
 	require.NoError(t, err)

@@ -96,6 +96,25 @@ func TestRecordCommitsOrNotAtEveryIsolationLevel(t *testing.T) {
 	}
 }
 
+func TestRecordMayComeLastInATransactionThatOutlastsTheTTL(t *testing.T) {
+	s := newSite(t)
+	for _, level := range isolationLevels {
+		holder := s.take(once(wish(rand.Text(), exclusive)))
+		tx := s.begin(level)
+		// The snapshot has an end that has passed, and lacks the renewal.
+		s.lapse(holder)
+		s.execIn(tx, "SELECT 1")
+		s.exec("UPDATE leases SET expires = expires + $1 WHERE fence = $2", long, holder.fence)
+
+		require.NoError(t, s.store.Record(s.believing(holder), tx, holder.Key, []byte("v")), level)
+
+		s.release(holder)
+		s.refuse(once(wish(holder.Key, exclusive)))
+		require.NoError(t, tx.Commit(s.ctx))
+		s.answered(wish(holder.Key, exclusive), "v")
+	}
+}
+
 func TestRecordOutlastsWhatTheFunctionDoesNext(t *testing.T) {
 	s := newSite(t)
 	locks, failure := s.client(s.store), errors.New("after the commit")

@@ -30,6 +30,41 @@ LANGUAGE sql IMMUTABLE AS $$
     SELECT interval '30 seconds'
 $$;
 
+-- As before, guard locks the row of a lease that is in force. Above read committed it sees no
+-- renewal since the snapshot, so there it judges the lease as at the transaction's start.
+-- Otherwise work that takes longer than the TTL could not be recorded at its end. It is the
+-- row's lock that keeps others out, whatever the time.
+CREATE OR REPLACE FUNCTION {schema}.guard(k bytea, token bytea, own_fence bigint, idle_ms integer) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = {schema}, pg_temp
+SET jit = off
+SET enable_seqscan = off
+AS $$
+DECLARE
+    own_limit CONSTANT interval := nullif(current_setting('idle_in_transaction_session_timeout')::interval, '0');
+    as_at CONSTANT timestamptz := CASE
+        WHEN current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN transaction_timestamp() END;
+BEGIN
+    BEGIN
+        -- The weakest row lock: it stops a delete, and lets renewals pass.
+        PERFORM FROM leases l
+        WHERE key_hash = k AND token_hash = token AND in_force(l, nullif(own_fence, 0), coalesce(as_at, clock_timestamp()))
+        FOR KEY SHARE;
+        IF NOT FOUND THEN
+            RETURN false;
+        END IF;
+    EXCEPTION WHEN serialization_failure THEN
+        -- The lease has gone since the snapshot. If instead the transaction was
+        -- doomed by conflicts of its own, reading fails again and says so.
+        PERFORM FROM leases WHERE key_hash = k AND token_hash = token;
+        RETURN false;
+    END;
+    IF own_limit IS NULL OR own_limit > idle_ms * interval '1 millisecond' THEN
+        PERFORM set_config('idle_in_transaction_session_timeout', idle_ms::text, true);
+    END IF;
+    RETURN true;
+END $$;
+
 -- Guards a lease as guard does, and adds a recording if the lease is in force.
 --
 -- Roles were granted guard before this function existed. So every role may call it, and it
