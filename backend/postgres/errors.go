@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -42,6 +43,7 @@ var (
 	errNilDB   = fmt.Errorf("%w: the database is nil", backend.ErrInvalid)
 	errClosed  = fmt.Errorf("%w: the PostgreSQL store is closed; close its clients first", backend.ErrInvalid)
 
+	errBadURL      = errors.New("the database's URL is malformed")
 	errUnconfirmed = errors.New("the commit was not confirmed by the synchronous standby")
 	errUnfitServer = errors.New("the server is not fit for locks")
 )
@@ -86,6 +88,9 @@ func (c *config) classify(err error) error {
 // a failure over TLS it tries plain text, which a server may well refuse. So a refusal
 // counts only if no attempt had an answer that may pass.
 func (c *config) classifyDial(err error, loggedIn bool) error {
+	if malformed, ok := errors.AsType[*url.Error](err); ok && malformed.Op == "parse" {
+		return refused(errBadURL, "percent-encode its password") // lib/pq's error quotes the whole URL
+	}
 	var cure string
 	for _, cause := range causes(err) {
 		own := cmp.Or(c.accessCure(cause), settingsCure(cause))
@@ -130,7 +135,8 @@ func (c *config) accessCure(err error) string {
 
 // settingsCure is accessCure for the settings that a new connection asks for.
 func settingsCure(err error) string {
-	if slices.Contains([]string{undefinedObject, invalidParameter, fixedParameter, syntaxError, invalidName}, sqlState(err)) ||
+	_, malformed := errors.AsType[*pgconn.ParseConfigError](err)
+	if malformed || slices.Contains([]string{undefinedObject, invalidParameter, fixedParameter, syntaxError, invalidName}, sqlState(err)) ||
 		poolerSays(err, "unsupported startup parameter") {
 		return "check the parameters in the pool's URL"
 	}

@@ -104,3 +104,15 @@ func TestWhatTheServerWillKeepRefusingIsErrRefusedWithTheCure(t *testing.T) {
 		refused(s.migrate(s.db(wrongPassword)), "password")
 	})
 }
+
+// sql.Open accepts any URL, so the store is the first to hear that it is wrong.
+func TestMalformedURLIsRefusedAndItsPasswordIsNotShown(t *testing.T) {
+	withEachDriver(t, func(s *site) {
+		db := s.db("postgres://app:hunter%zz@" + s.server.Addr + "/postgres")
+		_, err := s.store(db).Acquire(s.ctx, wish())
+		for _, err := range []error{err, s.migrate(db)} {
+			require.ErrorIs(s, err, backend.ErrRefused)
+			require.NotContains(s, err.Error(), "hunter")
+		}
+	})
+}
