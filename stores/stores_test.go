@@ -130,6 +130,10 @@ func TestWrongAddressIsInvalidAndItsPasswordIsNotQuoted(t *testing.T) {
 		"jdbc:mysql://ADDR?pw=hunter2": "unknown or mistyped scheme",
 		`'mysql://:hunter2@ADDR/db'`:   "quotation mark",
 
+		"mysql://ann%3Ahunter2@ADDR/shop":                  "must not be percent-encoded",
+		"postgres://ann%3Ahunter2@ADDR/shop":               "must not be percent-encoded",
+		"postgres://ADDR/shop?pool_health_check_period=0s": "must be positive",
+
 		"ann:hunter2@ADDR/shop":                  "bad address for Redis",
 		":hunter2@ADDR,ADDR":                     "several addresses need cluster=, sentinel= or quorum=",
 		":hunter2@ADDR,ADDR,ADDR?quorum":         "is given twice",

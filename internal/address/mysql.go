@@ -108,7 +108,7 @@ func cutMySQLURL(address string) (u mysqlURL, err error) {
 	if scheme != "" { // without one, the driver takes them as typed
 		u.user, u.password = unescape(u.user), unescape(u.password)
 	}
-	return u, nil
+	return u, checkUser(u.user, u.password)
 }
 
 // parseDriverOptions returns a configuration that has only the options in query. The

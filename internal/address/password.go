@@ -34,6 +34,15 @@ func misplacesPassword(settings map[string]string) bool {
 	return false
 }
 
+// checkUser refuses a user and a password that were percent-encoded as one. A database
+// would quote both as the user's name.
+func checkUser(user, password string) error {
+	if password == "" && strings.Contains(user, ":") {
+		return errors.New(`the ":" between the user and the password must not be percent-encoded`)
+	}
+	return nil
+}
+
 // cutCredentials splits a URL that has lost its scheme at the last "@". It does not use
 // url.Parse, which takes one host, and ends a password at the first "/", "?" or "#".
 func cutCredentials(address string) (credentials, rest string, err error) {

@@ -59,6 +59,12 @@ func (d *Deployment) parsePostgres(address string) error {
 	if misplacesPassword(conn.RuntimeParams) || slices.ContainsFunc(quoted, MayHoldPassword) {
 		return errPostgresForm
 	}
+	if err := checkUser(conn.User, conn.Password); err != nil {
+		return err
+	}
+	if config.HealthCheckPeriod <= 0 { // pgx would panic, in a goroutine of its own
+		return errors.New("pool_health_check_period must be positive")
+	}
 	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, connectTime)
 	d.postgres = config
 	return nil
