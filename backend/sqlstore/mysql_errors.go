@@ -13,30 +13,35 @@ import (
 
 // The server's error numbers.
 const (
-	erDatabaseDenied  = 1044
-	erLoginDenied     = 1045
-	erNoDatabase      = 1046
-	erUnknownDatabase = 1049
-	erUnknownColumn   = 1054
-	erSyntax          = 1064
-	erHostDenied      = 1130
-	erTableDenied     = 1142
-	erColumnDenied    = 1143
-	erNoSuchTable     = 1146
-	erPacketTooLarge  = 1153
-	erUnknownVariable = 1193
-	erDeadlock        = 1213
-	erReadOnly        = 1290
-	erNoSuchProcedure = 1305
-	erProcedureDenied = 1370
-	erStatementBinlog = 1665
-	erNoPassword      = 1698
-	erReadOnlyTx      = 1792
-	erReadOnlyMode    = 1836
-	erPasswordExpired = 1862
-	erAccountLocked   = 3118
-	erInsecure        = 3159
-	erMariaDBLocked   = 4151
+	erDatabaseDenied   = 1044
+	erLoginDenied      = 1045
+	erNoDatabase       = 1046
+	erUnknownDatabase  = 1049
+	erUnknownColumn    = 1054
+	erSyntax           = 1064
+	erUnknownCharset   = 1115
+	erHostDenied       = 1130
+	erTableDenied      = 1142
+	erColumnDenied     = 1143
+	erNoSuchTable      = 1146
+	erPacketTooLarge   = 1153
+	erUnknownVariable  = 1193
+	erDeadlock         = 1213
+	erWrongSetting     = 1231
+	erUnknownCollation = 1273
+	erReadOnly         = 1290
+	erUnknownTimeZone  = 1298
+	erNoSuchProcedure  = 1305
+	erProcedureDenied  = 1370
+	erNoLoginPlugin    = 1524 // which MySQL may also say of an unknown user
+	erStatementBinlog  = 1665
+	erNoPassword       = 1698
+	erReadOnlyTx       = 1792
+	erReadOnlyMode     = 1836
+	erPasswordExpired  = 1862
+	erAccountLocked    = 3118
+	erInsecure         = 3159
+	erMariaDBLocked    = 4151
 )
 
 // The driver has no interface for the number, but starts its message with it.
@@ -59,13 +64,13 @@ func (mysql) classify(err error) error {
 		return refused(err, migrateCure)
 	case erDatabaseDenied, erTableDenied, erColumnDenied, erProcedureDenied:
 		return refused(err, "GRANT SELECT, INSERT, UPDATE, DELETE, EXECUTE on the database to this user, and "+migrateCure)
-	case erLoginDenied, erNoPassword, erHostDenied, erPasswordExpired, erAccountLocked, erMariaDBLocked:
+	case erLoginDenied, erNoPassword, erNoLoginPlugin, erHostDenied, erPasswordExpired, erAccountLocked, erMariaDBLocked:
 		return refused(err, "check the user, the password and the hosts that the account allows")
 	case erInsecure:
 		return refused(err, "turn on TLS in the DSN")
 	case erNoDatabase, erUnknownDatabase:
 		return refused(err, "name a database that exists in the DSN")
-	case erUnknownVariable:
+	case erUnknownVariable, erWrongSetting, erUnknownCharset, erUnknownCollation, erUnknownTimeZone:
 		return refused(err, "check the parameters in the DSN")
 	case erStatementBinlog:
 		return refused(err, "set binlog_format to ROW or MIXED")

@@ -45,6 +45,9 @@ func TestMissingPrivilegeIsRefusedWithItsCure(t *testing.T) {
 		adaptertest.Fails(t, s.storeOn(s.openDSN(strings.Replace(dsn, "secret", "wrong", 1))), locker.ErrRefused, "the password")
 		adaptertest.Fails(t, s.storeOn(s.openDSN(s.server.DSN(""))), locker.ErrRefused, "name a database")
 		adaptertest.Fails(t, s.storeOn(s.openDSN(s.server.DSN("none"))), locker.ErrRefused, "name a database")
+		for _, param := range []string{"nonsense=1", "charset=nonsense", "autocommit=7", "time_zone=%27nonsense%27"} {
+			adaptertest.Fails(t, s.storeOn(s.open(param)), locker.ErrRefused, "the parameters in the DSN")
+		}
 	})
 }
 
