@@ -30,7 +30,7 @@ func (m marker) renewed(snap *snapshot, known int64) marker {
 	}
 	oldStart, oldName := splitServer(m.server)
 	start, name := splitServer(snap.server)
-	// A server's start, as it tells it, also creeps up by a second in millions of requests.
+	// The start comes from UUID_SHORT, so it also creeps up by a second in 16 million calls of that.
 	restarted := start != oldStart && (start != oldStart+1 || start >= m.written.time().Unix())
 
 	next := m

@@ -121,9 +121,8 @@ type query struct {
 	addresses []string
 	mail      []mailbox
 	// keys come with their entries if they are small.
-	keys []hash
-	// part, if set, says which entries of the only key to load.
-	part *part
+	keys  []hash
+	parts []*part
 }
 
 // mailbox asks for an address's mail up to some age.
@@ -135,8 +134,9 @@ type mailbox struct {
 // maxMail is the most mail that a load returns.
 const maxMail = 4096
 
-// part is the first entries of each kind, by pos, and some others by name.
+// part is a key with its first entries of each kind, by pos, and some others by name.
 type part struct {
+	hash                  hash
 	leases, places, marks int
 	named                 []entryID
 }
@@ -190,9 +190,9 @@ type changes struct {
 type keyChange struct {
 	keyRow
 	loaded, base int64
-	// If it loses by its version, it books a turn of turnTime. yields makes it lose so. If it wins,
-	// and the last turn that is booked ends at ownTurn, then none is booked any more.
-	turnTime, ownTurn micros
+	// If it loses by its version, it books a slot of slotTime. With yields it loses on purpose, to book
+	// one. If it wins and its own slot, which ends at ownSlot, is the last that is booked, it frees the rest of that.
+	slotTime, ownSlot micros
 	yields            bool
 
 	entries int // how many the key then has
@@ -213,13 +213,15 @@ func (c *keyChange) expected() int64 {
 // leaseCheck is for a lease that is changed, since renewals and records do not show in the version.
 type leaseCheck struct {
 	token string
-	pos   int64
+	// lapsedAt, if positive, is the end at which it was found lapsed, and which it must still have.
+	lapsedAt int64
 	// unguarded also requires that no transaction guards the lease, or has changed recorded.
 	unguarded bool
 	recorded  micros
 	ends      bool // the lease is among the drops
 }
 
+// entryPut never shortens a lease that was held and stays so, since that may have been renewed.
 type entryPut struct {
 	entryRow
 	firstFence int64 // set for a new lease
@@ -229,7 +231,7 @@ type entryPut struct {
 type verdict struct {
 	now     micros
 	lost    []bool     // by the index of the key
-	booked  []micros   // the end of the turn that it has booked, or 0
+	booked  []micros   // the end of the slot that it has booked, or 0
 	guarded [][]string // the tokens of its checks that failed for a guard
 }
 

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -17,7 +18,7 @@ import (
 // have changed. A key that another client has changed meanwhile loses, and its calls try again.
 
 // sendCalls is a lane's way to the database.
-func (s *Store) sendCalls(ctx context.Context, booked turns, calls []*call) error {
+func (s *Store) sendCalls(ctx context.Context, booked slots, calls []*call) error {
 	slices.SortStableFunc(calls, func(a, b *call) int { return bytes.Compare(a.hash[:], b.hash[:]) })
 	runs, first := make([]*keyRun, 0, len(calls)), 0
 	for i, c := range calls {
@@ -42,7 +43,7 @@ func (s *Store) sendCalls(ctx context.Context, booked turns, calls []*call) erro
 }
 
 // exchange finishes the runs' calls, or else returns the error for those that are left.
-func (s *Store) exchange(ctx context.Context, booked turns, runs []*keyRun) error {
+func (s *Store) exchange(ctx context.Context, booked slots, runs []*keyRun) error {
 	began := time.Now()
 	w, err := s.loadKeys(ctx, runs)
 	if err != nil {
@@ -53,7 +54,7 @@ func (s *Store) exchange(ctx context.Context, booked turns, runs []*keyRun) erro
 	out, size := &changes{server: w.server}, 0
 	var writers []*keyRun
 	for _, r := range runs {
-		if size > maxBatchBytes {
+		if r.unloaded || size > maxBatchBytes {
 			r.retry(0)
 			continue
 		}
@@ -104,7 +105,10 @@ type world struct {
 	partition *machine.Partition
 }
 
-// loadKeys loads what the runs need. Each key that is not small takes a load of its own.
+// maxParts is how many keys that are not small one batch takes on, so that it ends in time.
+const maxParts = 32
+
+// loadKeys loads what the runs need. Keys that are not small take a second load.
 func (s *Store) loadKeys(ctx context.Context, runs []*keyRun) (*world, error) {
 	q := &query{keys: make([]hash, len(runs))}
 	for i, r := range runs {
@@ -119,19 +123,28 @@ func (s *Store) loadKeys(ctx context.Context, runs []*keyRun) (*world, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, r := range runs {
-		if r.part = r.partToLoad(w.keys[r.hash]); r.part == nil {
-			continue
+	var parts []*part
+	first := rand.N(len(runs)) // so that no key is always among those that are left over
+	for _, r := range slices.Concat(runs[first:], runs[:first]) {
+		r.part = r.partToLoad(w.keys[r.hash])
+		r.unloaded = r.part != nil && len(parts) == maxParts
+		if r.part != nil && !r.unloaded {
+			parts = append(parts, r.part)
 		}
-		more, err := s.load(ctx, &query{keys: []hash{r.hash}, part: r.part})
+	}
+	if len(parts) > 0 {
+		more, err := s.load(ctx, &query{parts: parts})
 		if err != nil {
 			return nil, err
 		}
 		if more.server != w.server {
 			return nil, notApplied(errServerChanged)
 		}
-		w.keys[r.hash], w.now = more.keys[r.hash], more.now
+		for _, p := range parts {
+			w.keys[p.hash] = more.keys[p.hash]
+		}
 		maps.Copy(w.addresses, more.addresses)
+		w.now = more.now
 	}
 	w.restore(nil)
 	return w, nil

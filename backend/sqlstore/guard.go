@@ -25,7 +25,7 @@ type Tx interface {
 // tx back.
 //
 // The transaction must be in the store's database. Call Guard first: a snapshot from before the
-// grant is stale, and gets ErrLost.
+// grant is stale, and gets an error.
 //
 // MariaDB ends tx if it is idle for too long; see [WithGuardTimeout].
 func (s *Store) Guard(ctx context.Context, tx Tx, key string) error {

@@ -1,9 +1,9 @@
 package sqlstore
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"slices"
@@ -20,6 +20,7 @@ type mysql struct{}
 // procedure calls a procedure and has its results read. If the server rolls it back to end a
 // deadlock, it is called again.
 func procedure(ctx context.Context, c *sqlconn.Conn, call string, args []any, read func(*sql.Rows) error) error {
+	args = inBase64(args...)
 	for {
 		stmt, err := c.Prepared(ctx, call)
 		if err == nil {
@@ -39,8 +40,8 @@ var errNoResult = errors.New("a procedure returned too few results")
 
 func (mysql) load(ctx context.Context, c *sqlconn.Conn, q *query) (*snapshot, error) {
 	var p payload
-	addresses, mail, keys, named := p.list(), p.list(), p.list(), p.list()
-	for i := range q.keys { // first, since the procedure takes the only key from there
+	addresses, mail, keys, parts, named := p.list(), p.list(), p.list(), p.list(), p.list()
+	for i := range q.keys {
 		keys.row().hash(&q.keys[i])
 	}
 	for _, a := range q.addresses {
@@ -49,14 +50,16 @@ func (mysql) load(ctx context.Context, c *sqlconn.Conn, q *query) (*snapshot, er
 	for _, m := range q.mail {
 		mail.row().text(m.address).int(int64(toMicros(m.age)))
 	}
-	part := cmp.Or(q.part, new(part))
-	for _, id := range part.named {
-		named.row().text(id.token).int(int64(id.kind))
+	for i, part := range q.parts {
+		parts.row().hash(&part.hash).int(int64(part.leases)).int(int64(part.places)).int(int64(part.marks))
+		for _, id := range part.named {
+			named.row().text(id.token).int(int64(id.kind)).int(int64(i + 1))
+		}
 	}
 
 	var snap *snapshot
-	args := []any{p.bytes, addresses.arg(), mail.arg(), keys.arg(), named.arg(), part.leases, part.places, part.marks}
-	err := procedure(ctx, c, "CALL locker_load(?, ?, ?, ?, ?, ?, ?, ?)", args, func(rows *sql.Rows) error {
+	args := []any{p.bytes, addresses.arg(), mail.arg(), keys.arg(), parts.arg(), named.arg()}
+	err := procedure(ctx, c, "CALL locker_load(?, ?, ?, ?, ?, ?)", args, func(rows *sql.Rows) error {
 		snap = newSnapshot()
 		var heard, nextDue sql.NullInt64
 		err := each(rows, func() { snap.heard, snap.nextDue = micros(heard.Int64), micros(nextDue.Int64) },
@@ -70,12 +73,24 @@ func (mysql) load(ctx context.Context, c *sqlconn.Conn, q *query) (*snapshot, er
 		if err == nil && len(q.mail) > 0 {
 			err = inNextResult(rows, snap.scanMail)
 		}
-		if err == nil && len(q.keys) > 0 {
-			err = inNextResult(rows, func(rows *sql.Rows) error { return snap.scanKeys(rows, true) })
+		for results := min(len(q.keys), 1) + len(q.parts); err == nil && results > 0; results-- {
+			err = inNextResult(rows, snap.scanKeys)
 		}
 		return err
 	})
 	return snap, err
+}
+
+// inBase64 returns the arguments, with each []byte that is not empty as base64, and others as null.
+func inBase64(args ...any) []any {
+	for i, arg := range args {
+		if raw, ok := arg.([]byte); ok && len(raw) > 0 {
+			args[i] = base64.StdEncoding.EncodeToString(raw)
+		} else if ok {
+			args[i] = nil
+		}
+	}
+	return args
 }
 
 // scanPairs returns the rows of all results, which have two numbers each. There must be one.
@@ -126,7 +141,7 @@ func (mysql) takeDue(ctx context.Context, c *sqlconn.Conn, which dueKeys) (hashe
 }
 
 func (mysql) list(ctx context.Context, c *sqlconn.Conn, after []byte, most int) (names []string, err error) {
-	err = procedure(ctx, c, "CALL locker_list(?, ?)", []any{append([]byte{}, after...), most}, func(rows *sql.Rows) (err error) {
+	err = procedure(ctx, c, "CALL locker_list(?, ?)", []any{after, most}, func(rows *sql.Rows) (err error) {
 		names, err = scanNames(rows)
 		return err
 	})
@@ -139,8 +154,8 @@ func (mysql) mark(ctx context.Context, c *sqlconn.Conn, loaded *snapshot, marker
 
 func (mysql) guard(ctx context.Context, tx Tx, req *guardRequest) (held bool, err error) {
 	seconds := int64((req.timeout + time.Second - 1) / time.Second)
-	err = readAll(func(rows *sql.Rows) error { return each(rows, func() {}, &held) })(
-		tx.QueryContext(ctx, "CALL locker_guard(?, ?, ?, ?, ?, ?)", req.hash[:], []byte(req.token), req.fence, seconds, int64(req.remember), req.value))
+	args := inBase64(req.hash[:], []byte(req.token), req.fence, seconds, int64(req.remember), req.value)
+	err = readAll(func(rows *sql.Rows) error { return each(rows, func() {}, &held) })(tx.QueryContext(ctx, "CALL locker_guard(?, ?, ?, ?, ?, ?)", args...))
 	return held, err
 }
 

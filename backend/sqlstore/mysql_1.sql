@@ -20,7 +20,7 @@ CREATE TABLE IF NOT EXISTS locker_keys (
     waiting   BOOLEAN NOT NULL,          -- it has a queue
     due       BIGINT NOT NULL,           -- when some client is to advance or sweep it
     small     BOOLEAN NOT NULL DEFAULT 0, -- it has rows in locker_entries, and so few that a load reads them all
-    booked    BIGINT NOT NULL DEFAULT 0, -- the end of the last turn that a client has booked, after losing to others
+    booked    BIGINT NOT NULL DEFAULT 0, -- the end of the last slot that a client has booked, after losing to others
     nonce     BIGINT NOT NULL DEFAULT 0, -- of the last shortcut that took it
     state     MEDIUMBLOB,
     name      BLOB NOT NULL,
@@ -81,7 +81,8 @@ CREATE TABLE IF NOT EXISTS locker_mail (
 -- Each of the next procedures is one whole transaction, so none stays open while its client is
 -- frozen. A list arrives as JSON rows of numbers, in the order of the rows that it locks, or as null
 -- if it is empty. Strings are slow to read from JSON, so all are in the one parameter bytes. A row's
--- own strings lie there one after another, from its first number on.
+-- own strings lie there one after another, from its first number on. A parameter whose name ends in
+-- 64 is in base64, since a server may convert any parameter from one character set to another.
 --
 -- The tables are often almost empty, and then the optimizer would rather scan them and lock
 -- every row. So each join names its order and its index.
@@ -101,13 +102,18 @@ BEGIN
         own_server = CONCAT_WS(' ', (UUID_SHORT() >> 24) & 4294967295, @@server_id, @@port, @@hostname);
 END;
 
--- Returns the shared state, and then a result for each list that is not null. A key that is not
--- small comes without its entries, unless it is the only one and the last four say which to read.
+-- Returns these results:
+--   - the shared state
+--   - the wanted addresses, and then the wanted mail, if those lists are not null
+--   - the wanted keys with the entries of those that are small, if that list is not null
+--   - for each wanted part, its key with the first entries of each kind and the part's wanted entries
+-- A key is one row with its own lease, and each entry is another that has no version.
 CREATE PROCEDURE IF NOT EXISTS locker_load(
-    bytes LONGBLOB, wanted_addresses JSON, wanted_mail JSON, wanted_keys JSON, wanted_entries JSON, leases INT, places INT, marks INT
+    bytes64 LONGTEXT CHARACTER SET ascii, wanted_addresses JSON, wanted_mail JSON, wanted_keys JSON, wanted_parts JSON, wanted_entries JSON
 ) SQL SECURITY INVOKER
 BEGIN
-    DECLARE t BIGINT;
+    DECLARE bytes LONGBLOB DEFAULT FROM_BASE64(bytes64);
+    DECLARE t, i, leases, places, marks BIGINT DEFAULT 0;
     DECLARE own_server VARBINARY(400);
     DECLARE only BINARY(32);
     DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN ROLLBACK AND NO CHAIN NO RELEASE; RESIGNAL; END;
@@ -132,40 +138,56 @@ BEGIN
         LIMIT 4096;
     END IF;
 
-    IF leases > 0 THEN
-        SET only = SUBSTRING(bytes, 1, 32);
+    IF wanted_keys IS NOT NULL THEN
         SELECT k.hash, k.version, k.waiting, k.due, k.booked, k.state, k.name,
-            e.kind, e.token, e.pos, e.fence, e.address, e.data, g.recorded, g.value, a.heard, a.beat, a.epoch, k.token, k.pos, k.fence, k.data
-        FROM locker_keys k LEFT JOIN (
+            IF(LENGTH(k.token), 1, NULL), k.token, k.pos, k.fence, NULL, k.data, g.recorded, g.value, NULL, NULL, NULL
+        FROM JSON_TABLE(wanted_keys, '$[*]' COLUMNS (at INT PATH '$[0]')) v
+        STRAIGHT_JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = SUBSTRING(bytes, v.at, 32)
+        LEFT JOIN locker_guards g FORCE INDEX (PRIMARY) ON g.hash = IF(LENGTH(k.token), k.hash, NULL) AND g.token = k.token
+        UNION ALL
+        SELECT e.hash, NULL, 0, 0, 0, NULL, NULL, e.kind, e.token, e.pos, e.fence, e.address, e.data, NULL, NULL, a.heard, a.beat, a.epoch
+        FROM JSON_TABLE(wanted_keys, '$[*]' COLUMNS (at INT PATH '$[0]')) v
+        STRAIGHT_JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = SUBSTRING(bytes, v.at, 32)
+        STRAIGHT_JOIN locker_entries e FORCE INDEX (PRIMARY) ON e.hash = IF(k.small, k.hash, NULL)
+        LEFT JOIN locker_addresses a FORCE INDEX (PRIMARY) ON a.address = e.address;
+    END IF;
+
+    WHILE i < JSON_LENGTH(wanted_parts) DO
+        SET i = i + 1;
+        SELECT SUBSTRING(bytes, v.at, 32), v.most_leases, v.most_places, v.most_marks INTO only, leases, places, marks
+        FROM JSON_TABLE(wanted_parts, '$[*]' COLUMNS (
+            n FOR ORDINALITY, at INT PATH '$[0]', most_leases INT PATH '$[1]', most_places INT PATH '$[2]', most_marks INT PATH '$[3]')) v
+        WHERE v.n = i;
+
+        SELECT k.hash, k.version, k.waiting, k.due, k.booked, k.state, k.name,
+            IF(LENGTH(k.token), 1, NULL), k.token, k.pos, k.fence, NULL, k.data, g.recorded, g.value, NULL, NULL, NULL
+        FROM locker_keys k
+        LEFT JOIN locker_guards g FORCE INDEX (PRIMARY) ON g.hash = IF(LENGTH(k.token), k.hash, NULL) AND g.token = k.token
+        WHERE k.hash = only
+        UNION ALL
+        SELECT e.hash, NULL, 0, 0, 0, NULL, NULL, e.kind, e.token, e.pos, e.fence, e.address, e.data, NULL, NULL, a.heard, a.beat, a.epoch
+        FROM (
             (SELECT kind, token FROM locker_entries FORCE INDEX (by_pos) WHERE hash = only AND kind = 1 ORDER BY pos LIMIT leases)
             UNION (SELECT kind, token FROM locker_entries FORCE INDEX (by_pos) WHERE hash = only AND kind = 2 ORDER BY pos LIMIT places)
             UNION (SELECT kind, token FROM locker_entries FORCE INDEX (by_pos) WHERE hash = only AND kind = 3 ORDER BY pos LIMIT marks)
             UNION (SELECT kind, token FROM locker_entries FORCE INDEX (by_pos) WHERE hash = only AND kind = 4 ORDER BY pos LIMIT marks)
-            UNION SELECT v.kind, CAST(SUBSTRING(bytes, v.at, v.size) AS CHAR(64) CHARACTER SET ascii)
-            FROM JSON_TABLE(wanted_entries, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', kind TINYINT PATH '$[2]')) v
-        ) part ON TRUE
-        LEFT JOIN locker_entries e FORCE INDEX (PRIMARY) ON e.hash = only AND e.kind = part.kind AND e.token = part.token
-        LEFT JOIN locker_guards g FORCE INDEX (PRIMARY) ON g.hash = only AND g.token = k.token
-        LEFT JOIN locker_addresses a FORCE INDEX (PRIMARY) ON a.address = e.address
-        WHERE k.hash = only;
-    ELSEIF wanted_keys IS NOT NULL THEN
-        SELECT k.hash, k.version, k.waiting, k.due, k.booked, k.state, k.name,
-            e.kind, e.token, e.pos, e.fence, e.address, e.data, g.recorded, g.value, a.heard, a.beat, a.epoch, k.token, k.pos, k.fence, k.data
-        FROM JSON_TABLE(wanted_keys, '$[*]' COLUMNS (at INT PATH '$[0]')) v
-        STRAIGHT_JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = SUBSTRING(bytes, v.at, 32)
-        LEFT JOIN locker_entries e FORCE INDEX (PRIMARY) ON e.hash = IF(k.small, k.hash, NULL)
-        LEFT JOIN locker_guards g FORCE INDEX (PRIMARY) ON g.hash = IF(LENGTH(k.token), k.hash, NULL) AND g.token = k.token
+            UNION SELECT v.kind, CAST(SUBSTRING(bytes, v.at, v.size) AS CHAR(64) CHARACTER SET ascii) FROM JSON_TABLE(wanted_entries, '$[*]' COLUMNS (
+                at INT PATH '$[0]', size INT PATH '$[1]', kind TINYINT PATH '$[2]', part INT PATH '$[3]')) v WHERE v.part = i
+        ) wanted
+        STRAIGHT_JOIN locker_entries e FORCE INDEX (PRIMARY) ON e.hash = only AND e.kind = wanted.kind AND e.token = wanted.token
         LEFT JOIN locker_addresses a FORCE INDEX (PRIMARY) ON a.address = e.address;
-    END IF;
+    END WHILE;
     COMMIT AND NO CHAIN NO RELEASE;
 END;
 
--- Writes what a client has worked out from a load. Each key is in one of 63 lanes, and a lane is
--- lost, whole, if any of its keys or leases is not as it was loaded. The last result is the time, and
--- the lost lanes as bits. Results before that have the numbers of the keys that have booked turns,
--- with the ends of those, and the numbers of the checked guards that are locked, with 0.
+-- Writes what a client has worked out from a load. Each key is in one of 63 buckets, and a bucket is
+-- lost, whole, if any of its keys or leases is not as it was loaded. The results have these rows:
+--   - for each checked key that has booked a slot, its number and the slot's end
+--   - for each checked guard that is locked, its number and 0
+--   - last, the time and the lost buckets as bits
 CREATE PROCEDURE IF NOT EXISTS locker_commit(
-    loaded_from VARBINARY(400), bytes LONGBLOB, new_keys JSON, checked_keys JSON, checked_leases JSON, checked_guards JSON,
+    loaded_from64 LONGTEXT CHARACTER SET ascii, bytes64 LONGTEXT CHARACTER SET ascii,
+    new_keys JSON, checked_keys JSON, checked_leases JSON, checked_guards JSON,
     put_keys JSON, dropped_keys JSON, put_entries JSON, dropped_entries JSON, put_guards JSON, put_addresses JSON, put_mail JSON, dropped_mail JSON,
     new_silence_began BIGINT, new_grace_ends BIGINT, booking_limit BIGINT
 ) SQL SECURITY INVOKER
@@ -174,12 +196,12 @@ body: BEGIN
     DECLARE own_server VARBINARY(400);
     DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN ROLLBACK AND NO CHAIN NO RELEASE; RESIGNAL; END;
     CALL locker_begin(t, own_server);
-    IF own_server <> loaded_from THEN
+    IF own_server <> FROM_BASE64(loaded_from64) THEN
         COMMIT AND NO CHAIN NO RELEASE;
         SELECT 0, -1;
         LEAVE body;
     END IF;
-    SET @locker_bytes = bytes; -- MariaDB would write out a parameter's whole value for each mention of it
+    SET @locker_bytes = FROM_BASE64(bytes64); -- MariaDB would write out a parameter's whole value for each mention of it
 
     -- If any key is new, this has them all, so that they are still locked in order.
     IF new_keys IS NOT NULL THEN
@@ -192,69 +214,74 @@ body: BEGIN
 
     IF checked_keys IS NOT NULL THEN
         -- A key that was loaded as absent may have come and gone since. If so, the last fence shows it.
-        -- A renewal changes a lease's end without changing its key's version.
-        SELECT BIT_OR(IF(k.version = v.loaded AND k.pos = v.pos AND (v.loaded > 0 OR v.base >= last_fence), 0, 1 << v.lane))
+        -- A lease that was loaded as lapsed may have been renewed, which changes no version.
+        SELECT BIT_OR(IF(k.version = v.loaded AND v.pos IN (0, k.pos) AND (v.loaded > 0 OR v.base >= last_fence), 0, 1 << v.bucket))
         INTO lost FROM JSON_TABLE(checked_keys, '$[*]' COLUMNS (
-            at INT PATH '$[0]', lane INT PATH '$[1]', base BIGINT PATH '$[3]', pos BIGINT PATH '$[4]', loaded BIGINT PATH '$[5]')) v
+            at INT PATH '$[0]', bucket INT PATH '$[1]', base BIGINT PATH '$[3]', pos BIGINT PATH '$[4]', loaded BIGINT PATH '$[5]')) v
         LEFT JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = SUBSTRING(@locker_bytes, v.at, 32)
         FOR UPDATE /*!80000 OF k */;
         IF lost <> 0 THEN
-            UPDATE JSON_TABLE(checked_keys, '$[*]' COLUMNS (at INT PATH '$[0]', lane INT PATH '$[1]', turn_time BIGINT PATH '$[2]')) v
+            /*M! SET STATEMENT sql_safe_updates = 0 FOR */
+            UPDATE JSON_TABLE(checked_keys, '$[*]' COLUMNS (at INT PATH '$[0]', bucket INT PATH '$[1]', slot_time BIGINT PATH '$[2]')) v
             STRAIGHT_JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = SUBSTRING(@locker_bytes, v.at, 32)
-            SET k.booked = v.turn_time + IF(k.booked BETWEEN t AND t + booking_limit, k.booked, t)
-            WHERE lost >> v.lane & 1;
-            SELECT v.n, k.booked FROM JSON_TABLE(checked_keys, '$[*]' COLUMNS (n FOR ORDINALITY, at INT PATH '$[0]', lane INT PATH '$[1]')) v
+            SET k.booked = v.slot_time + IF(k.booked BETWEEN t AND t + booking_limit, k.booked, t)
+            WHERE lost >> v.bucket & 1;
+            SELECT v.n, k.booked FROM JSON_TABLE(checked_keys, '$[*]' COLUMNS (n FOR ORDINALITY, at INT PATH '$[0]', bucket INT PATH '$[1]')) v
             STRAIGHT_JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = SUBSTRING(@locker_bytes, v.at, 32)
-            WHERE lost >> v.lane & 1;
+            WHERE lost >> v.bucket & 1;
         END IF;
     END IF;
 
     IF checked_leases IS NOT NULL THEN
-        SELECT BIT_OR(IF(e.pos = v.pos, 0, 1 << v.lane)) INTO also_lost
-        FROM JSON_TABLE(checked_leases, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', lane INT PATH '$[2]', pos BIGINT PATH '$[3]')) v
+        SELECT BIT_OR(IF(e.pos = v.pos, 0, 1 << v.bucket)) INTO also_lost
+        FROM JSON_TABLE(checked_leases, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', bucket INT PATH '$[2]', pos BIGINT PATH '$[3]')) v
         LEFT JOIN locker_entries e FORCE INDEX (PRIMARY)
             ON e.hash = SUBSTRING(@locker_bytes, v.at, 32) AND e.kind = 1 AND e.token = SUBSTRING(@locker_bytes, v.at + 32, v.size)
-        WHERE NOT lost >> v.lane & 1
+        WHERE NOT lost >> v.bucket & 1
         FOR UPDATE /*!80000 OF e */;
         SET lost = lost | also_lost;
     END IF;
 
     IF checked_guards IS NOT NULL THEN
-        SELECT BIT_OR(IF(g.recorded = v.recorded, 0, 1 << v.lane)) INTO also_lost
-        FROM JSON_TABLE(checked_guards, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', lane INT PATH '$[2]', recorded BIGINT PATH '$[4]')) v
+        SELECT BIT_OR(IF(g.recorded = v.recorded, 0, 1 << v.bucket)) INTO also_lost
+        FROM JSON_TABLE(checked_guards, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', bucket INT PATH '$[2]', recorded BIGINT PATH '$[4]')) v
         LEFT JOIN locker_guards g FORCE INDEX (PRIMARY) ON g.hash = SUBSTRING(@locker_bytes, v.at, 32) AND g.token = SUBSTRING(@locker_bytes, v.at + 32, v.size)
-        WHERE NOT lost >> v.lane & 1
+        WHERE NOT lost >> v.bucket & 1
         FOR UPDATE /*!80000 OF g */ SKIP LOCKED;
         IF also_lost <> 0 THEN
-            SELECT v.n, 0 FROM JSON_TABLE(checked_guards, '$[*]' COLUMNS (n FOR ORDINALITY, at INT PATH '$[0]', size INT PATH '$[1]', lane INT PATH '$[2]')) v
+            SELECT v.n, 0 FROM JSON_TABLE(checked_guards, '$[*]' COLUMNS (n FOR ORDINALITY, at INT PATH '$[0]', size INT PATH '$[1]', bucket INT PATH '$[2]')) v
             LEFT JOIN locker_guards g FORCE INDEX (PRIMARY) ON g.hash = SUBSTRING(@locker_bytes, v.at, 32) AND g.token = SUBSTRING(@locker_bytes, v.at + 32, v.size)
-            WHERE also_lost >> v.lane & 1 AND g.fence IS NULL
+            WHERE also_lost >> v.bucket & 1 AND g.fence IS NULL
             LIMIT 1024 FOR UPDATE /*!80000 OF g */ SKIP LOCKED;
             SET lost = lost | also_lost;
         END IF;
-        DELETE g FROM JSON_TABLE(checked_guards, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', lane INT PATH '$[2]', ends INT PATH '$[3]')) v
+        /*M! SET STATEMENT sql_safe_updates = 0 FOR */
+        DELETE g FROM JSON_TABLE(checked_guards, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', bucket INT PATH '$[2]', ends INT PATH '$[3]')) v
         STRAIGHT_JOIN locker_guards g FORCE INDEX (PRIMARY) ON g.hash = SUBSTRING(@locker_bytes, v.at, 32) AND g.token = SUBSTRING(@locker_bytes, v.at + 32, v.size)
-        WHERE v.ends AND NOT lost >> v.lane & 1;
+        WHERE v.ends AND NOT lost >> v.bucket & 1;
     END IF;
 
+    -- Here and in put_entries, a lease that stays held keeps any renewal since the load.
     IF put_keys IS NOT NULL THEN
         INSERT INTO locker_keys (hash, token, data, state, small, waiting, fence, pos, due, version, name)
         SELECT SUBSTRING(@locker_bytes, v.at, 32), SUBSTRING(@locker_bytes, v.at + 32, v.size), SUBSTRING(@locker_bytes, v.at + 32 + v.size, v.data_size),
             SUBSTRING(@locker_bytes, v.at + 32 + v.size + v.data_size, v.state_size), v.flags & 1, v.flags >> 1,
             v.new_fence, v.new_pos, v.new_due, v.new_version, 0
         FROM JSON_TABLE(put_keys, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', data_size INT PATH '$[2]', state_size INT PATH '$[3]',
-            lane INT PATH '$[4]', flags INT PATH '$[5]', new_fence BIGINT PATH '$[6]', new_pos BIGINT PATH '$[7]', new_due BIGINT PATH '$[8]',
-            new_version BIGINT PATH '$[9]', own_turn BIGINT PATH '$[10]')) v
-        WHERE NOT lost >> v.lane & 1
-        ON DUPLICATE KEY UPDATE token = VALUES(token), data = VALUES(data), state = VALUES(state), small = VALUES(small), waiting = VALUES(waiting),
-            fence = VALUES(fence), pos = VALUES(pos), due = VALUES(due), version = VALUES(version), booked = IF(booked = v.own_turn, 0, booked);
+            bucket INT PATH '$[4]', flags INT PATH '$[5]', new_fence BIGINT PATH '$[6]', new_pos BIGINT PATH '$[7]', new_due BIGINT PATH '$[8]',
+            new_version BIGINT PATH '$[9]', own_slot BIGINT PATH '$[10]')) v
+        WHERE NOT lost >> v.bucket & 1
+        ON DUPLICATE KEY UPDATE pos = IF(token = VALUES(token) AND fence > 0 AND VALUES(fence) > 0, GREATEST(pos, VALUES(pos)), VALUES(pos)),
+            token = VALUES(token), data = VALUES(data), state = VALUES(state), small = VALUES(small), waiting = VALUES(waiting),
+            fence = VALUES(fence), due = VALUES(due), version = VALUES(version), booked = IF(booked = v.own_slot, 0, booked);
     END IF;
 
     IF dropped_entries IS NOT NULL THEN
-        DELETE e FROM JSON_TABLE(dropped_entries, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', lane INT PATH '$[2]', kind INT PATH '$[3]')) v
+        /*M! SET STATEMENT sql_safe_updates = 0 FOR */
+        DELETE e FROM JSON_TABLE(dropped_entries, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', bucket INT PATH '$[2]', kind INT PATH '$[3]')) v
         STRAIGHT_JOIN locker_entries e FORCE INDEX (PRIMARY)
             ON e.hash = SUBSTRING(@locker_bytes, v.at, 32) AND e.kind = v.kind AND e.token = SUBSTRING(@locker_bytes, v.at + 32, v.size)
-        WHERE NOT lost >> v.lane & 1;
+        WHERE NOT lost >> v.bucket & 1;
     END IF;
 
     IF put_entries IS NOT NULL THEN
@@ -262,16 +289,17 @@ body: BEGIN
         SELECT SUBSTRING(@locker_bytes, v.at, 32), SUBSTRING(@locker_bytes, v.at + 32, v.size), IF(v.address_size, SUBSTRING(@locker_bytes, v.at + 32 + v.size, v.address_size), NULL),
             SUBSTRING(@locker_bytes, v.at + 32 + v.size + v.address_size, v.data_size), v.new_kind, v.new_pos, v.new_fence
         FROM JSON_TABLE(put_entries, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', address_size INT PATH '$[2]', data_size INT PATH '$[3]',
-            lane INT PATH '$[4]', new_kind INT PATH '$[5]', new_pos BIGINT PATH '$[6]', new_fence BIGINT PATH '$[7]')) v
-        WHERE NOT lost >> v.lane & 1
-        ON DUPLICATE KEY UPDATE pos = VALUES(pos), fence = VALUES(fence), address = VALUES(address), data = VALUES(data);
+            bucket INT PATH '$[4]', new_kind INT PATH '$[5]', new_pos BIGINT PATH '$[6]', new_fence BIGINT PATH '$[7]')) v
+        WHERE NOT lost >> v.bucket & 1
+        ON DUPLICATE KEY UPDATE pos = IF(fence > 0 AND VALUES(fence) > 0, GREATEST(pos, VALUES(pos)), VALUES(pos)),
+            fence = VALUES(fence), address = VALUES(address), data = VALUES(data);
     END IF;
 
     IF put_guards IS NOT NULL THEN
         INSERT INTO locker_guards (hash, token, fence)
         SELECT SUBSTRING(@locker_bytes, v.at, 32), SUBSTRING(@locker_bytes, v.at + 32, v.size), v.fence
-        FROM JSON_TABLE(put_guards, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', lane INT PATH '$[2]', fence BIGINT PATH '$[3]')) v
-        WHERE NOT lost >> v.lane & 1;
+        FROM JSON_TABLE(put_guards, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', bucket INT PATH '$[2]', fence BIGINT PATH '$[3]')) v
+        WHERE NOT lost >> v.bucket & 1;
     END IF;
 
     IF put_addresses IS NOT NULL THEN
@@ -285,13 +313,14 @@ body: BEGIN
         INSERT INTO locker_mail (name, token, address, attempt, beat, posted)
         SELECT k.name, SUBSTRING(@locker_bytes, v.at + 32, v.size), SUBSTRING(@locker_bytes, v.at + 32 + v.size, v.address_size), v.new_attempt, v.new_beat, t
         FROM JSON_TABLE(put_mail, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', address_size INT PATH '$[2]',
-            lane INT PATH '$[3]', new_attempt BIGINT PATH '$[4]', new_beat BIGINT PATH '$[5]')) v
+            bucket INT PATH '$[3]', new_attempt BIGINT PATH '$[4]', new_beat BIGINT PATH '$[5]')) v
         STRAIGHT_JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = SUBSTRING(@locker_bytes, v.at, 32)
-        WHERE NOT lost >> v.lane & 1
+        WHERE NOT lost >> v.bucket & 1
         ON DUPLICATE KEY UPDATE attempt = v.new_attempt, beat = v.new_beat, posted = t;
     END IF;
 
     IF dropped_mail IS NOT NULL THEN
+        /*M! SET STATEMENT sql_safe_updates = 0 FOR */
         DELETE m FROM JSON_TABLE(dropped_mail, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', address_size INT PATH '$[2]', attempt BIGINT PATH '$[3]')) v
         STRAIGHT_JOIN locker_mail m FORCE INDEX (PRIMARY)
             ON m.token = SUBSTRING(@locker_bytes, v.at, v.size) AND m.address = SUBSTRING(@locker_bytes, v.at + v.size, v.address_size)
@@ -299,9 +328,10 @@ body: BEGIN
     END IF;
 
     IF dropped_keys IS NOT NULL THEN
-        DELETE k FROM JSON_TABLE(dropped_keys, '$[*]' COLUMNS (at INT PATH '$[0]', lane INT PATH '$[1]')) v
+        /*M! SET STATEMENT sql_safe_updates = 0 FOR */
+        DELETE k FROM JSON_TABLE(dropped_keys, '$[*]' COLUMNS (at INT PATH '$[0]', bucket INT PATH '$[1]')) v
         STRAIGHT_JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = SUBSTRING(@locker_bytes, v.at, 32)
-        WHERE NOT lost >> v.lane & 1;
+        WHERE NOT lost >> v.bucket & 1;
         SELECT MAX(v.version) INTO last_fence FROM JSON_TABLE(dropped_keys, '$[*]' COLUMNS (version BIGINT PATH '$[2]')) v;
         UPDATE locker_state SET fence = GREATEST(fence, last_fence) WHERE id = 1;
     END IF;
@@ -314,18 +344,22 @@ END;
 
 -- Most acquires find their key empty, and most releases leave it so. This answers those with no
 -- load, on a server whose marker the client knows. The states of a key that is empty, and that has
--- only one lease, are given. It returns the fence of all its grants, and the lanes of the releases
--- that it has left alone. A result before that has the numbers of the acquires that it has left alone.
+-- only one lease, are given. The results have these rows:
+--   - for each acquire that it has left alone, its number and 0
+--   - last, the fence of all its grants, and the buckets of the releases that it has left alone, as bits
 CREATE PROCEDURE IF NOT EXISTS locker_shortcut(
-    known_server VARBINARY(400), known_marker BLOB, no_lease VARBINARY(64), one_lease VARBINARY(64),
-    own_nonce BIGINT, first_sweep BIGINT, latest_sweep BIGINT, bytes LONGBLOB, acquires JSON, acquire_count INT, releases JSON
+    known_server64 LONGTEXT CHARACTER SET ascii, known_marker64 LONGTEXT CHARACTER SET ascii,
+    no_lease64 LONGTEXT CHARACTER SET ascii, one_lease64 LONGTEXT CHARACTER SET ascii,
+    own_nonce BIGINT, first_sweep BIGINT, latest_sweep BIGINT, bytes64 LONGTEXT CHARACTER SET ascii, acquires JSON, acquire_count INT, releases JSON
 ) SQL SECURITY INVOKER
 body: BEGIN
+    DECLARE no_lease VARBINARY(64) DEFAULT FROM_BASE64(no_lease64);
+    DECLARE one_lease VARBINARY(64) DEFAULT FROM_BASE64(one_lease64);
     DECLARE t, lost BIGINT DEFAULT 0;
     DECLARE own_server VARBINARY(400);
     DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN ROLLBACK AND NO CHAIN NO RELEASE; RESIGNAL; END;
     CALL locker_begin(t, own_server);
-    SET @locker_bytes = bytes;
+    SET @locker_bytes = FROM_BASE64(bytes64);
 
     IF acquires IS NOT NULL THEN
         INSERT INTO locker_keys (hash, token, data, name, pos, fence, version, state, nonce, waiting, due)
@@ -338,7 +372,9 @@ body: BEGIN
             fence = IF(nonce = own_nonce, t, fence), version = IF(nonce = own_nonce, t, version), state = IF(nonce = own_nonce, one_lease, state);
     END IF;
 
-    IF NOT EXISTS (SELECT 1 FROM locker_state WHERE id = 1 AND marker = known_marker AND own_server = known_server AND fence < t) THEN
+    IF NOT EXISTS (
+        SELECT 1 FROM locker_state WHERE id = 1 AND marker = FROM_BASE64(known_marker64) AND own_server = FROM_BASE64(known_server64) AND fence < t
+    ) THEN
         ROLLBACK AND NO CHAIN NO RELEASE;
         SELECT 0, -1;
         LEAVE body;
@@ -358,20 +394,21 @@ body: BEGIN
 
     -- These come second and wait for no row, so that keys are still locked in order.
     IF releases IS NOT NULL THEN
-        SELECT BIT_OR(IF(g.recorded = 0, 0, 1 << v.lane)) INTO lost
-        FROM JSON_TABLE(releases, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', lane INT PATH '$[2]')) v
+        SELECT BIT_OR(IF(g.recorded = 0, 0, 1 << v.bucket)) INTO lost
+        FROM JSON_TABLE(releases, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', bucket INT PATH '$[2]')) v
         LEFT JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = SUBSTRING(@locker_bytes, v.at, 32)
         LEFT JOIN locker_guards g FORCE INDEX (PRIMARY) ON g.token = k.token AND g.hash = IF(
             k.token = SUBSTRING(@locker_bytes, v.at + 32, v.size) AND k.state = one_lease AND k.fence > 0 AND k.pos > t AND k.booked <= t, k.hash, NULL)
         FOR UPDATE /*!80000 OF k, g */ SKIP LOCKED;
 
-        DELETE g FROM JSON_TABLE(releases, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', lane INT PATH '$[2]')) v
+        /*M! SET STATEMENT sql_safe_updates = 0 FOR */
+        DELETE g FROM JSON_TABLE(releases, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', bucket INT PATH '$[2]')) v
         STRAIGHT_JOIN locker_guards g FORCE INDEX (PRIMARY) ON g.hash = SUBSTRING(@locker_bytes, v.at, 32) AND g.token = SUBSTRING(@locker_bytes, v.at + 32, v.size)
-        WHERE NOT lost >> v.lane & 1;
+        WHERE NOT lost >> v.bucket & 1;
 
         INSERT INTO locker_keys (hash, waiting, due, name)
-        SELECT SUBSTRING(@locker_bytes, v.at, 32), 0, 0, 0 FROM JSON_TABLE(releases, '$[*]' COLUMNS (at INT PATH '$[0]', lane INT PATH '$[2]')) v
-        WHERE NOT lost >> v.lane & 1
+        SELECT SUBSTRING(@locker_bytes, v.at, 32), 0, 0, 0 FROM JSON_TABLE(releases, '$[*]' COLUMNS (at INT PATH '$[0]', bucket INT PATH '$[2]')) v
+        WHERE NOT lost >> v.bucket & 1
         ON DUPLICATE KEY UPDATE pos = 0, fence = 0, token = NULL, data = NULL, state = no_lease, small = 0,
             version = GREATEST(version + 1, t), due = LEAST(due, t + latest_sweep);
     END IF;
@@ -381,17 +418,20 @@ END;
 
 -- Renews leases. It checks no version, so it never loses to other clients. It returns the leases
 -- that are held, each with whether it now lasts long enough.
-CREATE PROCEDURE IF NOT EXISTS locker_extend(bytes LONGBLOB, renewals JSON) SQL SECURITY INVOKER
+CREATE PROCEDURE IF NOT EXISTS locker_extend(bytes64 LONGTEXT CHARACTER SET ascii, renewals JSON) SQL SECURITY INVOKER
 BEGIN
+    DECLARE bytes LONGBLOB DEFAULT FROM_BASE64(bytes64);
     DECLARE t, later BIGINT;
     DECLARE own_server VARBINARY(400);
     DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN ROLLBACK AND NO CHAIN NO RELEASE; RESIGNAL; END;
     CALL locker_begin(t, own_server);
+    /*M! SET STATEMENT sql_safe_updates = 0 FOR */
     UPDATE JSON_TABLE(renewals, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', ttl BIGINT PATH '$[2]', fence BIGINT PATH '$[3]')) v
     STRAIGHT_JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = SUBSTRING(bytes, v.at, 32)
     SET k.pos = GREATEST(k.pos, t + v.ttl)
     WHERE k.token = SUBSTRING(bytes, v.at + 32, v.size) AND k.pos > t AND k.fence > 0 AND v.fence IN (0, k.fence);
     IF ROW_COUNT() < JSON_LENGTH(renewals) THEN
+        /*M! SET STATEMENT sql_safe_updates = 0 FOR */
         UPDATE JSON_TABLE(renewals, '$[*]' COLUMNS (at INT PATH '$[0]', size INT PATH '$[1]', ttl BIGINT PATH '$[2]', fence BIGINT PATH '$[3]')) v
         STRAIGHT_JOIN locker_entries e FORCE INDEX (PRIMARY) ON e.hash = SUBSTRING(bytes, v.at, 32) AND e.kind = 1 AND e.token = SUBSTRING(bytes, v.at + 32, v.size)
         SET e.pos = GREATEST(e.pos, t + v.ttl)
@@ -417,6 +457,7 @@ BEGIN
     DECLARE own_server VARBINARY(400);
     DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN ROLLBACK AND NO CHAIN NO RELEASE; RESIGNAL; END;
     CALL locker_begin(t, own_server);
+    /*M! SET STATEMENT sql_safe_updates = 0 FOR */
     UPDATE (
         SELECT hash FROM locker_keys FORCE INDEX (by_due) WHERE waiting = with_queue AND due <= t - due_for
         ORDER BY due LIMIT most FOR UPDATE SKIP LOCKED
@@ -426,8 +467,10 @@ BEGIN
 
     CALL locker_begin(later, own_server);
     IF forget_after > 0 THEN
+        /*M! SET STATEMENT sql_safe_updates = 0 FOR */
         DELETE a FROM (SELECT address FROM locker_addresses WHERE heard < t - forget_after LIMIT 4096 FOR UPDATE SKIP LOCKED) old
         STRAIGHT_JOIN locker_addresses a FORCE INDEX (PRIMARY) ON a.address = old.address;
+        /*M! SET STATEMENT sql_safe_updates = 0 FOR */
         DELETE m FROM (SELECT address, token FROM locker_mail WHERE posted < t - forget_after LIMIT 4096 FOR UPDATE SKIP LOCKED) old
         STRAIGHT_JOIN locker_mail m FORCE INDEX (PRIMARY) ON m.address = old.address AND m.token = old.token;
     END IF;
@@ -436,8 +479,9 @@ BEGIN
 END;
 
 -- Returns the names of the next keys that have leases, in the order of their hashes.
-CREATE PROCEDURE IF NOT EXISTS locker_list(after_hash VARBINARY(32), most INT) SQL SECURITY INVOKER
+CREATE PROCEDURE IF NOT EXISTS locker_list(after64 LONGTEXT CHARACTER SET ascii, most INT) SQL SECURITY INVOKER
 BEGIN
+    DECLARE after_hash VARBINARY(32) DEFAULT COALESCE(FROM_BASE64(after64), x'00');
     DECLARE t BIGINT;
     DECLARE own_server VARBINARY(400);
     DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN ROLLBACK AND NO CHAIN NO RELEASE; RESIGNAL; END;
@@ -448,39 +492,50 @@ BEGIN
 END;
 
 -- Replaces the marker, unless another client has.
-CREATE PROCEDURE IF NOT EXISTS locker_mark(loaded_from VARBINARY(400), loaded BLOB, replacement BLOB) SQL SECURITY INVOKER
+CREATE PROCEDURE IF NOT EXISTS locker_mark(
+    loaded_from64 LONGTEXT CHARACTER SET ascii, loaded64 LONGTEXT CHARACTER SET ascii, replacement64 LONGTEXT CHARACTER SET ascii
+) SQL SECURITY INVOKER
 BEGIN
     DECLARE t BIGINT;
     DECLARE own_server VARBINARY(400);
     DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN ROLLBACK AND NO CHAIN NO RELEASE; RESIGNAL; END;
     CALL locker_begin(t, own_server);
-    UPDATE locker_state SET marker = replacement WHERE id = 1 AND marker <=> loaded AND own_server = loaded_from;
+    UPDATE locker_state SET marker = FROM_BASE64(replacement64)
+    WHERE id = 1 AND marker <=> FROM_BASE64(loaded64) AND own_server = FROM_BASE64(loaded_from64);
     COMMIT AND NO CHAIN NO RELEASE;
 END;
 
 -- Ties the caller's own transaction to a lease, and writes the record of Once if remember is
 -- positive. It returns 1 if the lease is there, and 0 if it is not in the transaction's snapshot.
 CREATE PROCEDURE IF NOT EXISTS locker_guard(
-    own_hash BINARY(32), own_token VARBINARY(64), own_fence BIGINT, idle_seconds INT, remember BIGINT, own_value MEDIUMBLOB
+    hash64 LONGTEXT CHARACTER SET ascii, token64 LONGTEXT CHARACTER SET ascii, own_fence BIGINT,
+    idle_seconds INT, remember BIGINT, value64 LONGTEXT CHARACTER SET ascii
 ) SQL SECURITY INVOKER
 BEGIN
+    DECLARE own_hash BINARY(32) DEFAULT FROM_BASE64(hash64);
+    DECLARE own_token VARBINARY(64) DEFAULT FROM_BASE64(token64);
     DECLARE held INT;
     IF CONCAT(@@read_only) NOT IN ('0', 'OFF') THEN
         SIGNAL SQLSTATE '25006' SET MESSAGE_TEXT = 'the server is read-only', MYSQL_ERRNO = 1290;
     END IF;
-    -- A snapshot from before the grant may lack the last holder's writes. Looking first also
-    -- avoids locking a row that is not there, which would lock the gap around it.
+    SAVEPOINT locker_guard;
+    -- A snapshot from before the grant may lack the last holder's writes.
     SELECT COUNT(*) INTO held FROM locker_guards WHERE hash = own_hash AND token = own_token AND (fence <= own_fence OR own_fence = 0);
     IF held AND remember > 0 THEN
-        UPDATE locker_guards SET value = own_value, recorded = TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) + remember
+        UPDATE locker_guards SET value = FROM_BASE64(value64), recorded = TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) + remember
         WHERE hash = own_hash AND token = own_token AND (fence <= own_fence OR own_fence = 0);
     END IF;
     IF held THEN
         SELECT COUNT(*) INTO held FROM locker_guards WHERE hash = own_hash AND token = own_token AND (fence <= own_fence OR own_fence = 0)
         LOCK IN SHARE MODE;
     END IF;
+    -- Locking a row that is not there locks the gap around it, which holds up grants of other keys.
+    -- If the guard is the transaction's first statement, this unlocks it.
+    IF NOT held THEN
+        ROLLBACK TO SAVEPOINT locker_guard;
+    END IF;
     -- Only MariaDB can end a transaction that is idle, and only by a setting of the session.
-    /*M! IF held AND idle_seconds > 0 AND @@idle_transaction_timeout NOT BETWEEN 1 AND idle_seconds THEN
+    /*M! IF idle_seconds > 0 AND @@idle_transaction_timeout NOT BETWEEN 1 AND idle_seconds THEN
         SET SESSION idle_transaction_timeout = idle_seconds; END IF; */
     SELECT held;
 END;

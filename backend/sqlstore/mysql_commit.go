@@ -8,8 +8,8 @@ import (
 	"github.com/locker/locker/internal/store/sqlconn"
 )
 
-// commitLanes is how many groups a commit's keys are in, for winning or losing.
-const commitLanes = 63
+// buckets is how many groups a commit's keys are in, for winning or losing.
+const buckets = 63
 
 func (mysql) commit(ctx context.Context, c *sqlconn.Conn, out *changes) (*verdict, error) {
 	var answer [][2]int64
@@ -33,7 +33,7 @@ func (mysql) commit(ctx context.Context, c *sqlconn.Conn, out *changes) (*verdic
 	}
 	var n int64
 	for i, k := range out.keys {
-		v.lost[i] = last[1]>>(i%commitLanes)&1 != 0
+		v.lost[i] = last[1]>>(i%buckets)&1 != 0
 		for _, l := range k.checks {
 			if !l.unguarded {
 				continue
@@ -62,7 +62,7 @@ func commitArgs(out *changes) []any {
 		if creates {
 			l.newKeys.row().hash(&k.hash).text(k.name).int(int64(k.due))
 		}
-		l.addKey(k, int64(i%commitLanes))
+		l.addKey(k, int64(i%buckets))
 	}
 	for _, a := range out.addresses {
 		l.putAddresses.row().text(a.name).int(int64(a.heard)).int(a.beat).int(a.epoch)
@@ -77,47 +77,49 @@ func commitArgs(out *changes) []any {
 	}
 }
 
-func (l *commitLists) addKey(k *keyChange, lane int64) {
-	h, inline := &k.hash, k.inline
+func (l *commitLists) addKey(k *keyChange, bucket int64) {
+	h, inline, lapsedAt := &k.hash, k.inline, int64(0)
 	for _, c := range k.checks {
-		if c.token != k.inline.token {
-			l.checkedLeases.row().hash(h).text(c.token).int(lane).int(c.pos)
+		if c.token == k.inline.token {
+			lapsedAt = c.lapsedAt
+		} else if c.lapsedAt > 0 {
+			l.checkedLeases.row().hash(h).text(c.token).int(bucket).int(c.lapsedAt)
 		}
 		if c.unguarded {
-			l.checkedGuards.row().hash(h).text(c.token).int(lane).bool(c.ends).int(int64(c.recorded))
+			l.checkedGuards.row().hash(h).text(c.token).int(bucket).bool(c.ends).int(int64(c.recorded))
 		}
 	}
 	for _, id := range k.drops {
 		if id == inline.entryID {
 			inline = entryRow{}
 		} else {
-			l.droppedEntries.row().hash(h).text(id.token).int(lane).int(int64(id.kind))
+			l.droppedEntries.row().hash(h).text(id.token).int(bucket).int(int64(id.kind))
 		}
 	}
 	for _, e := range k.puts {
 		if e.entryID == inline.entryID || e.firstFence > 0 && inline.token == "" {
 			inline = e.entryRow
 		} else {
-			l.putEntries.row().hash(h).text(e.token).text(e.address).text(e.data).int(lane).int(int64(e.kind)).int(e.pos).int(e.fence)
+			l.putEntries.row().hash(h).text(e.token).text(e.address).text(e.data).int(bucket).int(int64(e.kind)).int(e.pos).int(e.fence)
 		}
 		if e.firstFence > 0 {
-			l.putGuards.row().hash(h).text(e.token).int(lane).int(e.firstFence)
+			l.putGuards.row().hash(h).text(e.token).int(bucket).int(e.firstFence)
 		}
 	}
 	for _, m := range k.mail {
-		l.putMail.row().hash(h).text(m.token).text(m.address).int(lane).int(m.attempt).int(m.beat)
+		l.putMail.row().hash(h).text(m.token).text(m.address).int(bucket).int(m.attempt).int(m.beat)
 	}
 
 	if k.dropKey {
-		l.droppedKeys.row().hash(h).int(lane).int(k.loaded)
+		l.droppedKeys.row().hash(h).int(bucket).int(k.loaded)
 	} else {
 		small := k.small && (k.entries > 1 || inline.token == "")
-		l.putKeys.row().hash(h).text(inline.token).text(inline.data).text(string(k.state)).int(lane).bool(small, k.waiting).
-			int(inline.fence).int(inline.pos).int(int64(k.due)).int(k.version).int(int64(k.ownTurn))
+		l.putKeys.row().hash(h).text(inline.token).text(inline.data).text(string(k.state)).int(bucket).bool(small, k.waiting).
+			int(inline.fence).int(inline.pos).int(int64(k.due)).int(k.version).int(int64(k.ownSlot))
 	}
 	base := k.base
 	if k.loaded > 0 {
 		base = 0 // it is not needed, and each digit costs the server time
 	}
-	l.checkedKeys.sameStrings().int(lane).int(int64(k.turnTime)).int(base).int(k.inline.pos).int(k.expected())
+	l.checkedKeys.sameStrings().int(bucket).int(int64(k.slotTime)).int(base).int(lapsedAt).int(k.expected())
 }

@@ -39,6 +39,7 @@ const (
 	erReadOnlyTx       = 1792
 	erReadOnlyMode     = 1836
 	erPasswordExpired  = 1862
+	erBinaryJSON       = 3144
 	erAccountLocked    = 3118
 	erInsecure         = 3159
 	erMariaDBLocked    = 4151
@@ -70,7 +71,7 @@ func (mysql) classify(err error) error {
 		return refused(err, "turn on TLS in the DSN")
 	case erNoDatabase, erUnknownDatabase:
 		return refused(err, "name a database that exists in the DSN")
-	case erUnknownVariable, erWrongSetting, erUnknownCharset, erUnknownCollation, erUnknownTimeZone:
+	case erUnknownVariable, erWrongSetting, erUnknownCharset, erUnknownCollation, erUnknownTimeZone, erBinaryJSON:
 		return refused(err, "check the parameters in the DSN")
 	case erStatementBinlog:
 		return refused(err, "set binlog_format to ROW or MIXED")

@@ -2,8 +2,7 @@ package sqlstore
 
 import "strconv"
 
-// payload is the lists for one of MySQL's procedures. Their strings are all in bytes, so no
-// character set or escape comes into them.
+// payload is the lists for one of MySQL's procedures. Their strings are all in bytes.
 type payload struct {
 	bytes []byte
 	at    int // where the latest row's strings start. SQL counts from 1.

@@ -17,7 +17,7 @@ func (mysql) shortcut(ctx context.Context, c *sqlconn.Conn, known *calmServer, s
 			acquires.row().hash(&s.hash).text(s.token).text(s.data).text(s.name).int(int64(s.ttl))
 			acquired = append(acquired, i)
 		} else {
-			releases.row().hash(&s.hash).text(s.token).int(int64(i % commitLanes))
+			releases.row().hash(&s.hash).text(s.token).int(int64(i % buckets))
 		}
 	}
 
@@ -37,7 +37,7 @@ func (mysql) shortcut(ctx context.Context, c *sqlconn.Conn, known *calmServer, s
 	last := answer[len(answer)-1]
 	res := &shortResult{fence: last[0], done: make([]bool, len(steps))}
 	for i := range steps {
-		res.done[i] = res.fence > 0 && (steps[i].ttl > 0 || last[1]>>(i%commitLanes)&1 == 0)
+		res.done[i] = res.fence > 0 && (steps[i].ttl > 0 || last[1]>>(i%buckets)&1 == 0)
 	}
 	for _, row := range answer[:len(answer)-1] {
 		res.done[acquired[row[0]-1]] = false

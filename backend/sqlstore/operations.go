@@ -112,7 +112,7 @@ func (s *Store) waiters(ctx context.Context, req backend.WaitersRequest) ([]back
 }
 
 func (s *Store) breakSeen(ctx context.Context, req backend.BreakRequest) error {
-	// The last field, which is no fence, has the key looked at even if it had no holders.
+	// The empty field makes for one call even if there are no fences.
 	for fences := range slices.Chunk(append(strings.Fields(req.Version), ""), maxDropped) {
 		some := backend.BreakRequest{Key: req.Key, Version: strings.Join(fences, " ")}
 		if err := s.change(ctx, batch.Collect, req.Key, need{leases: allEntries}, func(s *machine.Step) error {

@@ -21,9 +21,10 @@ const (
 
 // keyRun is one key's share of a batch.
 type keyRun struct {
-	hash  hash
-	calls []*call // nil once they are finished
-	part  *part   // what was loaded, if the key is not small
+	hash     hash
+	calls    []*call // nil once they are finished
+	part     *part   // what it needs loaded, if the key is not small
+	unloaded bool    // the batch had no room for that
 
 	row     keyRow // as loaded
 	guarded []string
@@ -43,7 +44,7 @@ func (r *keyRun) partToLoad(loaded *loadedKey) *part {
 		return nil
 	}
 	least := spareEntries + 2*len(r.calls)
-	p := &part{leases: least, places: min(least, stepEntries), marks: least}
+	p := &part{hash: r.hash, leases: least, places: min(least, stepEntries), marks: least}
 	for _, c := range r.calls {
 		p.leases, p.places = max(p.leases, c.need.leases), max(p.places, c.need.places)
 		if c.purpose == forSweep {
@@ -120,7 +121,8 @@ func (r *keyRun) run(w *world) error {
 	fence := w.partition.SwapFence(0)
 	change, changed := k.save(r.row, fence+1)
 	r.unfinished = k.unfinished
-	// A request for a place always commits, so that it cannot cross the dropping of that place.
+	// A request for a place always commits. Otherwise another client, which took its address for dead,
+	// could drop the place just after this request was told that it has one.
 	if !changed && fence == base && len(r.wakes) == 0 && !queued && !wants[forAdvance] && !wants[forSweep] {
 		return nil
 	}

@@ -13,7 +13,7 @@ import (
 const (
 	// A key is small up to these limits.
 	smallEntries    = 24
-	smallValueBytes = 4 << 10
+	smallValueBytes = 32 << 10
 
 	// A key with no queue is swept this long after its row was made, and its row goes if it is
 	// empty and has been unused for idleTime. Keeping the row until then spares a key that is
@@ -112,8 +112,16 @@ func (d *differ) drop(e *loadedEntry) {
 	d.counted(e.kind, -1)
 	d.change.drops = append(d.change.drops, e.entryID)
 	if e.kind == leaseEntry {
-		d.change.checks = append(d.change.checks, leaseCheck{token: e.token, pos: e.pos, unguarded: true, recorded: e.recorded, ends: true})
+		d.change.checks = append(d.change.checks, d.check(e, true, true))
 	}
+}
+
+func (d *differ) check(was *loadedEntry, unguarded, ends bool) leaseCheck {
+	c := leaseCheck{token: was.token, unguarded: unguarded, recorded: was.recorded, ends: ends}
+	if micros(was.pos) <= d.now {
+		c.lapsedAt = was.pos
+	}
+	return c
 }
 
 func (d *differ) counted(k kind, n int) {
@@ -160,7 +168,7 @@ func (d *differ) saveLeases(leases []machine.Lease) {
 		e.data = string(encode(data.fields))
 		if was := d.put(e, firstFence); was != nil {
 			downgraded := l.Mode != d.leases[l.Token].Mode
-			d.change.checks = append(d.change.checks, leaseCheck{token: l.Token, pos: was.pos, unguarded: downgraded, recorded: was.recorded})
+			d.change.checks = append(d.change.checks, d.check(was, downgraded, false))
 		}
 	}
 	d.state.totals = totals

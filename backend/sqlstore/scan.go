@@ -52,47 +52,38 @@ func (snap *snapshot) scanMail(rows *sql.Rows) error {
 	return each(rows, func() { snap.mail = append(snap.mail, m) }, &m.address, &m.token, &m.attempt, &m.beat, &m.key)
 }
 
-// scanKeys reads keys that are joined to their entries, and those to their addresses. With inline,
-// four more columns have the key's own lease, and the columns of a record are for that one.
-func (snap *snapshot) scanKeys(rows *sql.Rows, inline bool) error {
+// scanKeys reads keys and their entries, in any order. A row with a version is a key, and a row with
+// a kind is an entry, with its record and its address. A key whose row is both has that lease inline.
+func (snap *snapshot) scanKeys(rows *sql.Rows) error {
 	var (
-		h, state, name, token, address, data, value, ownToken, ownData sql.RawBytes
-		version, waiting, due, booked, ownPos, ownFence                int64
-		entryKind, pos, fence, recorded, heard, beat, epoch            sql.NullInt64
+		h, state, name, token, address, data, value                  sql.RawBytes
+		waiting, due, booked                                         int64
+		version, entryKind, pos, fence, recorded, heard, beat, epoch sql.NullInt64
 	)
-	columns := []any{
-		&h, &version, &waiting, &due, &booked, &state, &name,
-		&entryKind, &token, &pos, &fence, &address, &data, &recorded, &value, &heard, &beat, &epoch,
-	}
-	if inline {
-		columns = append(columns, &ownToken, &ownPos, &ownFence, &ownData)
-	}
 	return each(rows, func() {
 		var id hash
 		copy(id[:], h)
 		k := snap.keys[id]
 		if k == nil {
-			k = &loadedKey{keyRow: keyRow{
-				hash: id, version: version, waiting: waiting != 0, due: micros(due), booked: micros(booked),
-				state: bytes.Clone(state), name: string(name),
-			}}
-			if snap.keys[id] = k; len(ownToken) > 0 {
-				k.inline = entryRow{entryID: entryID{leaseEntry, string(ownToken)}, pos: ownPos, fence: ownFence, data: string(ownData)}
-				k.entries = append(k.entries, loadedEntry{k.inline, micros(recorded.Int64), string(value)})
+			k = new(loadedKey)
+			snap.keys[id] = k
+		}
+		var e entryRow
+		if entryKind.Valid {
+			e = entryRow{entryID{kind(entryKind.Int64), string(token)}, pos.Int64, fence.Int64, string(address), string(data)}
+			k.entries = append(k.entries, loadedEntry{e, micros(recorded.Int64), string(value)})
+		}
+		if version.Valid {
+			k.keyRow = keyRow{
+				hash: id, version: version.Int64, waiting: waiting != 0, due: micros(due), booked: micros(booked),
+				state: bytes.Clone(state), name: string(name), inline: e,
 			}
 		}
-		if !entryKind.Valid {
-			return
-		}
-		e := loadedEntry{entryRow: entryRow{entryID{kind(entryKind.Int64), string(token)}, pos.Int64, fence.Int64, string(address), string(data)}}
-		if !inline {
-			e.recorded, e.value = micros(recorded.Int64), string(value)
-		}
-		k.entries = append(k.entries, e)
 		if heard.Valid {
 			snap.addresses[e.address] = addressRow{e.address, micros(heard.Int64), beat.Int64, epoch.Int64}
 		}
-	}, columns...)
+	}, &h, &version, &waiting, &due, &booked, &state, &name,
+		&entryKind, &token, &pos, &fence, &address, &data, &recorded, &value, &heard, &beat, &epoch)
 }
 
 func scanHashes(rows *sql.Rows) (hashes []hash, err error) {

@@ -16,21 +16,20 @@ import (
 // and the clock is the machine's. One transaction writes at a time, so a guard is a transaction
 // that has written, and no commit ever meets one.
 type sqlite struct {
-	writer chan struct{} // a mutex, so that the store's own writes need not poll for their turns
+	writer chan struct{} // a mutex, so that the store's own writes need not poll
 }
 
 func newSQLite() sqlite { return sqlite{writer: make(chan struct{}, 1)} }
 
 const (
-	sqliteKeys = `SELECT k.hash, k.version, k.waiting, k.due, k.booked, k.state, k.name,
-		e.kind, e.token, e.pos, e.fence, e.address, e.data, e.recorded, e.value, a.heard, a.beat, a.epoch
-		FROM locker_keys k LEFT JOIN locker_entries e ON `
-	sqliteKeysEnd = ` LEFT JOIN locker_addresses a ON a.address = e.address WHERE k.hash = ?`
+	sqliteKey = `SELECT hash, version, waiting, due, booked, state, name, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL
+		FROM locker_keys WHERE hash = ?`
+	sqliteEntries = `SELECT e.hash, NULL, 0, 0, 0, NULL, NULL, e.kind, e.token, e.pos, e.fence, e.address, e.data, e.recorded, e.value, a.heard, a.beat, a.epoch
+		FROM locker_entries e LEFT JOIN locker_addresses a ON a.address = e.address WHERE `
 
-	sqliteSmallKey = sqliteKeys + `k.small AND e.hash = k.hash` + sqliteKeysEnd
-	sqliteEntry    = sqliteKeys + `e.hash = k.hash AND e.kind = ? AND e.token = ?` + sqliteKeysEnd
-	sqliteFirst    = sqliteKeys + `e.hash = k.hash AND e.kind = ? AND e.token IN (
-		SELECT token FROM locker_entries INDEXED BY locker_entries_by_pos WHERE hash = ? AND kind = ? ORDER BY pos LIMIT ?)` + sqliteKeysEnd
+	sqliteSmallKey = sqliteKey + ` UNION ALL ` + sqliteEntries + `e.hash = (SELECT hash FROM locker_keys WHERE hash = ? AND small)`
+	sqliteEntry    = sqliteEntries + `e.hash = ? AND e.kind = ? AND e.token = ?`
+	sqliteFirst    = sqliteEntries + `e.hash = ? AND e.kind = ? ORDER BY e.pos LIMIT ?`
 )
 
 func (d sqlite) load(ctx context.Context, c *sqlconn.Conn, q *query) (snap *snapshot, err error) {
@@ -52,23 +51,20 @@ func (d sqlite) load(ctx context.Context, c *sqlconn.Conn, q *query) (snap *snap
 				m.address, tx.now-toMicros(m.age), maxMail-len(snap.mail))
 		}
 		for _, h := range q.keys {
-			if q.part == nil {
-				tx.loadKey(snap, sqliteSmallKey, h[:])
-			} else {
-				tx.loadPart(snap, h, q.part)
-			}
+			tx.query(snap.scanKeys, sqliteSmallKey, h[:], h[:])
+		}
+		for _, p := range q.parts {
+			tx.loadPart(snap, p)
 		}
 	})
 	return snap, err
 }
 
-func (tx *sqliteTx) loadKey(snap *snapshot, query string, args ...any) {
-	tx.query(func(rows *sql.Rows) error { return snap.scanKeys(rows, false) }, query, args...)
-}
-
-func (tx *sqliteTx) loadPart(snap *snapshot, h hash, p *part) {
+func (tx *sqliteTx) loadPart(snap *snapshot, p *part) {
+	h := p.hash
+	tx.query(snap.scanKeys, sqliteKey, h[:])
 	for k, most := range map[kind]int{leaseEntry: p.leases, placeEntry: p.places, tombstoneEntry: p.marks, foundEntry: p.marks} {
-		tx.loadKey(snap, sqliteFirst, k, h[:], k, most, h[:])
+		tx.query(snap.scanKeys, sqliteFirst, h[:], k, most)
 	}
 	loaded := make(map[entryID]bool)
 	if k := snap.keys[h]; k != nil {
@@ -79,7 +75,7 @@ func (tx *sqliteTx) loadPart(snap *snapshot, h hash, p *part) {
 	for _, id := range p.named {
 		if !loaded[id] {
 			loaded[id] = true
-			tx.loadKey(snap, sqliteEntry, id.kind, id.token, h[:])
+			tx.query(snap.scanKeys, sqliteEntry, h[:], id.kind, id.token)
 		}
 	}
 }
@@ -108,18 +104,18 @@ func (d sqlite) commit(ctx context.Context, c *sqlconn.Conn, out *changes) (*ver
 	})
 }
 
-// check reports whether a change loses, and books a turn if that is to other clients.
+// check reports whether a change loses, and books a slot if that is to other clients.
 func (tx *sqliteTx) check(k *keyChange, fence int64) (lost bool, booked micros) {
 	var version int64
 	tx.row(`SELECT version, booked FROM locker_keys WHERE hash = ?`, []any{k.hash[:]}, &version, &booked)
 	if version != k.expected() || k.loaded == 0 && k.base < fence {
-		booked = tx.now + bookedFor(booked, tx.now) + k.turnTime
+		booked = tx.now + bookedFor(booked, tx.now) + k.slotTime
 		tx.exec(`UPDATE locker_keys SET booked = ? WHERE hash = ?`, booked, k.hash[:])
 		return true, booked
 	}
 	return slices.ContainsFunc(k.checks, func(l leaseCheck) bool {
-		return !tx.row(`SELECT 1 FROM locker_entries WHERE hash = ? AND kind = 1 AND token = ? AND pos = ? AND recorded = ?`,
-			[]any{k.hash[:], l.token, l.pos, l.recorded}, new(int))
+		return !tx.row(`SELECT 1 FROM locker_entries WHERE hash = ? AND kind = 1 AND token = ? AND ? IN (0, pos) AND recorded = ?`,
+			[]any{k.hash[:], l.token, l.lapsedAt, l.recorded}, new(int))
 	}), 0
 }
 
@@ -132,14 +128,15 @@ func (tx *sqliteTx) writeKey(k *keyChange) {
 		tx.exec(`INSERT INTO locker_keys (hash, version, waiting, due, small, state, name) VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (hash) DO UPDATE
 			SET version = excluded.version, waiting = excluded.waiting, due = excluded.due, small = excluded.small, state = excluded.state,
 			booked = CASE booked WHEN ? THEN 0 ELSE booked END`,
-			h, k.version, k.waiting, k.due, k.small, k.state, []byte(k.name), k.ownTurn)
+			h, k.version, k.waiting, k.due, k.small, k.state, []byte(k.name), k.ownSlot)
 	}
 	for _, id := range k.drops {
 		tx.exec(`DELETE FROM locker_entries WHERE hash = ? AND kind = ? AND token = ?`, h, id.kind, id.token)
 	}
 	for _, e := range k.puts {
 		tx.exec(`INSERT INTO locker_entries (hash, kind, token, pos, fence, address, data) VALUES (?, ?, ?, ?, ?, nullif(?, ''), ?)
-			ON CONFLICT (hash, kind, token) DO UPDATE SET pos = excluded.pos, fence = excluded.fence, address = excluded.address, data = excluded.data`,
+			ON CONFLICT (hash, kind, token) DO UPDATE SET fence = excluded.fence, address = excluded.address, data = excluded.data,
+			pos = CASE WHEN fence > 0 AND excluded.fence > 0 THEN max(pos, excluded.pos) ELSE excluded.pos END`,
 			h, e.kind, e.token, e.pos, e.fence, e.address, []byte(e.data))
 	}
 	for _, m := range k.mail {

@@ -18,7 +18,7 @@ CREATE TABLE IF NOT EXISTS locker_keys (
     waiting   INTEGER NOT NULL, -- it has a queue
     due       INTEGER NOT NULL, -- when some client is to advance or sweep it
     small     INTEGER NOT NULL, -- it has entries, and so few that a load reads them all
-    booked    INTEGER NOT NULL DEFAULT 0, -- the end of the last turn that a client has booked, after losing to others
+    booked    INTEGER NOT NULL DEFAULT 0, -- the end of the last slot that a client has booked, after losing to others
     state     BLOB NOT NULL,
     name      BLOB NOT NULL
 ) WITHOUT ROWID;

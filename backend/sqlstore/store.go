@@ -30,7 +30,7 @@ type Store struct {
 	heartbeats *batch.Batcher[*heartbeat]
 
 	epochs    epochs.Memory
-	calm      atomic.Pointer[calmServer] // nil if the server is not
+	calm      atomic.Pointer[calmServer] // nil before the first load, and during a lock delay
 	listeners listeners
 	upkeep    upkeep
 }
@@ -45,7 +45,7 @@ func NewMySQL(db *sql.DB, opts ...Option) *Store { return newStore(db, mysql{}, 
 
 // NewSQLite is [NewMySQL] for a file of SQLite 3.24 or later, which any number of processes on one
 // machine may share. SQLite has one writer at a time, so no lock is taken, renewed or released while
-// a transaction of the application's is writing.
+// a transaction of the application's is writing. Without a write-ahead log, that goes for reading too.
 func NewSQLite(db *sql.DB, opts ...Option) *Store {
 	return newStore(db, newSQLite(), sqlconn.NewEmbedded, opts)
 }
@@ -62,7 +62,7 @@ func newStore(db *sql.DB, d dialect, newRunner func(*sql.DB) *sqlconn.Runner, op
 	s.db, s.dialect, s.conns = db, d, newRunner(db)
 	s.server, _ = d.(serverDialect)
 	for i := range s.lanes {
-		booked := make(turns)
+		booked := make(slots)
 		s.lanes[i] = newBatcher(func(ctx context.Context, calls []*call) error { return s.sendCalls(ctx, booked, calls) }, 1)
 	}
 	s.renewals, s.heartbeats = newBatcher(s.sendRenewals, 2), newBatcher(s.sendHeartbeats, 2)

@@ -19,7 +19,7 @@ const (
 	upkeepTime = 2 * time.Second
 
 	sweepPause = 2 * time.Second
-	// sweepSpell is how long sweeps go on after a request. That sees out what the request left.
+	// sweepSpell is how long sweeps go on after a request. What it left has been swept by then.
 	sweepSpell = busySweepTime + 2*sweepTime
 )
 

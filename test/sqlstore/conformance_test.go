@@ -11,7 +11,7 @@ const (
 	leastPrivileges = "SELECT, INSERT, UPDATE, DELETE, EXECUTE"
 	// worstSession is all that a DSN can set and the store must not depend on.
 	worstSession = "autocommit=0&completion_type=1&sql_mode=%27ANSI,NO_BACKSLASH_ESCAPES%27&time_zone=%27-11:30%27&loc=Asia%2FTokyo" +
-		"&parseTime=true&clientFoundRows=true&interpolateParams=true&charset=latin1&sql_select_limit=1"
+		"&parseTime=true&clientFoundRows=true&sql_select_limit=1&sql_safe_updates=1&collation_connection=utf8mb3_unicode_ci"
 )
 
 // One store has the driver's defaults. The other has the least privileges, and the worst session.

@@ -2,11 +2,13 @@ package sqlstore
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -119,6 +121,29 @@ func TestDeadCrowdsKeepNobodyOutAndLeaveNoRows(t *testing.T) {
 		require.NoError(t, a.lock(t, "any").Unlock()) // only a store that is in use sweeps
 		time.Sleep(time.Minute)
 		assert.Zero(t, s.rows()+s.number("SELECT (SELECT COUNT(*) FROM locker_addresses) + (SELECT COUNT(*) FROM locker_mail)"))
+	})
+}
+
+// Each of these keys is too large for a batch's first load, and they are too many for its second.
+func TestManyLargeKeysShareRoundTrips(t *testing.T) {
+	on(t, []database{mariaDB}, func(t *testing.T, s *site) {
+		const keys = 200
+		db, p := s.behindProxy()
+		store, value := s.storeOn(db), strings.Repeat("v", 40<<10)
+		reqs := make([]backend.AcquireRequest, keys)
+		together(keys, func(i int) {
+			reqs[i] = backend.AcquireRequest{Key: strconv.Itoa(i), Token: "token", TTL: time.Hour, Once: true, WantValue: true}
+			_, err := store.Acquire(t.Context(), reqs[i])
+			assert.NoError(t, errors.Join(err, store.Release(t.Context(), backend.ReleaseRequest{Key: reqs[i].Key, Token: "token", Remember: time.Hour, Value: value})))
+		})
+
+		p.ResetCounts()
+		values := make(chan string, keys)
+		store.Features().Batch.Acquire(t.Context(), reqs, func(_ int, res backend.AcquireResult, _ error) { values <- res.Value })
+		for range keys {
+			require.Len(t, <-values, len(value))
+		}
+		assert.Less(t, p.Count(), keys/2)
 	})
 }
 

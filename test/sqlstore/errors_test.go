@@ -57,7 +57,7 @@ func TestMigrateRestoresProceduresAndKeepsLocks(t *testing.T) {
 		s.app().lock(t, "key", locker.WithTTL(time.Hour))
 		s.exec("DROP PROCEDURE locker_load")
 		adaptertest.Fails(t, s.store(), locker.ErrRefused, "Migrate")
-		require.NoError(t, s.storeOn(s.open(worstSession)).Migrate(t.Context()))
+		require.NoError(t, s.storeOn(s.open(worstSession+"&interpolateParams=true")).Migrate(t.Context()))
 		s.app().requireBusy(t)
 	})
 }

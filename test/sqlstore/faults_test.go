@@ -130,13 +130,19 @@ func TestLateCommitOnASweptKeyGetsALargerFence(t *testing.T) {
 	})
 }
 
-// Near clients change the key many times during each round trip of the far one.
+// Near clients change the key, and renew its first lease, many times during each round trip of the far one.
 func TestFarClientGetsItsTurnAtAHotKey(t *testing.T) {
 	on(t, []database{mariaDB}, func(t *testing.T, s *site) {
 		ctx, stop := context.WithCancel(t.Context())
 		var near sync.WaitGroup
 		defer near.Wait()
 		defer stop()
+		first := s.app().lock(t, "key", locker.Shared(), locker.WithTTL(time.Hour))
+		near.Go(func() {
+			for ctx.Err() == nil {
+				_ = first.Extend(ctx, time.Hour)
+			}
+		})
 		var cycles atomic.Int64
 		for range 2 {
 			a := s.app()

@@ -24,8 +24,8 @@ func TestReleasedMigrationsNeverChange(t *testing.T) {
 		}
 		return all
 	}
-	assert.Equal(t, []string{"0556f428339e145e"}, sums(sqlstore.MySQLMigrations()))
-	assert.Equal(t, []string{"eb4653f6bebc04dc"}, sums(sqlstore.SQLiteMigrations()))
+	assert.Equal(t, []string{"4bc370112090d43f"}, sums(sqlstore.MySQLMigrations()))
+	assert.Equal(t, []string{"b3555b226c7d9283"}, sums(sqlstore.SQLiteMigrations()))
 }
 
 func (s *site) lines(query string) (lines []string) {

@@ -1,6 +1,7 @@
 package sqlstore
 
 import (
+	"bytes"
 	"context"
 	"database/sql"
 	"errors"
@@ -123,6 +124,17 @@ func TestGuardRefusesALockThatIsNotHeld(t *testing.T) {
 	})
 }
 
+// At this level, looking for a row that is not there locks the gap where new rows go.
+func TestFailedGuardHoldsUpNoOtherKey(t *testing.T) {
+	on(t, servers, func(t *testing.T, s *site) {
+		a, elsewhere := s.app(), siteOn(t, s.server).migrated().app()
+		lock, tx := elsewhere.lock(t, "key"), a.begin(t, &sql.TxOptions{Isolation: sql.LevelSerializable})
+		require.ErrorIs(t, a.store.Guard(lock.Context(), tx, "key"), locker.ErrLost)
+		a.lock(t, "another key")
+		require.NoError(t, tx.Rollback())
+	})
+}
+
 func TestGuardRefusesASnapshotFromBeforeTheGrant(t *testing.T) {
 	on(t, databases, func(t *testing.T, s *site) {
 		if s.server == nil {
@@ -167,7 +179,10 @@ var errAfterCommit = errors.New("a failure after the commit")
 func TestRecordStandsOrFallsWithItsTransaction(t *testing.T) {
 	on(t, databases, func(t *testing.T, s *site) {
 		a, later := s.app(), s.app()
-		large := make([]byte, 1<<20)
+		if s.server != nil {
+			a = s.appOn(s.open(worstSession))
+		}
+		large := bytes.Repeat([]byte{0, 0x80, 0xff, '\''}, 1<<18)
 		for name, c := range map[string]struct {
 			recorded []byte
 			end      func(*sql.Tx) error
