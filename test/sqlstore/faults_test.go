@@ -95,11 +95,9 @@ func TestRenewalGetsPastAPoolOfSilentConnections(t *testing.T) {
 	})
 }
 
-// commitOf matches the commit of a key.
-func commitOf(key string) faultproxy.Match {
-	return func(c faultproxy.Command) bool {
-		return slices.ContainsFunc(c, func(word string) bool { return strings.Contains(word, key) })
-	}
+// firstCommit matches the request with which a connection prepares its first commit.
+func firstCommit(c faultproxy.Command) bool {
+	return slices.ContainsFunc(c, func(word string) bool { return strings.Contains(word, "locker_commit") })
 }
 
 // A client loads a free key and stalls. Others take the key, and its row is swept. The stalled
@@ -108,7 +106,7 @@ func TestLateCommitOnASweptKeyGetsALargerFence(t *testing.T) {
 	on(t, []database{mariaDB}, func(t *testing.T, s *site) {
 		slow(t)
 		db, p := s.behindProxy()
-		held := p.HoldRequest(commitOf("the key"))
+		held := p.HoldRequest(firstCommit)
 		var late backend.AcquireResult
 		answered := make(chan error, 1)
 		go func() {
