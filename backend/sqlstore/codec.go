@@ -116,6 +116,10 @@ func (s *keyState) fields(c *codec) {
 	c.flags(&s.committed)
 	number(c, &s.valueBytes)
 	number(c, &s.dismissTo)
+	// The shortest states get one size, so that a database can replace one by another in place.
+	for !c.reading && len(c.data) < 16 {
+		c.data = append(c.data, 0)
+	}
 }
 
 // leaseData is a lease's entry. Its token and its end have columns of their own, and so has the fence

@@ -24,8 +24,9 @@ CREATE TABLE IF NOT EXISTS locker_keys (
     nonce     BIGINT NOT NULL DEFAULT 0, -- of the last shortcut that took it
     state     MEDIUMBLOB,
     name      BLOB NOT NULL,
-    -- Most keys have one lease and nothing else. So a new lease goes here if the token is empty,
-    -- and only otherwise in locker_entries. An exclusive lease is thus always here.
+    -- Most keys have one lease and nothing else. So a new lease goes here if there is none,
+    -- and only otherwise in locker_entries. An exclusive lease is thus always here. There is none if
+    -- the token is empty or pos is -1, which lets a shortcut change the row without changing its size.
     token     VARBINARY(64),
     pos       BIGINT NOT NULL DEFAULT 0,
     fence     BIGINT NOT NULL DEFAULT 0,
@@ -140,10 +141,10 @@ BEGIN
 
     IF wanted_keys IS NOT NULL THEN
         SELECT k.hash, k.version, k.waiting, k.due, k.booked, k.state, k.name,
-            IF(LENGTH(k.token), 1, NULL), k.token, k.pos, k.fence, NULL, k.data, g.recorded, g.value, NULL, NULL, NULL
+            IF(LENGTH(k.token) AND k.pos >= 0, 1, NULL), k.token, k.pos, k.fence, NULL, k.data, g.recorded, g.value, NULL, NULL, NULL
         FROM JSON_TABLE(wanted_keys, '$[*]' COLUMNS (at INT PATH '$[0]')) v
         STRAIGHT_JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = SUBSTRING(bytes, v.at, 32)
-        LEFT JOIN locker_guards g FORCE INDEX (PRIMARY) ON g.hash = IF(LENGTH(k.token), k.hash, NULL) AND g.token = k.token
+        LEFT JOIN locker_guards g FORCE INDEX (PRIMARY) ON g.hash = IF(LENGTH(k.token) AND k.pos >= 0, k.hash, NULL) AND g.token = k.token
         UNION ALL
         SELECT e.hash, NULL, 0, 0, 0, NULL, NULL, e.kind, e.token, e.pos, e.fence, e.address, e.data, NULL, NULL, a.heard, a.beat, a.epoch
         FROM JSON_TABLE(wanted_keys, '$[*]' COLUMNS (at INT PATH '$[0]')) v
@@ -160,9 +161,9 @@ BEGIN
         WHERE v.n = i;
 
         SELECT k.hash, k.version, k.waiting, k.due, k.booked, k.state, k.name,
-            IF(LENGTH(k.token), 1, NULL), k.token, k.pos, k.fence, NULL, k.data, g.recorded, g.value, NULL, NULL, NULL
+            IF(LENGTH(k.token) AND k.pos >= 0, 1, NULL), k.token, k.pos, k.fence, NULL, k.data, g.recorded, g.value, NULL, NULL, NULL
         FROM locker_keys k
-        LEFT JOIN locker_guards g FORCE INDEX (PRIMARY) ON g.hash = IF(LENGTH(k.token), k.hash, NULL) AND g.token = k.token
+        LEFT JOIN locker_guards g FORCE INDEX (PRIMARY) ON g.hash = IF(LENGTH(k.token) AND k.pos >= 0, k.hash, NULL) AND g.token = k.token
         WHERE k.hash = only
         UNION ALL
         SELECT e.hash, NULL, 0, 0, 0, NULL, NULL, e.kind, e.token, e.pos, e.fence, e.address, e.data, NULL, NULL, a.heard, a.beat, a.epoch
@@ -409,7 +410,7 @@ body: BEGIN
         INSERT INTO locker_keys (hash, waiting, due, name)
         SELECT SUBSTRING(@locker_bytes, v.at, 32), 0, 0, 0 FROM JSON_TABLE(releases, '$[*]' COLUMNS (at INT PATH '$[0]', bucket INT PATH '$[2]')) v
         WHERE NOT lost >> v.bucket & 1
-        ON DUPLICATE KEY UPDATE pos = 0, fence = 0, token = NULL, data = NULL, state = no_lease, small = 0,
+        ON DUPLICATE KEY UPDATE pos = -1, fence = 0, state = no_lease,
             version = GREATEST(version + 1, t), due = LEAST(due, t + latest_sweep);
     END IF;
     COMMIT AND NO CHAIN NO RELEASE;
