@@ -40,7 +40,8 @@ var (
 func TestMain(m *testing.M) {
 	testproc.Main(roles)
 	_ = flag.Set("test.parallel", "4") // most tests wait more than they work
-	goleak.VerifyTestMain(stopping{m})
+	// GORM has no way to stop its cache of prepared statements.
+	goleak.VerifyTestMain(stopping{m}, goleak.IgnoreAnyFunction("gorm.io/gorm/internal/lru.NewLRU[...].func1"))
 }
 
 // stopping stops the shared servers after the tests.
