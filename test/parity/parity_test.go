@@ -38,6 +38,8 @@ type subject struct {
 	unwatched bool
 	// keyCounters says that the store has a fence counter for each key.
 	keyCounters bool
+	// oneIn, if positive, has a slow store run only one program in so many.
+	oneIn int
 }
 
 // A store is a backend and the means to control it. Any function may be nil.
@@ -58,11 +60,17 @@ type store struct {
 }
 
 // check holds the subject to the machine, and requires that the programs met every
-// situation that matters.
+// situation that matters, unless it runs only some of them.
 func (sub subject) check(t *testing.T) {
-	seen := coverage{}
+	seen, drawn, passed := coverage{}, 0, true
 	rapid.Check(t, func(t *rapid.T) {
 		p := programs(sub.timing).Draw(t, "program")
+		drawn++
+		if passed && sub.oneIn > 0 && drawn%sub.oneIn != 1 { // after a failure all run, so that it can be shrunk
+			return
+		}
+		wasPassing := passed
+		passed = false
 		p.watched, p.keyCounters = p.watched && !sub.unwatched, sub.keyCounters
 		var want []observation
 		rapid.SyncTest(t, func(t *rapid.T) { want = expect(t, p, sub.asksFirst) })
@@ -72,8 +80,11 @@ func (sub subject) check(t *testing.T) {
 			compare(t, sub.open(t), p, want)
 		}
 		seen.note(sub, p, want)
+		passed = wasPassing
 	})
-	seen.require(t)
+	if sub.oneIn == 0 {
+		seen.require(t)
+	}
 }
 
 // expect runs a program on the machine. The caller is in a bubble.

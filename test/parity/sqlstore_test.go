@@ -19,7 +19,8 @@ import (
 	"github.com/locker/locker/internal/testkit/mysqltest"
 )
 
-// These stores run the machine itself, so this checks what they load, save and renew.
+// These stores run the machine itself, so this checks what they load, save and renew. SQLite runs
+// every program through the code that they share.
 
 // emptying are the statements that leave a schema as new, on any database.
 var emptying = []string{
@@ -65,7 +66,7 @@ func TestMySQLAsTimePasses(t *testing.T) {
 				execAll(t, db, strings.ReplaceAll(statement, "UTC_TIMESTAMP(6)", "(SELECT reading FROM test_clock)"))
 			}
 
-			subject{timing: fakeTime, asksFirst: true, unwatched: true, keyCounters: true, open: func(t *rapid.T) store {
+			subject{timing: fakeTime, oneIn: 3, asksFirst: true, unwatched: true, keyCounters: true, open: func(t *rapid.T) store {
 				execAll(t, db, append(emptying, "DELETE FROM locker_guards")...)
 				p := newSQLProgram(func() *sqlstore.Store { return sqlstore.NewMySQL(db) })
 				return store{Backend: p, close: func() { require.NoError(t, p.Close()) }, pass: func(d time.Duration) {

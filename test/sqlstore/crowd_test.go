@@ -38,6 +38,7 @@ func inFakeTime(t *testing.T, test func(*testing.T, *site)) {
 // A store reads only part of a key that has a crowd, and must still answer as the machine does
 // with all of it. Waiters never die here, since the two would drop them at different moments.
 func TestPartOfAKeyGivesTheAnswersOfTheWhole(t *testing.T) {
+	slow(t)
 	inFakeTime(t, func(t *testing.T, s *site) {
 		rng := rand.New(rand.NewPCG(1, 1))
 		both := []backend.Backend{memory.New(), s.storeOn(s.admin)}
@@ -101,6 +102,7 @@ func fill(t *testing.T, b backend.Backend, req backend.AcquireRequest, want back
 }
 
 func TestDeadCrowdsKeepNobodyOutAndLeaveNoRows(t *testing.T) {
+	slow(t)
 	inFakeTime(t, func(t *testing.T, s *site) {
 		a := s.appOn(s.admin)
 		for _, pause := range []time.Duration{10 * time.Second, 2 * backend.AddressMemory} {
