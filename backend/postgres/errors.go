@@ -66,17 +66,17 @@ func (c *config) classify(err error) error {
 	}
 	switch sqlState(err) {
 	case unknownSchema, undefinedFunction, undefinedTable:
-		return refused(err, "create schema "+c.quoted()+", or bring it up to date, with postgres.Migrate or lockctl migrate")
+		return rpc.Refused(err, "create schema "+c.quoted()+", or bring it up to date, with postgres.Migrate or lockctl migrate")
 	case invalidParameter:
 		// An older schema rejects a transaction's format, before it applies any of it.
-		return refused(err, "schema "+c.quoted()+" is older than this release; bring it up to date with postgres.Migrate or lockctl migrate")
+		return rpc.Refused(err, "schema "+c.quoted()+" is older than this release; bring it up to date with postgres.Migrate or lockctl migrate")
 	case unknownTimeline:
-		return refused(err, "grant the owner EXECUTE on it, or, if a failover cannot lose commits, pass postgres.WithLockDelay(0)")
+		return rpc.Refused(err, "grant the owner EXECUTE on it, or, if a failover cannot lose commits, pass postgres.WithLockDelay(0)")
 	case triggersOff:
-		return refused(err, "give the store a pool that does not set it")
+		return rpc.Refused(err, "give the store a pool that does not set it")
 	}
 	if cure := c.accessCure(err); cure != "" {
-		return refused(err, cure) // a pooler may log in only at the first statement
+		return rpc.Refused(err, cure) // a pooler may log in only at the first statement
 	}
 	return fmt.Errorf("postgres: %w", err)
 }
@@ -89,7 +89,7 @@ func (c *config) classify(err error) error {
 // counts only if no attempt had an answer that may pass.
 func (c *config) classifyDial(err error, loggedIn bool) error {
 	if malformed, ok := errors.AsType[*url.Error](err); ok && malformed.Op == "parse" {
-		return refused(errBadURL, "percent-encode its password") // lib/pq's error quotes the whole URL
+		return rpc.Refused(errBadURL, "percent-encode its password") // lib/pq's error quotes the whole URL
 	}
 	var cure string
 	for _, cause := range causes(err) {
@@ -104,14 +104,10 @@ func (c *config) classifyDial(err error, loggedIn bool) error {
 	case cure == "":
 		return fmt.Errorf("postgres: %w: %w", backend.ErrNotApplied, err)
 	case loggedIn:
-		return rpc.RefusedForNow(refused(err, cure))
+		return rpc.RefusedForNow(rpc.Refused(err, cure))
 	default:
-		return refused(err, cure)
+		return rpc.Refused(err, cure)
 	}
-}
-
-func refused(err error, cure string) error {
-	return fmt.Errorf("%w: %w; %s", backend.ErrRefused, err, cure)
 }
 
 // accessCure returns what to do about an error that denies access, or "" for any other.

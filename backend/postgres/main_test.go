@@ -19,6 +19,7 @@ import (
 	"github.com/locker/locker/backend/postgres"
 	"github.com/locker/locker/internal/testkit/pgtest"
 	"github.com/locker/locker/internal/testkit/testproc"
+	"github.com/locker/locker/internal/testkit/testserver"
 )
 
 const (
@@ -33,15 +34,7 @@ var shared = pgtest.Shared{Settings: []string{"max_connections=300"}}
 
 func TestMain(m *testing.M) {
 	testproc.Main(testproc.Roles{"writer": writer, "recorder": recorder})
-	goleak.VerifyTestMain(thenStop{m})
-}
-
-// thenStop stops the shared server before the search for leaks.
-type thenStop struct{ *testing.M }
-
-func (m thenStop) Run() int {
-	defer shared.Stop()
-	return m.M.Run()
+	goleak.VerifyTestMain(testserver.ThenStop(m, shared.Stop))
 }
 
 // site is a migrated schema of one test's own.

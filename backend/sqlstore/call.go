@@ -189,7 +189,3 @@ func notApplied(err error) error {
 	}
 	return err
 }
-
-func refused(err error, cure string) error {
-	return fmt.Errorf("%w: %w; %s", backend.ErrRefused, err, cure)
-}

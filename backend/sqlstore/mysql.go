@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/locker/locker/internal/engine/rpc"
@@ -159,9 +160,6 @@ func (mysql) guard(ctx context.Context, tx Tx, req *guardRequest) (held bool, er
 	return held, err
 }
 
-// mysqlProcedures is how many procedures the schema has. A dump leaves them out by default.
-const mysqlProcedures = 9
-
 func (mysql) migrate(ctx context.Context, conn *sqlconn.Conn, _ bool) error {
 	// The session is changed below, and may be left in a transaction if it has autocommit off.
 	conn.Discard()
@@ -173,7 +171,7 @@ func (mysql) migrate(ctx context.Context, conn *sqlconn.Conn, _ bool) error {
 	if err != nil && !errors.Is(err, sql.ErrNoRows) && mysqlCode(err) != erNoSuchTable {
 		return err
 	}
-	if procedures < mysqlProcedures {
+	if procedures < strings.Count(mysql1, "\nCREATE PROCEDURE") { // a dump leaves them out by default
 		version = 0
 	}
 	if version >= len(migrations) {
@@ -188,7 +186,7 @@ func (mysql) migrate(ctx context.Context, conn *sqlconn.Conn, _ bool) error {
 			_, err = conn.ExecContext(ctx, statement)
 		}
 		if cure := migrationCure(err); cure != "" {
-			return refused(fmt.Errorf("cannot migrate: %w", err), cure)
+			return rpc.Refused(fmt.Errorf("cannot migrate: %w", err), cure)
 		} else if err != nil {
 			return err
 		}

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/locker/locker/backend"
+	"github.com/locker/locker/internal/engine/rpc"
 )
 
 // The server's error numbers.
@@ -62,28 +63,28 @@ func mysqlCode(err error) int {
 func (mysql) classify(err error) error {
 	switch mysqlCode(err) {
 	case erNoSuchProcedure, erNoSuchTable:
-		return refused(err, migrateCure)
+		return rpc.Refused(err, migrateCure)
 	case erDatabaseDenied, erTableDenied, erColumnDenied, erProcedureDenied:
-		return refused(err, "GRANT SELECT, INSERT, UPDATE, DELETE, EXECUTE on the database to this user, and "+migrateCure)
+		return rpc.Refused(err, "GRANT SELECT, INSERT, UPDATE, DELETE, EXECUTE on the database to this user, and "+migrateCure)
 	case erLoginDenied, erNoPassword, erNoLoginPlugin, erHostDenied, erPasswordExpired, erAccountLocked, erMariaDBLocked:
-		return refused(err, "check the user, the password and the hosts that the account allows")
+		return rpc.Refused(err, "check the user, the password and the hosts that the account allows")
 	case erInsecure:
-		return refused(err, "turn on TLS in the DSN")
+		return rpc.Refused(err, "turn on TLS in the DSN")
 	case erNoDatabase, erUnknownDatabase:
-		return refused(err, "name a database that exists in the DSN")
+		return rpc.Refused(err, "name a database that exists in the DSN")
 	case erUnknownVariable, erWrongSetting, erUnknownCharset, erUnknownCollation, erUnknownTimeZone, erBinaryJSON:
-		return refused(err, "check the parameters in the DSN")
+		return rpc.Refused(err, "check the parameters in the DSN")
 	case erStatementBinlog:
-		return refused(err, "set binlog_format to ROW or MIXED")
+		return rpc.Refused(err, "set binlog_format to ROW or MIXED")
 	case erPacketTooLarge:
-		return refused(err, "raise max_allowed_packet to 4 MiB or more")
+		return rpc.Refused(err, "raise max_allowed_packet to 4 MiB or more")
 	case erReadOnlyTx:
 		return fmt.Errorf("%w: locks and Record need a session and a transaction that can write: %w", backend.ErrInvalid, err)
 	case erReadOnly, erReadOnlyMode:
 		return fmt.Errorf("sqlstore: %w: %w", backend.ErrNotApplied, err)
 	}
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok || strings.Contains(err.Error(), "does not support TLS") {
-		return refused(err, "check the server's TLS, its certificate and the host's name")
+		return rpc.Refused(err, "check the server's TLS, its certificate and the host's name")
 	}
 	return fmt.Errorf("sqlstore: %w", err)
 }

@@ -71,12 +71,10 @@ func releaseCall(req *backend.ReleaseRequest) *call {
 // operate runs op on a key, and returns what its last try gave.
 func operate[T any](ctx context.Context, s *Store, priority batch.Priority, key string, n need, op func(*machine.Step) (T, error)) (zero T, _ error) {
 	var result T
-	c := newCall(priority, key, func(s *machine.Step) (err error) {
+	if err := s.change(ctx, priority, key, n, func(s *machine.Step) (err error) {
 		result, err = op(s)
 		return err
-	})
-	c.need = n
-	if err := s.do(ctx, c); err != nil {
+	}); err != nil {
 		return zero, err
 	}
 	return result, nil

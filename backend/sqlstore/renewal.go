@@ -12,8 +12,8 @@ import (
 	"github.com/locker/locker/internal/store/sqlconn"
 )
 
-// renewal is an Extend on its way through a batcher. It is the one operation that the database
-// runs by itself, in one round trip, so that no crowd at its key can make it lose.
+// renewal is an Extend on its way through a batcher. The database runs it by itself, in one
+// round trip, so that no crowd at its key can make it lose.
 type renewal struct {
 	batch.Job[*renewal]
 	extension

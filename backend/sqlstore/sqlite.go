@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/locker/locker/backend"
+	"github.com/locker/locker/internal/engine/rpc"
 	"github.com/locker/locker/internal/store/sqlconn"
 )
 
@@ -262,9 +263,9 @@ func sqliteBusy(err error) bool {
 func (sqlite) classify(err error) error {
 	switch {
 	case sqliteSays(err, "no such table"):
-		return refused(err, "create the schema with Migrate; for a database in memory, "+memoryCure)
+		return rpc.Refused(err, "create the schema with Migrate; for a database in memory, "+memoryCure)
 	case sqliteSays(err, "readonly database", "unable to open database", "file is not a database"):
-		return refused(err, "check the file's path, and that this user may write it and its directory")
+		return rpc.Refused(err, "check the file's path, and that this user may write it and its directory")
 	case sqliteBusy(err):
 		return fmt.Errorf("sqlstore: %w: another transaction is writing: %w", backend.ErrNotApplied, err)
 	}

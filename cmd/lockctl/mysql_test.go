@@ -22,16 +22,7 @@ func TestMySQL(t *testing.T) {
 	server, unused := mysqltest.Start(t, mysqltest.MariaDB), redistest.Mini(t)
 	database := server.NewDatabase()
 	s := &site{t: t, url: unused.Addr(), env: []string{"LOCKCTL_MYSQL=mysql://root@" + server.Addr + "/" + database}}
-	s.fails(exit.Unavailable, "lockctl migrate", runArgs("echo ran")...)
-	assert.Contains(t, s.doctor(exit.Unavailable)["locking"].Detail, "lockctl migrate")
-	for range 2 {
-		assert.Equal(t, "the schema is up to date\n", s.output("migrate"))
-	}
-	s.excludes()
-	assert.Equal(t, "ran\n", s.output(runArgs("echo ran", "--once=1d")...))
-	assert.Empty(t, s.output(runArgs("echo ran", "--once=1d")...))
-	assert.Equal(t, "forgot k\n", s.output("forget", "k"))
-	s.fails(exit.Lost, "lost", runArgs(`"$LOCKCTL" break --fence $LOCK_FENCE k >/dev/null`)...)
+	s.migratesAndLocks()
 
 	t.Run("the printed schema", func(t *testing.T) {
 		dsn := server.DSN(server.NewDatabase())

@@ -16,20 +16,25 @@ import (
 	"github.com/locker/locker/internal/testkit/redistest"
 )
 
+// migratesAndLocks takes an empty database through the commands that work alike on every kind.
+func (s *site) migratesAndLocks() {
+	s.fails(exit.Unavailable, "lockctl migrate", runArgs("echo ran")...)
+	assert.Contains(s.t, s.doctor(exit.Unavailable)["locking"].Detail, "lockctl migrate")
+	for range 2 {
+		assert.Equal(s.t, "the schema is up to date\n", s.output("migrate"))
+	}
+	s.excludes()
+	assert.Equal(s.t, "ran\n", s.output(runArgs("echo ran", "--once=1d")...))
+	assert.Empty(s.t, s.output(runArgs("echo ran", "--once=1d")...))
+	assert.Equal(s.t, "forgot k\n", s.output("forget", "k"))
+	s.fails(exit.Lost, "lost", runArgs(`"$LOCKCTL" break --fence $LOCK_FENCE k >/dev/null`)...)
+}
+
 func TestPostgres(t *testing.T) {
 	slow(t)
 	server, unused := pgtest.Start(t), redistest.Mini(t)
 	s := &site{t: t, url: unused.Addr(), env: []string{"LOCKCTL_POSTGRES=" + server.URL()}}
-	s.fails(exit.Unavailable, "lockctl migrate", runArgs("echo ran")...)
-	assert.Contains(t, s.doctor(exit.Unavailable)["locking"].Detail, "lockctl migrate")
-	for range 2 {
-		assert.Equal(t, "the schema is up to date\n", s.output("migrate"))
-	}
-	s.excludes()
-	assert.Equal(t, "ran\n", s.output(runArgs("echo ran", "--once=1d")...))
-	assert.Empty(t, s.output(runArgs("echo ran", "--once=1d")...))
-	assert.Equal(t, "forgot k\n", s.output("forget", "k"))
-	s.fails(exit.Lost, "lost", runArgs(`"$LOCKCTL" break --fence $LOCK_FENCE k >/dev/null`)...)
+	s.migratesAndLocks()
 
 	server.Exec(s.output("migrate", "--print", "--schema=other"))
 	assert.Equal(t, "ran\n", s.output("run", "k", "-c", `"$LOCKCTL" run --schema=other -n k -- echo ran`))

@@ -16,6 +16,7 @@ import (
 	"github.com/locker/locker/backend"
 	"github.com/locker/locker/backend/postgres"
 	"github.com/locker/locker/internal/testkit/pgtest"
+	"github.com/locker/locker/internal/testkit/testserver"
 )
 
 const (
@@ -33,15 +34,7 @@ var shared = pgtest.Shared{Settings: []string{"max_connections=300", "fsync=off"
 
 func TestMain(m *testing.M) {
 	// Nothing stops the goroutine of GORM's cache of prepared statements.
-	goleak.VerifyTestMain(thenStop{m}, goleak.IgnoreTopFunction("gorm.io/gorm/internal/lru.NewLRU[...].func1"))
-}
-
-// thenStop stops the shared server before the search for leaks.
-type thenStop struct{ *testing.M }
-
-func (m thenStop) Run() int {
-	defer shared.Stop()
-	return m.M.Run()
+	goleak.VerifyTestMain(testserver.ThenStop(m, shared.Stop), goleak.IgnoreTopFunction("gorm.io/gorm/internal/lru.NewLRU[...].func1"))
 }
 
 // site is a schema of one test's own, and a driver to reach it with.

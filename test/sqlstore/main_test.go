@@ -18,6 +18,7 @@ import (
 	"github.com/locker/locker/internal/testkit/adaptertest"
 	"github.com/locker/locker/internal/testkit/mysqltest"
 	"github.com/locker/locker/internal/testkit/testproc"
+	"github.com/locker/locker/internal/testkit/testserver"
 )
 
 const patience = adaptertest.Patience
@@ -41,16 +42,7 @@ func TestMain(m *testing.M) {
 	testproc.Main(roles)
 	_ = flag.Set("test.parallel", "4") // most tests wait more than they work
 	// GORM has no way to stop its cache of prepared statements.
-	goleak.VerifyTestMain(stopping{m}, goleak.IgnoreAnyFunction("gorm.io/gorm/internal/lru.NewLRU[...].func1"))
-}
-
-// stopping stops the shared servers after the tests.
-type stopping struct{ *testing.M }
-
-func (s stopping) Run() int {
-	defer mariaDB.shared.Stop()
-	defer mySQL.shared.Stop()
-	return s.M.Run()
+	goleak.VerifyTestMain(testserver.ThenStop(m, mariaDB.shared.Stop, mySQL.shared.Stop), goleak.IgnoreAnyFunction("gorm.io/gorm/internal/lru.NewLRU[...].func1"))
 }
 
 // slow marks a test that -short leaves out.

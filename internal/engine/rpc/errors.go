@@ -28,6 +28,11 @@ func Final(err error) bool {
 	return errors.Is(err, backend.ErrLost) || errors.Is(err, backend.ErrInvalid) || errors.Is(err, errors.ErrUnsupported)
 }
 
+// Refused marks err as one that the store will go on giving, and says what to do about it.
+func Refused(err error, cure string) error {
+	return fmt.Errorf("%w: %w; %s", backend.ErrRefused, err, cure)
+}
+
 // RefusedForNow marks the refusal of a login that has worked before, as while a password
 // is being changed. It still matches [backend.ErrRefused], so a new call fails at once.
 // What was under way treats it as an outage: waits, releases and heartbeats.

@@ -17,7 +17,7 @@ type Stored struct {
 	// its Ends, which must be in the future. Save leaves these out.
 	Unread []Lease
 
-	// Places are in order. After the first Head of them come UnreadPlaces others.
+	// Places are in order. After the first Head of them come UnreadPlaces others. Save leaves Head at 0.
 	Places             []backend.AcquireRequest
 	Head, UnreadPlaces int
 	Due                time.Time
@@ -130,9 +130,7 @@ func (k *Key) Save() *Stored {
 		}
 	}
 	for w := range k.queue.all {
-		if w.unread > 0 {
-			st.Head = len(st.Places)
-		} else {
+		if w.unread == 0 {
 			st.Places = append(st.Places, w.req)
 		}
 	}

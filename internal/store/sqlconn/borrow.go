@@ -12,7 +12,7 @@ func Borrow(ctx context.Context, db *sql.DB, use func(*Conn) error) error {
 	if err != nil {
 		return &ConnectError{Err: err}
 	}
-	c := &Conn{Conn: conn, prepared: make(map[string]*sql.Stmt)}
+	c := newConn(conn)
 	defer c.giveBack()
 	return use(c)
 }

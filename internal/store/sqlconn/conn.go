@@ -15,6 +15,8 @@ type Conn struct {
 	discarded bool
 }
 
+func newConn(conn *sql.Conn) *Conn { return &Conn{Conn: conn, prepared: make(map[string]*sql.Stmt)} }
+
 // Prepared returns a prepared statement, which lasts for as long as the connection is borrowed.
 func (c *Conn) Prepared(ctx context.Context, query string) (*sql.Stmt, error) {
 	if stmt := c.prepared[query]; stmt != nil {

@@ -224,7 +224,7 @@ func (p *pool) connect(ctx context.Context) (*Conn, error) {
 	case got.err != nil:
 		return nil, got.err
 	}
-	return &Conn{Conn: got.value, prepared: make(map[string]*sql.Stmt)}, nil
+	return newConn(got.value), nil
 }
 
 // borrow adds a connection. It goes on if its waiter is served meanwhile, since a server
