@@ -88,15 +88,13 @@ func TestFairAWaiterThatThawsDoesNotUseItsStaleHandOff(t *testing.T) {
 		s.awaitSubscriptions(1)
 		next := s.enqueue(t.Context(), s.rival)
 
-		// A request still on its way after the hand-off would rightly get the whole
-		// lease. While the sleeper awaits a reply, it has none.
-		reply := s.proxy.HoldReply(onKey)
-		reply.Wait(t)
+		// A request that reached the server after the hand-off would rightly get the whole lease.
+		late := s.proxy.HoldRequest(onKey)
 		sleeper.Freeze()
-		reply.Release()
 		require.NoError(t, holder.Unlock()) // the wake-up waits in the sleeper's socket
 		lock := s.granted(next)
 
+		late.Release()
 		sleeper.Thaw()
 		s.awaitWaiters(1)
 		_, err := sleeper.Next(0)
