@@ -29,19 +29,23 @@ func TestFencedWhateverEndedTheLastGrant(t *testing.T) {
 		"restart":         func(s *scene, _ *locker.Lock) { s.server.Restart() },
 		"counter rewound": func(s *scene, _ *locker.Lock) { s.server.Do("DEL", key); s.server.Do("SET", fenceCounter, 1) },
 	}
-	onEachCaseOnce(t, endings, func(t *testing.T, s *scene, end func(*scene, *locker.Lock)) {
-		locks := s.client()
-		var last int64
-		for name, mode := range modes {
-			for _, c := range []*locker.Client{locks, s.rival} {
-				lock := s.granted(request(t.Context(), c, mode))
-				require.Greater(t, lock.Fence(), last, name)
-				require.Less(t, lock.Fence(), int64(1)<<53)
-				last = lock.Fence()
-				end(s, lock)
-			}
-		}
-	})
+	t.Parallel()
+	// Each mode has a server of its own, so that the lock delays after the restarts overlap.
+	for name, mode := range modes {
+		t.Run(name, func(t *testing.T) {
+			onEachCaseOnce(t, endings, func(t *testing.T, s *scene, end func(*scene, *locker.Lock)) {
+				locks := s.client()
+				first := s.hold(locks)
+				end(s, first)
+				second := s.granted(request(t.Context(), s.rival, mode))
+				require.Greater(t, second.Fence(), first.Fence())
+				end(s, second)
+				third := s.granted(request(t.Context(), locks, mode))
+				require.Greater(t, third.Fence(), second.Fence())
+				require.Less(t, third.Fence(), int64(1)<<53)
+			})
+		})
+	}
 }
 
 // This is what the server finds after its clock has stepped back. All 16 digits
