@@ -22,12 +22,12 @@ const (
 
 // queueHeartbeat is [backend.Features.QueueHeartbeat]. The store has one partition.
 func (s *Store) queueHeartbeat(ctx context.Context, reqs []backend.HeartbeatRequest, done func(int, backend.HeartbeatResult, error)) {
-	s.submit(ctx, s.heartbeats, callsFor(reqs, s.heartbeatCall), func(c *call) {
+	s.submit(ctx, s.heartbeats, batch.ItemsFor(reqs, s.heartbeatCall), func(c *call) {
 		if c.err != nil {
-			done(c.index, backend.HeartbeatResult{}, c.err)
+			done(c.Index, backend.HeartbeatResult{}, c.err)
 			return
 		}
-		done(c.index, s.heartbeatResult(reqs[c.index].Address, &c.reply), nil)
+		done(c.Index, s.heartbeatResult(reqs[c.Index].Address, &c.reply), nil)
 	})
 }
 

@@ -28,12 +28,12 @@ func (s *Store) Acquire(ctx context.Context, req backend.AcquireRequest) (backen
 }
 
 func (s *Store) acquireAll(ctx context.Context, reqs []backend.AcquireRequest, done func(int, backend.AcquireResult, error)) {
-	s.submit(ctx, s.requests, callsFor(reqs, s.acquireCall), func(c *call) {
+	s.submit(ctx, s.requests, batch.ItemsFor(reqs, s.acquireCall), func(c *call) {
 		if c.err != nil {
-			done(c.index, backend.AcquireResult{}, c.err)
+			done(c.Index, backend.AcquireResult{}, c.err)
 			return
 		}
-		done(c.index, s.acquireResult(&reqs[c.index], &c.reply), nil)
+		done(c.Index, s.acquireResult(&reqs[c.Index], &c.reply), nil)
 	})
 }
 
@@ -88,7 +88,7 @@ func (s *Store) Extend(ctx context.Context, req backend.ExtendRequest) error {
 }
 
 func (s *Store) extendAll(ctx context.Context, reqs []backend.ExtendRequest, done func(int, error)) {
-	s.submit(ctx, s.renewals, callsFor(reqs, extendCall), func(c *call) { done(c.index, c.err) })
+	s.submit(ctx, s.renewals, batch.ItemsFor(reqs, extendCall), func(c *call) { done(c.Index, c.err) })
 }
 
 func extendCall(req *backend.ExtendRequest) *call {
@@ -104,7 +104,7 @@ func (s *Store) Release(ctx context.Context, req backend.ReleaseRequest) error {
 }
 
 func (s *Store) releaseAll(ctx context.Context, reqs []backend.ReleaseRequest, done func(int, error)) {
-	s.submit(ctx, s.requests, callsFor(reqs, releaseCall), func(c *call) { done(c.index, c.err) })
+	s.submit(ctx, s.requests, batch.ItemsFor(reqs, releaseCall), func(c *call) { done(c.Index, c.err) })
 }
 
 func releaseCall(req *backend.ReleaseRequest) *call {

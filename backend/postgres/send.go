@@ -70,7 +70,6 @@ type call struct {
 	request request
 	reply   reply
 	err     error
-	index   int           // among the requests that were submitted together
 	pause   time.Duration // after its latest deferral
 }
 
@@ -124,16 +123,6 @@ func (s *Store) submit(ctx context.Context, batcher *batch.Batcher[*call], calls
 	for _, c := range calls {
 		finish(c, s.invalid)
 	}
-}
-
-// callsFor returns a call for each request, with that request's index.
-func callsFor[R any](reqs []R, newCall func(*R) *call) []*call {
-	calls := make([]*call, len(reqs))
-	for i := range reqs {
-		calls[i] = newCall(&reqs[i])
-		calls[i].index = i
-	}
-	return calls
 }
 
 // send is a batcher's way to the server.

@@ -52,7 +52,6 @@ type call struct {
 	err      error
 	version  int64                 // of the key, as it was loaded
 	acquired backend.AcquireResult // with forAcquire
-	index    int                   // among the calls that were submitted together
 
 	// again says that the last try does not count. The next one follows after pause.
 	again   bool
@@ -135,16 +134,6 @@ func (s *Store) doAll(ctx context.Context, calls []*call) error {
 		}
 	}
 	return nil
-}
-
-// callsFor returns a call for each request, with that request's index.
-func callsFor[R any](reqs []R, newCall func(*R) *call) []*call {
-	calls := make([]*call, len(reqs))
-	for i := range reqs {
-		calls[i] = newCall(&reqs[i])
-		calls[i].index = i
-	}
-	return calls
 }
 
 // unanswered is the error for a call whose context has ended.

@@ -18,24 +18,24 @@ const writePause = backend.HeartbeatInterval / 2
 // heartbeat is a waiting client's heartbeat, on its way through a batcher.
 type heartbeat struct {
 	batch.Job[*heartbeat]
-	req   *backend.HeartbeatRequest
-	index int
-	res   backend.HeartbeatResult
-	err   error
+	req *backend.HeartbeatRequest
+	res backend.HeartbeatResult
+	err error
+}
+
+func newHeartbeat(req *backend.HeartbeatRequest) *heartbeat {
+	h := &heartbeat{req: req}
+	h.Priority, h.Size = batch.Urgent, itemBytes/2*(1+len(req.Received))
+	return h
 }
 
 // queueHeartbeat is [backend.Features.QueueHeartbeat]. The store has one partition.
 func (s *Store) queueHeartbeat(ctx context.Context, reqs []backend.HeartbeatRequest, done func(int, backend.HeartbeatResult, error)) {
-	beats := make([]*heartbeat, len(reqs))
-	for i := range reqs {
-		beats[i] = &heartbeat{req: &reqs[i], index: i}
-		beats[i].Priority, beats[i].Size = batch.Urgent, itemBytes/2*(1+len(reqs[i].Received))
-	}
-	submitTo(ctx, s, s.heartbeats, beats, func(h *heartbeat, err error) {
+	submitTo(ctx, s, s.heartbeats, batch.ItemsFor(reqs, newHeartbeat), func(h *heartbeat, err error) {
 		if err = cmp.Or(err, h.err); err != nil {
 			h.res = backend.HeartbeatResult{}
 		}
-		done(h.index, h.res, err)
+		done(h.Index, h.res, err)
 	})
 }
 

@@ -26,11 +26,11 @@ func (s *Store) Acquire(ctx context.Context, req backend.AcquireRequest) (backen
 }
 
 func (s *Store) acquireAll(ctx context.Context, reqs []backend.AcquireRequest, done func(int, backend.AcquireResult, error)) {
-	s.submit(ctx, callsFor(reqs, acquireCall), func(c *call) {
+	s.submit(ctx, batch.ItemsFor(reqs, acquireCall), func(c *call) {
 		if c.err != nil {
 			c.acquired = backend.AcquireResult{}
 		}
-		done(c.index, c.acquired, c.err)
+		done(c.Index, c.acquired, c.err)
 	})
 }
 
@@ -58,7 +58,7 @@ func (s *Store) Release(ctx context.Context, req backend.ReleaseRequest) error {
 }
 
 func (s *Store) releaseAll(ctx context.Context, reqs []backend.ReleaseRequest, done func(int, error)) {
-	s.submit(ctx, callsFor(reqs, releaseCall), func(c *call) { done(c.index, c.err) })
+	s.submit(ctx, batch.ItemsFor(reqs, releaseCall), func(c *call) { done(c.Index, c.err) })
 }
 
 func releaseCall(req *backend.ReleaseRequest) *call {

@@ -17,8 +17,7 @@ import (
 type renewal struct {
 	batch.Job[*renewal]
 	extension
-	index int
-	err   error
+	err error
 }
 
 func newRenewal(req *backend.ExtendRequest) *renewal {
@@ -40,12 +39,7 @@ func (s *Store) Extend(ctx context.Context, req backend.ExtendRequest) error {
 }
 
 func (s *Store) extendAll(ctx context.Context, reqs []backend.ExtendRequest, done func(int, error)) {
-	renewals := make([]*renewal, len(reqs))
-	for i := range reqs {
-		renewals[i] = newRenewal(&reqs[i])
-		renewals[i].index = i
-	}
-	submitTo(ctx, s, s.renewals, renewals, func(r *renewal, err error) { done(r.index, cmp.Or(err, r.err)) })
+	submitTo(ctx, s, s.renewals, batch.ItemsFor(reqs, newRenewal), func(r *renewal, err error) { done(r.Index, cmp.Or(err, r.err)) })
 }
 
 // submitTo is the batcher's Submit, on a store that may be invalid.

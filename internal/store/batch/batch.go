@@ -171,7 +171,7 @@ func (b *Batcher[T]) Submit(ctx context.Context, items []T, done func(item T, er
 	deadline, _ := ctx.Deadline()
 	for i, item := range items {
 		j := item.job()
-		j.item, j.deadline, j.group, j.index = item, deadline, g, i
+		j.item, j.deadline, j.group, j.position = item, deadline, g, i
 		g.unsent[i] = j
 	}
 
@@ -186,7 +186,7 @@ func (b *Batcher[T]) Submit(ctx context.Context, items []T, done func(item T, er
 
 // sent notes that a sender has taken j.
 func (g *group[T]) sent(j *Job[T]) {
-	g.unsent[j.index] = nil
+	g.unsent[j.position] = nil
 	if g.left--; g.left == 0 {
 		g.stop()
 	}

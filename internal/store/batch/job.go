@@ -62,12 +62,14 @@ type Job[T any] struct {
 	// Due, unless it is zero, puts the item before those of its priority that are due later.
 	// That takes a search, so it is for short queues.
 	Due time.Time
+	// Index is that of the item's request, if [ItemsFor] has made it.
+	Index int
 
 	item     T
 	deadline time.Time
 	signal   chan<- struct{} // for Do
 	group    *group[T]       // for Submit
-	index    int             // in the group
+	position int             // in the group
 	sender   interface{ writeOff() }
 
 	// These belong to the batcher's mutex.
@@ -77,6 +79,16 @@ type Job[T any] struct {
 }
 
 func (j *Job[T]) job() *Job[T] { return j }
+
+// ItemsFor returns an item for each request.
+func ItemsFor[R any, T Item[T]](reqs []R, newItem func(*R) T) []T {
+	items := make([]T, len(reqs))
+	for i := range reqs {
+		items[i] = newItem(&reqs[i])
+		items[i].job().Index = i
+	}
+	return items
+}
 
 // Deadline is that of the context that the item was submitted with, or zero.
 func (j *Job[T]) Deadline() time.Time { return j.deadline }
