@@ -9,11 +9,7 @@ const (
 )
 
 // Advancing reports whether the store is advancing due keys in the background.
-func (s *Store) Advancing() bool {
-	s.advancer.mu.Lock()
-	defer s.advancer.mu.Unlock()
-	return s.advancer.running
-}
+func (s *Store) Advancing() bool { return s.advancer.Running() }
 
 // SweepSoon has the store's next batch sweep.
 func (s *Store) SweepSoon() { s.sweeps.hurry() }

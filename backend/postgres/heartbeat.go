@@ -3,7 +3,6 @@ package postgres
 import (
 	"context"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/locker/locker/backend"
@@ -51,53 +50,11 @@ func (s *Store) heartbeatResult(address string, rep *reply) backend.HeartbeatRes
 	return res
 }
 
-// advancer is the state of the goroutine that advances due keys. It runs only while
-// there are any, so that no heartbeat or request waits for that work.
-type advancer struct {
-	mu      sync.Mutex
-	running bool
-	wanted  bool // a reply has said that a key is due, since the last round began
-	done    sync.WaitGroup
-}
-
-// advanceSoon has the due keys advanced in the background.
-func (s *Store) advanceSoon() {
-	a := &s.advancer
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.wanted = true
-	if a.running || s.open.Err() != nil {
-		return
-	}
-	a.running = true
-	a.done.Go(func() {
-		for a.beginRound() {
-			s.advanceDue()
-		}
-	})
-}
-
-// beginRound reports whether the goroutine is to go on.
-func (a *advancer) beginRound() bool {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.running, a.wanted = a.wanted, false
-	return a.running
-}
-
-// wait returns when the goroutine has stopped. The store must be closed.
-func (a *advancer) wait() {
-	a.mu.Lock() // after which advanceSoon starts nothing
-	a.wanted = false
-	a.mu.Unlock()
-	a.done.Wait()
-}
-
 // advanceDue advances keys until none is due. After a failure the keys stay due, so
 // the next heartbeat brings another try.
 func (s *Store) advanceDue() {
 	step := []*request{{Op: "advance"}}
-	for steps, pause := 1, minSkipPause; ; {
+	for steps, pause := 1, minSkipPause; s.open.Err() == nil; {
 		replies, err := s.run(s.open, laneRequests, slices.Repeat([][]*request{step}, steps))
 		if err != nil || len(replies) == 0 {
 			return

@@ -129,7 +129,7 @@ func (s *Store) submit(ctx context.Context, batcher *batch.Batcher[*call], calls
 func (s *Store) send(ctx context.Context, l lane, calls []*call) error {
 	replies, err := s.exchange(ctx, l, calls)
 	if slices.ContainsFunc(replies, func(r reply) bool { return r.Due }) {
-		s.advanceSoon()
+		s.advancer.Soon()
 	}
 	for i, c := range calls {
 		c.reply, c.err = reply{}, err

@@ -9,6 +9,7 @@ import (
 	"github.com/locker/locker/backend"
 	"github.com/locker/locker/internal/store/batch"
 	"github.com/locker/locker/internal/store/epochs"
+	"github.com/locker/locker/internal/store/rounds"
 	"github.com/locker/locker/internal/store/sqlconn"
 )
 
@@ -21,8 +22,8 @@ type Store struct {
 	open     context.Context // ends at Close
 	close    context.CancelFunc
 	conns    connections
-	listener *listener // nil for NewSQL
-	advancer advancer
+	listener *listener      // nil for NewSQL
+	advancer *rounds.Worker // so that no heartbeat or request waits for advanceDue
 	sweeps   sweeps
 	epochs   epochs.Memory
 
@@ -86,6 +87,7 @@ func NewSQL(db *sql.DB, opts ...Option) *Store {
 // start opens the store, with so many connections for ordinary requests.
 func (s *Store) start(requestConns int) {
 	s.open, s.close = context.WithCancel(context.Background())
+	s.advancer = rounds.New(s.open, s.advanceDue)
 	s.requests = s.newLane(laneRequests, requestConns)
 	s.renewals = s.newLane(laneRenewals, renewalConns)
 	s.heartbeats = s.newLane(laneHeartbeats, heartbeatConns)
@@ -98,7 +100,7 @@ func (s *Store) Close() error {
 	if s.invalid == nil {
 		s.close()
 		s.listener.wait()
-		s.advancer.wait()
+		s.advancer.Wait()
 		s.conns.wait()
 	}
 	return nil

@@ -85,7 +85,7 @@ func (s *Store) exchange(ctx context.Context, booked slots, runs []*keyRun) erro
 			booked.use(r.hash)
 			s.listeners.wake(r.wakes)
 			if r.unfinished {
-				s.advanceSoon()
+				s.upkeep.advancer.Soon()
 			}
 			r.finish()
 		case v.booked[i] > 0:

@@ -86,7 +86,7 @@ func (s *Store) hear(ctx context.Context, beats []*heartbeat) error {
 		}
 	}
 	if w.nextDue != 0 && w.nextDue <= w.now {
-		s.advanceSoon()
+		s.upkeep.advancer.Soon()
 	}
 	return nil
 }

@@ -66,7 +66,7 @@ func newStore(db *sql.DB, d dialect, newRunner func(*sql.DB) *sqlconn.Runner, op
 		s.lanes[i] = newBatcher(func(ctx context.Context, calls []*call) error { return s.sendCalls(ctx, booked, calls) }, 1)
 	}
 	s.renewals, s.heartbeats = newBatcher(s.sendRenewals, 2), newBatcher(s.sendHeartbeats, 2)
-	s.upkeep.init()
+	s.upkeep.init(func() { s.workOff(dueKeys{waiting: true}, forAdvance) })
 	return s
 }
 
@@ -76,7 +76,7 @@ func (s *Store) Close() error {
 	if s.invalid == nil {
 		s.upkeep.finish()
 		s.conns.Close()
-		s.upkeep.tasks.Wait()
+		s.upkeep.wait()
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/locker/locker/backend"
 	"github.com/locker/locker/internal/engine/rpc"
 	"github.com/locker/locker/internal/store/batch"
+	"github.com/locker/locker/internal/store/rounds"
 	"github.com/locker/locker/internal/store/sqlconn"
 )
 
@@ -28,16 +29,26 @@ const (
 type upkeep struct {
 	open  context.Context // ends when Close begins
 	close context.CancelFunc
-	tasks sync.WaitGroup
+
+	// If a round fails, its keys are due again within a second, and the next heartbeat brings another.
+	advancer *rounds.Worker
+	sweeper  sync.WaitGroup
 
 	mu         sync.Mutex
-	advancing  bool
-	due        bool // some key was seen to be due since the last round began
 	sweeping   bool
 	sweepUntil time.Time
 }
 
-func (u *upkeep) init() { u.open, u.close = context.WithCancel(context.Background()) }
+func (u *upkeep) init(advance func()) {
+	u.open, u.close = context.WithCancel(context.Background())
+	u.advancer = rounds.New(u.open, advance)
+}
+
+// wait returns when both goroutines have stopped. It must follow close.
+func (u *upkeep) wait() {
+	u.advancer.Wait()
+	u.sweeper.Wait()
+}
 
 // finish lets the work that is under way end.
 func (u *upkeep) finish() {
@@ -47,35 +58,9 @@ func (u *upkeep) finish() {
 	ctx, cancel := context.WithTimeout(context.Background(), upkeepTime)
 	go func() {
 		defer cancel()
-		u.tasks.Wait()
+		u.wait()
 	}()
 	<-ctx.Done()
-}
-
-// advanceSoon has the keys with queues advanced that are due. After a failure they are due again
-// within a second, and the next heartbeat brings another try.
-func (s *Store) advanceSoon() {
-	u := &s.upkeep
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	u.due = true
-	if u.advancing || u.open.Err() != nil {
-		return
-	}
-	u.advancing = true
-	u.tasks.Go(func() {
-		for u.beginAdvance() {
-			s.workOff(dueKeys{waiting: true}, forAdvance)
-		}
-	})
-}
-
-// beginAdvance reports whether the goroutine is to go on.
-func (u *upkeep) beginAdvance() bool {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	u.advancing, u.due = u.due, false
-	return u.advancing
 }
 
 // sweepSoon follows a request, which may leave rows behind.
@@ -88,7 +73,7 @@ func (s *Store) sweepSoon() {
 		return
 	}
 	u.sweeping = true
-	u.tasks.Go(func() {
+	u.sweeper.Go(func() {
 		for more := true; more; more = rpc.Sleep(u.open, rpc.Jitter(sweepPause)) && u.beginSweep() {
 			s.workOff(dueKeys{}, forSweep)
 			// No heartbeat has come for these queues, so their clients have all gone.
