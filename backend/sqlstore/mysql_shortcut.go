@@ -14,7 +14,7 @@ func (mysql) shortcut(ctx context.Context, c *sqlconn.Conn, known *calmServer, s
 	var acquired []int // indexes of steps
 	for i := range steps {
 		if s := &steps[i]; s.ttl > 0 {
-			acquires.row().hash(&s.hash).text(s.token).text(s.data).text(s.name).int(int64(s.ttl))
+			acquires.row().hash(&s.hash).text(s.token).text(s.lease()).text(s.name).int(int64(s.ttl))
 			acquired = append(acquired, i)
 		} else {
 			releases.row().hash(&s.hash).text(s.token).int(int64(i % buckets))

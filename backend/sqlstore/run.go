@@ -87,7 +87,24 @@ func (r *keyRun) run(w *world) error {
 	}
 	base := max(loaded.version, w.fence, int64(w.now)-1)
 	w.partition.SwapFence(base)
-	var broken, queued bool
+	broken, queued := r.apply(w, k)
+	fence := w.partition.SwapFence(0)
+	change, changed := k.save(r.row, fence+1)
+	r.unfinished = k.unfinished
+	// A request for a place always commits. Otherwise another client, which took its address for dead,
+	// could drop the place just after this request was told that it has one.
+	if !changed && fence == base && len(r.wakes) == 0 && !queued && !wants[forAdvance] && !wants[forSweep] {
+		return nil
+	}
+	change.loaded, change.base = loaded.version, base
+	k.plan(change, r.row, wants == purposes{forSweep: true})
+	r.post(change, broken)
+	r.change = change
+	return nil
+}
+
+// apply runs the calls on k. It reports whether one broke a lease, and whether one was told that it has a place.
+func (r *keyRun) apply(w *world, k *key) (broken, queued bool) {
 	step := func(op func(*machine.Step)) {
 		s := w.partition.Begin(r.row.name, k.machine, w.now.time())
 		op(&s)
@@ -117,20 +134,7 @@ func (r *keyRun) run(w *world) error {
 			c.need.leases, c.need.places = max(c.need.leases, maxDropped), max(c.need.places, stepEntries)
 		}
 	}
-
-	fence := w.partition.SwapFence(0)
-	change, changed := k.save(r.row, fence+1)
-	r.unfinished = k.unfinished
-	// A request for a place always commits. Otherwise another client, which took its address for dead,
-	// could drop the place just after this request was told that it has one.
-	if !changed && fence == base && len(r.wakes) == 0 && !queued && !wants[forAdvance] && !wants[forSweep] {
-		return nil
-	}
-	change.loaded, change.base = loaded.version, base
-	k.plan(change, r.row, wants == purposes{forSweep: true})
-	r.post(change, broken)
-	r.change = change
-	return nil
+	return broken, queued
 }
 
 // purposes says which purposes a key's calls have.

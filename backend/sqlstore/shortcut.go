@@ -28,10 +28,19 @@ type calmServer struct {
 
 // shortStep is an acquire if ttl is positive, and otherwise a release.
 type shortStep struct {
-	hash       hash
-	token      string
-	ttl        micros
-	name, data string // of the key and the lease, for an acquire
+	hash  hash
+	token string
+	ttl   micros
+
+	// These are for an acquire.
+	name, metadata string
+	mode           backend.Mode
+}
+
+// lease returns the data of the entry that an acquire makes.
+func (s *shortStep) lease() string {
+	lease := leaseData{Lease: machine.Lease{Mode: s.mode, Weight: 1, Metadata: s.metadata}}
+	return string(encode(lease.fields))
 }
 
 type shortResult struct {
@@ -44,8 +53,7 @@ func shortAcquire(req *backend.AcquireRequest) shortStep {
 	if req.Mode.Permits > 0 || req.Once || req.MinFence > 0 || req.Place.Attempt > 1 {
 		return shortStep{}
 	}
-	lease := leaseData{Lease: machine.Lease{Mode: req.Mode, Weight: 1, Metadata: req.Metadata}}
-	return shortStep{token: req.Token, ttl: toMicros(req.TTL), name: req.Key, data: string(encode(lease.fields))}
+	return shortStep{token: req.Token, ttl: toMicros(req.TTL), name: req.Key, metadata: req.Metadata, mode: req.Mode}
 }
 
 func shortRelease(req *backend.ReleaseRequest) shortStep {
