@@ -11,7 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/locker/locker/backend"
+	"github.com/locker/locker/internal/engine/rpc"
 )
 
 // schemaVersion is the number of migrations. Each is a directory of sql, whose
@@ -122,10 +122,9 @@ func (c *config) upgrade(ctx context.Context, db session, migrate func() error) 
 	case err == nil:
 		return nil
 	case code == insufficientPrivilege:
-		return fmt.Errorf("%w: cannot migrate schema %s: %w; use a role that owns it, or that has CREATE on the database",
-			backend.ErrRefused, c.quoted(), err)
+		return rpc.Refused(fmt.Errorf("cannot migrate schema %s: %w", c.quoted(), err), "use a role that owns it, or that has CREATE on the database")
 	case code == duplicateTable || code == duplicateObject || code == duplicateFunction:
-		return fmt.Errorf("%w: cannot migrate schema %s: %w; name one that holds nothing else", backend.ErrRefused, c.quoted(), err)
+		return rpc.Refused(fmt.Errorf("cannot migrate schema %s: %w", c.quoted(), err), "name one that holds nothing else")
 	default:
 		return c.classify(err)
 	}

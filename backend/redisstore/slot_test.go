@@ -17,8 +17,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/locker/locker/internal/testkit/freeport"
 	"github.com/locker/locker/internal/testkit/testproc"
+	"github.com/locker/locker/internal/testkit/testserver"
 )
 
 // Clients whose tags differed would keep separate queues for one lock.
@@ -64,14 +64,10 @@ func TestSlotsAgreeWithTheServer(t *testing.T) {
 // every adapter's users.
 func dialClusterNode(t *testing.T) net.Conn {
 	t.Helper()
-	program, err := exec.LookPath(cmp.Or(os.Getenv("REDIS_SERVER"), "redis-server"))
-	if err != nil && os.Getenv("CI") == "" && os.Getenv("REDIS_SERVER") == "" {
-		t.Skip("needs a real Redis: put redis-server on PATH or name it in REDIS_SERVER")
-	}
-	require.NoError(t, err)
-	port, err := freeport.Reserve()
-	require.NoError(t, err)
-	t.Cleanup(port.Release)
+	program := testserver.Need(t, "redis-server (on PATH, or in REDIS_SERVER)", "REDIS_SERVER", func() (string, error) {
+		return exec.LookPath(cmp.Or(os.Getenv("REDIS_SERVER"), "redis-server"))
+	})
+	port := testserver.Port(t)
 
 	server := testproc.Command(t, exec.Command(program,
 		"--bind", "127.0.0.1", "--port", strconv.Itoa(port.Number), "--dir", t.TempDir(), "--save", "", "--cluster-enabled", "yes"))

@@ -32,6 +32,7 @@ import (
 
 	"github.com/locker/locker/internal/testkit/freeport"
 	"github.com/locker/locker/internal/testkit/testproc"
+	"github.com/locker/locker/internal/testkit/testserver"
 )
 
 // patience bounds every wait for a server.
@@ -94,14 +95,8 @@ func StartYoung(t testing.TB, args ...string) *Server {
 // newServer finds the binary, a port and a directory for a server.
 func newServer(t testing.TB) *Server {
 	t.Helper()
-	path, err := program()
-	if err != nil && os.Getenv("CI") == "" && os.Getenv("REDIS_SERVER") == "" {
-		t.Skip("needs a real Redis: put redis-server on PATH or name it in REDIS_SERVER")
-	}
-	require.NoError(t, err, "CI or REDIS_SERVER is set, so a real Redis is required")
-	port, err := freeport.Reserve()
-	require.NoError(t, err)
-	t.Cleanup(port.Release)
+	path := testserver.Need(t, "redis-server (on PATH, or in REDIS_SERVER)", "REDIS_SERVER", program)
+	port := testserver.Port(t)
 	return &Server{Addr: port.Addr(), t: t, port: port, dir: t.TempDir(), argv: []string{path}}
 }
 

@@ -5,7 +5,7 @@ import (
 	"database/sql"
 	"fmt"
 
-	"github.com/locker/locker/cmd/lockctl/internal/reach"
+	"github.com/locker/locker/internal/address"
 )
 
 // Any user may read these, on MySQL and on MariaDB. MariaDB spells some as words.
@@ -15,7 +15,7 @@ const mysqlSettings = `SELECT CONCAT(@@global.read_only) NOT IN ('0', 'OFF'), @@
 // checkMySQL judges the server's settings. The trial locks show whether the schema and
 // the privileges are there.
 func checkMySQL(ctx context.Context, db *sql.DB, guard safeguard) []finding {
-	ctx, cancel := context.WithTimeout(ctx, 2*reach.AnswerTime)
+	ctx, cancel := context.WithTimeout(ctx, 2*address.AnswerTime)
 	defer cancel()
 	var readOnly, binlog bool
 	var flushLog, syncBinlog int64

@@ -110,7 +110,7 @@ func (d *Redis) newNode(options redis.Options, r role) *node {
 	if r == sentinel {
 		options.Username, options.Password, options.DB = "", d.SentinelPassword, 0
 	}
-	options.DialTimeout, options.ReadTimeout, options.WriteTimeout = reach.AnswerTime, reach.AnswerTime, reach.AnswerTime
+	options.DialTimeout, options.ReadTimeout, options.WriteTimeout = address.AnswerTime, address.AnswerTime, address.AnswerTime
 	options.DialerRetries, options.MaxRetries = address.DialAttempts, -1
 	return &node{Client: redis.NewClient(&options), given: given, addr: options.Addr, role: r}
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/locker/locker/cmd/lockctl/internal/reach"
+	"github.com/locker/locker/internal/address"
 )
 
 // Any role may read these. synchronous_commit is not among them, since the store
@@ -20,7 +20,7 @@ const postgresSettings = `SELECT pg_is_in_recovery(), current_setting('fsync')::
 
 // checkPostgres judges the server's settings.
 func checkPostgres(ctx context.Context, pool *pgxpool.Pool, guard safeguard) []finding {
-	ctx, cancel := context.WithTimeout(ctx, 2*reach.AnswerTime)
+	ctx, cancel := context.WithTimeout(ctx, 2*address.AnswerTime)
 	defer cancel()
 	var standby, fsync, autovacuum bool
 	var synchronous, publications string
@@ -28,8 +28,8 @@ func checkPostgres(ctx context.Context, pool *pgxpool.Pool, guard safeguard) []f
 	var session, login uint32 // a pooler tells its clients of a process of its own invention
 	err := pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
 		login = conn.Conn().PgConn().PID()
-		return conn.QueryRow(ctx, postgresSettings, pgx.QueryExecModeExec). // a pooler may keep no statements
-											Scan(&standby, &fsync, &autovacuum, &synchronous, &standbys, &publications, &session)
+		row := conn.QueryRow(ctx, postgresSettings, pgx.QueryExecModeExec) // a pooler may keep no statements
+		return row.Scan(&standby, &fsync, &autovacuum, &synchronous, &standbys, &publications, &session)
 	})
 	if err != nil {
 		return []finding{{Status: unknown, Check: "node", Detail: "its settings cannot be read: " + err.Error()}}

@@ -229,7 +229,7 @@ func (t trial) handOff(ctx context.Context) (woken bool, err error) {
 		})
 	})
 	await := func(token string) bool {
-		for timeout := time.After(reach.AnswerTime); ; {
+		for timeout := time.After(address.AnswerTime); ; {
 			select {
 			case got := <-wakes:
 				if got == token {

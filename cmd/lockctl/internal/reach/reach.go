@@ -9,17 +9,13 @@ import (
 	"github.com/locker/locker/internal/engine/rpc"
 )
 
-const (
-	// AnswerTime is how long a server that is alive may take to answer.
-	AnswerTime = address.AnswerTime
-	// SentinelPasswordVariable is where the sentinels' own password comes from.
-	SentinelPasswordVariable = "REDIS_SENTINEL_PASSWORD"
-)
+// SentinelPasswordVariable is where the sentinels' own password comes from.
+const SentinelPasswordVariable = "REDIS_SENTINEL_PASSWORD"
 
 // Send runs a request of the store's own as the client would: within the
 // operation timeout, and again after a failure in transit.
 func Send(ctx context.Context, request func(context.Context) error) error {
-	return rpc.NewSender(context.Background(), AnswerTime).Send(ctx, request)
+	return rpc.NewSender(context.Background(), address.AnswerTime).Send(ctx, request)
 }
 
 // InParallel returns what f returns for each item, in order.
