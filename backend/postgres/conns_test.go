@@ -251,10 +251,17 @@ func TestConnectionsStayWithinTheLimitWhileTheStandbyIsDown(t *testing.T) {
 func TestAWaiterOutlastsLoginsThatFailAndANewCallDoesNot(t *testing.T) {
 	slow(t)
 	s := newSite(t)
-	holder, locks := s.take(wish("k", exclusive)), s.client(s.open(s.role(leastPrivileges...)))
+	// The server shows a waiter before its client has the answer. Until then the call counts as new.
+	var answered atomic.Bool
+	holder := s.take(wish("k", exclusive))
+	locks := s.client(s.open(s.role(leastPrivileges...)), locker.WithHook(func(_ context.Context, e locker.Event) {
+		if e.Kind == locker.EventAttempt {
+			answered.Store(true)
+		}
+	}))
 	served := make(chan error, 1)
 	go func() { served <- locks.Do(s.ctx, "k", func(context.Context) error { return nil }) }()
-	s.await("it waits", func() bool { return s.inspect("k").Waiters == 1 })
+	s.await("it waits", func() bool { return answered.Load() && s.inspect("k").Waiters == 1 })
 
 	s.exec(`ALTER ROLE "` + s.schema + `" PASSWORD 'another'`)
 	s.exec("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = $1", s.schema)
