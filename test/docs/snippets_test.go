@@ -20,7 +20,7 @@ const module = "github.com/locker/locker"
 // imports are the packages that a snippet may use, by the names that it uses.
 var imports = map[string]string{
 	"context": "context", "errors": "errors", "fmt": "fmt", "http": "net/http", "log": "log", "net": "net",
-	"os": "os", "slog": "log/slog", "sql": "database/sql", "strings": "strings", "sync": "sync",
+	"io": "io", "fs": "io/fs", "os": "os", "slog": "log/slog", "sql": "database/sql", "strings": "strings", "sync": "sync",
 	"atomic": "sync/atomic", "signal": "os/signal", "syscall": "syscall", "slices": "slices",
 	"testing": "testing", "synctest": "testing/synctest", "time": "time", "tls": "crypto/tls",
 
@@ -28,6 +28,7 @@ var imports = map[string]string{
 	"memory": module + "/backend/memory", "quorum": module + "/backend/quorum", "redisstore": module + "/backend/redisstore",
 	"redisv9": module + "/redisv9", "lockrueidis": module + "/rueidis", "redigo": module + "/redigo",
 	"valkeygo": module + "/valkeygo", "postgres": module + "/backend/postgres", "election": module + "/election",
+	"shards": module + "/shards", "byname": module + "/byname", "locktest": module + "/locktest",
 	"stores": module + "/stores", "lockprom": module + "/contrib/lockprom", "lockotel": module + "/contrib/lockotel", "lockcron": module + "/contrib/lockcron",
 
 	"redis": "github.com/redis/go-redis/v9", "rueidis": "github.com/redis/rueidis",
@@ -35,6 +36,7 @@ var imports = map[string]string{
 	"valkey": "github.com/valkey-io/valkey-go", "pgx": "github.com/jackc/pgx/v5", "pgxpool": "github.com/jackc/pgx/v5/pgxpool",
 	"prometheus": "github.com/prometheus/client_golang/prometheus", "otel": "go.opentelemetry.io/otel",
 	"gocron": "github.com/go-co-op/gocron/v2", "sqlstore": module + "/backend/sqlstore", "gorm": "gorm.io/gorm",
+	"certmagic": "github.com/caddyserver/certmagic", "goose": "github.com/pressly/goose/v3", "tusd": "github.com/tus/tusd/v2/pkg/handler",
 }
 
 // given is what every snippet may take for granted.
