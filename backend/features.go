@@ -38,6 +38,8 @@ type Features struct {
 	Weights bool
 	// Resizable: [AcquireRequest.Resizable] is honoured.
 	Resizable bool
+	// WatchQueue: Watch also reports a key's first waiter. It needs Watch and Listen.
+	WatchQueue bool
 	// SplitVotes: requests for one key that overlap can defeat one another, as
 	// on a quorum. A client's waiters for a key then poll as one.
 	SplitVotes bool
@@ -90,9 +92,10 @@ type Features struct {
 	List func(ctx context.Context, req ListRequest) (ListResult, error)
 
 	// Watch, if set, calls changed soon after each grant, release or break on key,
-	// and when a [Holder.Claimed] is confirmed, until ctx ends. It also calls it
-	// whenever it has begun to hear of those, since one may have been missed. It
-	// recovers from failures by itself, and changed does not block. A call is a
+	// and when a [Holder.Claimed] is confirmed, until ctx ends. With WatchQueue, it
+	// does so too when a token takes a place in the key's empty queue. It also calls
+	// changed whenever it has begun to hear of those, since one may have been missed.
+	// It recovers from failures by itself, and changed does not block. A call is a
 	// hint, and may be lost or needless: the watcher inspects the key, and a timer
 	// backs it. It needs Inspect.
 	Watch func(ctx context.Context, key string, changed func())

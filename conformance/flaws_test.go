@@ -517,6 +517,18 @@ var flaws = []struct {
 			<-ctx.Done()
 		}
 	}},
+	{"tells a watcher of no waiter", "WatchQueue", func(b *broken) {
+		var joining atomic.Bool
+		before(&b.acquire, func(r *acquireRequest) { joining.Store(r.Place.Attempt > 0) })
+		after(&b.acquire, func(acquireRequest, *acquireResult) { joining.Store(false) })
+		b.features.Watch = func(ctx context.Context, key string, changed func()) {
+			b.sound.Features().Watch(ctx, key, func() {
+				if !joining.Load() {
+					changed()
+				}
+			})
+		}
+	}},
 	{"shows a free key as held", "ClientWatch", inspecting(func(s *backend.State) { s.Kind = backend.KindExclusive })},
 	{"stops watching", "WatchEnds", func(b *broken) { b.features.Watch = func(context.Context, string, func()) {} }},
 	{"tells nobody of a break", "ListenBreaks ListenBreaksEnds ClientNoticesBreak", func(b *broken) {

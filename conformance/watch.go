@@ -35,6 +35,20 @@ var watchRules = []rule{
 			announces("a break", func() { t.evict(t.inspect()) })
 		}
 	}},
+	{"WatchQueue", "With WatchQueue, Watch calls changed soon after a token takes a place in an empty queue.", func(t *trial) {
+		t.needs(t.WatchQueue && !t.silent, "WatchQueue with wake-ups")
+		for _, mode := range t.modes() {
+			t.key = newKey()
+			t.actor("holder").takes()
+			calls := t.watches()
+			for range 2 { // the second finds a queue that has been emptied
+				t.awaitsQuiet(calls)
+				waiter := t.lineUp(1, inMode(mode))[0]
+				receive(t, "a watcher to hear of "+waiter.name, calls)
+				waiter.withdraw(backend.ReleaseRequest{})
+			}
+		}
+	}},
 	{"WatchEnds", "Watch goes on until its context ends.", func(t *trial) {
 		t.needs(t.Watch != nil, "Watch")
 		t.lastsAsLongAsContext("Watch", func(ctx context.Context) { t.Watch(ctx, t.key, func() {}) })
@@ -62,6 +76,15 @@ func (t *trial) watches() <-chan struct{} {
 	t.background.Go(func() { t.Watch(t.ctx, key, func() { offer(calls, struct{}{}) }) })
 	receive(t, "Watch to begin", calls)
 	return calls
+}
+
+// awaitsQuiet discards the calls that earlier changes may still cause.
+func (t *trial) awaitsQuiet(calls <-chan struct{}) {
+	t.sleep(t.short / 2)
+	select {
+	case <-calls:
+	default:
+	}
 }
 
 // announcesBreak breaks leases until two listeners have heard of it, since

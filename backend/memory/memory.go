@@ -57,6 +57,7 @@ func (b *Backend) Features() backend.Features {
 	return backend.Features{
 		Fences: true, MinFence: true, Metadata: true, Tombstones: true, Linger: true,
 		Shared: true, Permits: true, Weights: true, Resizable: true, Once: true, Values: true,
+		WatchQueue: true,
 
 		Listen: b.listen, QueueHeartbeat: b.heartbeat, ListenBreaks: b.listenBreaks, Watch: b.watch,
 		Transfer: b.transfer, Downgrade: b.downgrade, Reserve: b.reserve,

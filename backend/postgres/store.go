@@ -111,6 +111,7 @@ func (s *Store) Features() backend.Features {
 	features := backend.Features{
 		Fences: true, MinFence: true, Metadata: true, Tombstones: true, Linger: true,
 		Shared: true, Permits: true, Weights: true, Resizable: true, Once: true, Values: true,
+		WatchQueue: true,
 
 		Listen: s.listen, QueueHeartbeat: s.queueHeartbeat, ListenBreaks: s.listenBreaks, Watch: s.watch,
 		Transfer: s.transfer, Downgrade: s.downgrade, Reserve: s.reserve,

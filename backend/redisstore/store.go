@@ -76,6 +76,7 @@ func (s *Store) Features() backend.Features {
 	f := backend.Features{
 		Fences: true, MinFence: true, Metadata: true, Tombstones: true, Linger: true,
 		Shared: true, Permits: true, Weights: true, Resizable: true, Once: true, Values: true,
+		WatchQueue: true,
 		Listen: s.listenAt, QueueHeartbeat: s.queueHeartbeat,
 		Transfer: s.transfer, Downgrade: s.downgrade, Reserve: s.reserve,
 		Inspect: s.inspect, Waiters: s.waiters, List: s.list, Watch: s.watch,

@@ -86,6 +86,7 @@ func (s *Store) Features() backend.Features {
 	return backend.Features{
 		Fences: true, MinFence: true, Metadata: true, Tombstones: true, Linger: true,
 		Shared: true, Permits: true, Weights: true, Resizable: true, Once: true, Values: true,
+		WatchQueue: true,
 
 		Listen: s.listen, QueueHeartbeat: s.queueHeartbeat, Heartbeat: s.holderHeartbeat, ListenBreaks: s.listenBreaks, Watch: s.watch,
 		Transfer: s.transfer, Downgrade: s.downgrade, Reserve: s.reserve,

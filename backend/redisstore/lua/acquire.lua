@@ -50,6 +50,7 @@ local function enqueue(lock, queue, w, name)
   -- of Once, or if the claim may come from a client with a shorter lock delay than its own.
   w.state = (w.asksFirst or w.once or w.ttl < ADDRESS_LIFE or not mayGrant()) and CLAIMED or HELD
   partition.open()
+  queue.formed = not queue.first -- a holder may be watching for its first waiter
   queues.join(queue, w)
   if not queue.marks.key then
     queues.mark(queue, 'key', name)

@@ -31,7 +31,7 @@ local function close()
     leaseEnds.set(openLock.key, firstToken, 0)
     leaseEnds.set(openLock.key, openLock.holder and openLock.holder.token, call('PTTL', openLock.key))
   end
-  if openLock.changed and openQueue then
+  if openQueue and (openLock.changed or openQueue.formed) then
     queues.announce(openQueue)
   end
 end

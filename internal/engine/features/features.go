@@ -25,6 +25,9 @@ func Usable(b backend.Backend) backend.Features {
 	if f.Inspect == nil {
 		f.Watch, f.Forget = nil, nil
 	}
+	if f.Watch == nil || f.Listen == nil {
+		f.WatchQueue = false
+	}
 	if f.Batch != nil && f.Batch.Of != b {
 		f.Batch = nil
 	}
