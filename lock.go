@@ -34,6 +34,7 @@ type Lock struct {
 	ctx      context.Context
 	cancel   context.CancelCauseFunc // of all the contexts that were derived
 	inner    map[*Lock]struct{}      // the locks that end with it; see followOuter
+	wanted   chan struct{}           // nil until Wanted is called
 }
 
 // newLock returns a lock with room for n holds, which therefore never move.
@@ -219,24 +220,6 @@ func (l *Lock) innermost(key string) (*hold, error) {
 		}
 	}
 	return nil, invalid(fmt.Sprintf("the context does not hold %.100q; pass the one that Do or Lock.Context gives", key))
-}
-
-func (l *Lock) guard(key string) (guard.Lease, error) {
-	h, err := l.innermost(key)
-	if err == nil {
-		err = h.pin()
-	}
-	if err != nil {
-		return guard.Lease{}, err
-	}
-	g := h.grant
-	lease := guard.Lease{Token: g.Lease.Token, Fence: g.Lease.Fence()}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.record != nil {
-		lease.Remember = g.record.remember
-	}
-	return lease, nil
 }
 
 // Keys returns the lock's keys in sorted order. After [Client.LockAny] that is
