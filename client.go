@@ -29,6 +29,7 @@ type Client struct {
 	waiters *wait.Table
 	sender  *rpc.Sender // for keys that the client does not hold
 	reports reportQueue
+	queues  queueWatches
 	lastID  atomic.Uint64
 
 	closing sync.Once

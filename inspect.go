@@ -201,13 +201,17 @@ func (c *Client) Watch(ctx context.Context, key string) iter.Seq2[Info, error] {
 				}
 			}
 			failing = err != nil
-
-			if rpc.Sleep(watching, minWatchPause) {
-				pause, cancel := context.WithDeadline(watching, next)
-				rpc.Await(pause, changed)
-				cancel()
-			}
+			awaitChange(watching, changed, next)
 		}
+	}
+}
+
+// awaitChange pauses a watcher until its key may have changed, or until next.
+func awaitChange(ctx context.Context, changed <-chan struct{}, next time.Time) {
+	if rpc.Sleep(ctx, minWatchPause) {
+		pause, cancel := context.WithDeadline(ctx, next)
+		defer cancel()
+		rpc.Await(pause, changed)
 	}
 }
 

@@ -144,6 +144,7 @@ func (h *hold) enter(ctx context.Context, req *Request, inner *hold) error {
 	}
 	h.nest.waiting = append(h.nest.waiting, entrant{inner, admitted})
 	if h.admitLocked(); inner.parent == nil && !req.NoWait {
+		h.markNestedLocked()
 		g.mu.Unlock()
 		select {
 		case <-admitted:

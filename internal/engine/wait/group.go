@@ -34,6 +34,8 @@ type group struct {
 	sweep  sweep
 
 	turns map[string]*Turn // the latest for each key that a shared group holds
+	// wanted is closed, and set to nil, when a member has to wait; see [Turn.Wanted].
+	wanted chan struct{}
 
 	// Most groups have one place, which then needs no allocation.
 	firstPlace place
@@ -201,6 +203,14 @@ func (g *group) setAnswer(err error) {
 		}
 	}
 	g.answer, g.heard = err, time.Now()
+}
+
+// tellHolders says that a member waits, to the holders of the group's turns that have asked.
+func (g *group) tellHolders() {
+	if g.wanted != nil {
+		close(g.wanted)
+		g.wanted = nil
+	}
 }
 
 func (g *group) inQueue() bool { return slices.ContainsFunc(g.places, (*place).inQueue) }

@@ -91,6 +91,25 @@ func (turn *Turn) Pass() bool {
 
 func (turn *Turn) usedUp() bool { return time.Since(turn.began) >= turn.group.table.Turn }
 
+// Wanted returns a channel that is closed once a member of the group waits. The store
+// cannot tell of those, since a group takes no place in the queue of a key that it holds.
+func (turn *Turn) Wanted() <-chan struct{} {
+	if turn == nil {
+		return nil
+	}
+	g := turn.group
+	g.table.mu.Lock()
+	defer g.table.mu.Unlock()
+	if g.wanted == nil {
+		g.wanted = make(chan struct{})
+	}
+	wanted := g.wanted
+	if g.first != nil && g.answer != nil {
+		g.tellHolders()
+	}
+	return wanted
+}
+
 // Stop keeps the lease from being passed on.
 func (turn *Turn) Stop() {
 	if turn != nil {

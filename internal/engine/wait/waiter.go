@@ -327,6 +327,7 @@ func (w *waiter) tend(ctx context.Context, limit time.Duration) (news bool, idle
 	if w.passed != nil || leads && (w.prompted || g.settled()) {
 		return true, 0, nil
 	}
+	g.tellHolders()
 	if leads {
 		limit = min(limit, g.followUp(ctx))
 	}

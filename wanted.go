@@ -1,0 +1,160 @@
+package locker
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/locker/locker/backend"
+)
+
+// Wanted returns a channel that is closed once another call waits for one of the
+// lock's keys: usually within 100 ms, and otherwise within about a second. If one
+// waits already, that takes one round trip. A call that does not wait, such as
+// [Client.TryLock], does not count.
+//
+// It is a hint that the holder should finish, and takes nothing away. The waiter may
+// have given up or died since. Unlock and a loss leave the channel open, so select on
+// [Lock.Context] too.
+//
+// A lock costs nothing extra until Wanted is called. From then until the channel is
+// closed or the lock's context ends, each key costs as much as a [Client.Watch].
+//
+// Wanted needs a store with a queue. A quorum has none, so there the channel is never
+// closed for another client's call.
+func (l *Lock) Wanted() <-chan struct{} {
+	l.mu.Lock()
+	first := l.wanted == nil
+	if first {
+		l.wanted = make(chan struct{})
+	}
+	wanted := l.wanted
+	l.mu.Unlock()
+
+	if held := l.Context(); first && held.Err() == nil {
+		for i := range l.holds {
+			l.client().life.Go(func() { l.holds[i].awaitWaiter(held, wanted) })
+		}
+	}
+	return wanted
+}
+
+// markWanted closes the channel of Wanted, if the holder has asked for it.
+func (l *Lock) markWanted() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.wanted != nil && !isClosed(l.wanted) {
+		close(l.wanted)
+	}
+}
+
+// awaitWaiter marks the lock as wanted when a call waits for the hold's key. A call can
+// wait in three places: inside a hold that it re-enters, in a group that shares this
+// hold's turn, or in the store's queue.
+func (h *hold) awaitWaiter(held context.Context, wanted <-chan struct{}) {
+	if !h.blocksEntrant() {
+		queued, stop := h.grant.client.watchQueue(h.key())
+		defer stop()
+		select {
+		case <-held.Done():
+			return
+		case <-wanted:
+		case <-h.grant.Turn.Wanted():
+		case <-queued:
+		}
+	}
+	if held.Err() == nil {
+		h.lock.markWanted()
+	}
+}
+
+// blocksEntrant reports whether a call waits to re-enter a hold that h is nested in. One
+// that comes later calls markNestedLocked.
+func (h *hold) blocksEntrant() bool {
+	h.grant.mu.Lock()
+	defer h.grant.mu.Unlock()
+	for outer := h.parent; outer != nil; outer = outer.parent {
+		if len(outer.nest.waiting) > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// markNestedLocked marks all the locks that are nested in h as wanted.
+func (h *hold) markNestedLocked() {
+	if h.nest == nil {
+		return
+	}
+	for _, inner := range h.nest.inside {
+		if !inner.unlocked {
+			inner.lock.markWanted()
+		}
+		inner.markNestedLocked()
+	}
+}
+
+// queueWatches has a client's watches by key. The readers of a key share one, or each
+// change of holders would cost a request for every reader.
+type queueWatches struct {
+	mu    sync.Mutex
+	byKey map[string]*queueWatch
+}
+
+type queueWatch struct {
+	queued chan struct{}
+	cancel context.CancelFunc
+	users  int
+}
+
+// watchQueue returns a channel that is closed once the store has a waiter for key. The
+// caller must call stop.
+func (c *Client) watchQueue(key string) (queued <-chan struct{}, stop func()) {
+	if c.features.Waiters == nil {
+		return nil, func() {}
+	}
+	all := &c.queues
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	w := all.byKey[key]
+	if w == nil || isClosed(w.queued) {
+		ctx, cancel := context.WithCancel(c.life.Open)
+		w = &queueWatch{queued: make(chan struct{}), cancel: cancel}
+		if all.byKey == nil {
+			all.byKey = make(map[string]*queueWatch)
+		}
+		all.byKey[key] = w
+		c.life.Go(func() { c.awaitQueue(ctx, key, w.queued) })
+	}
+	w.users++
+
+	return w.queued, func() {
+		all.mu.Lock()
+		defer all.mu.Unlock()
+		if w.users--; w.users == 0 {
+			w.cancel()
+			if all.byKey[key] == w {
+				delete(all.byKey, key)
+			}
+		}
+	}
+}
+
+// awaitQueue closes queued when it finds a waiter for key, unless ctx ends first. A
+// request that fails is repeated at the next look.
+func (c *Client) awaitQueue(ctx context.Context, key string, queued chan<- struct{}) {
+	var changed chan struct{}
+	for ctx.Err() == nil {
+		asking, cancel := context.WithTimeout(ctx, c.timeout)
+		waiters, _ := c.features.Waiters(asking, backend.WaitersRequest{Key: key, Limit: 1})
+		cancel()
+		if len(waiters) > 0 {
+			close(queued)
+			return
+		}
+		if changed == nil && c.features.Watch != nil {
+			changed = c.hearChanges(ctx, key)
+		}
+		awaitChange(ctx, changed, time.Now().Add(maxWatchPause))
+	}
+}
