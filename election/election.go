@@ -24,8 +24,14 @@ import (
 	"github.com/locker/locker"
 )
 
-// standAgainAfter paces a candidate whose client's retry policy gives up.
-const standAgainAfter = time.Second
+const (
+	// standAgainAfter paces a candidate whose client's retry policy gives up.
+	standAgainAfter = time.Second
+	// A term that lasts for goodTerm ends a run of failures.
+	goodTerm = time.Minute
+)
+
+var errNilLead = fmt.Errorf("%w: the function for the leader is nil", locker.ErrInvalid)
 
 // Election is one candidate's part in the election for a key. It is safe for
 // concurrent use.
@@ -58,11 +64,58 @@ func New(locks *locker.Client, key, name string, opts ...locker.LockOption) *Ele
 // If lead returns while it still leads, Run resigns and returns lead's result.
 // Otherwise Run returns an error that matches ctx's once ctx has ended, or one
 // that waiting cannot cure, such as [locker.ErrInvalid], [locker.ErrRefused] or
-// [locker.ErrClosed].
+// [locker.ErrClosed]. To stand again after lead fails, use [Election.RunWithRetry].
 func (e *Election) Run(ctx context.Context, lead func(context.Context) error) error {
+	_, err := e.run(ctx, lead)
+	return err
+}
+
+// RunWithRetry is [Election.Run] for a leader that must outlive its errors. If lead
+// returns an error while it still leads, the candidate resigns so that another can take
+// over, waits for the policy's delay, and stands again. That error is not reported, so
+// log it in lead.
+//
+// The policy is given the number of terms in a row that have failed, and the count starts
+// again with any term that lasts a minute. If the policy gives up, RunWithRetry returns the
+// last term's error. A nil policy is ExponentialBackoff(time.Second, 30*time.Second).
+func (e *Election) RunWithRetry(ctx context.Context, policy locker.Backoff, lead func(context.Context) error) error {
+	if policy == nil {
+		policy = locker.ExponentialBackoff(time.Second, 30*time.Second)
+	}
+	if lead == nil {
+		return errNilLead
+	}
+	failures := 0
+	timed := func(term context.Context) error {
+		began := time.Now()
+		err := lead(term)
+		if time.Since(began) >= goodTerm {
+			failures = 0
+		}
+		return err
+	}
+	for {
+		failed, err := e.run(ctx, timed)
+		if !failed {
+			return err
+		}
+		failures++
+		delay, again := policy(failures)
+		if !again {
+			return err
+		}
+		if !sleep(ctx, delay) {
+			return also(err, ctx.Err())
+		}
+	}
+}
+
+// run is Run. It also reports whether it resigned because lead failed by itself, before
+// its context had ended.
+func (e *Election) run(ctx context.Context, lead func(context.Context) error) (failed bool, _ error) {
 	asked, err := e.check(lead)
 	if err != nil {
-		return err
+		return false, err
 	}
 	patient := !asked.NoWait && asked.Wait == 0
 	opts := slices.Concat(
@@ -76,24 +129,23 @@ func (e *Election) Run(ctx context.Context, lead func(context.Context) error) er
 		var led bool
 		var result error
 		err := e.locks.Do(ctx, e.key, func(term context.Context) error {
-			led, result = true, e.serve(term, lead)
+			led = true
+			failed, result = e.serve(term, lead)
 			return nil
 		}, opts...)
 
 		switch {
 		case led && !errors.Is(err, locker.ErrLost):
-			return also(result, err)
+			return failed, also(result, err)
 		case ctx.Err() != nil:
-			return also(err, ctx.Err())
+			return false, also(err, ctx.Err())
 		case led: // and lost
 		case patient && (errors.Is(err, locker.ErrBusy) || errors.Is(err, locker.ErrUnavailable)):
-			select {
-			case <-time.After(standAgainAfter):
-			case <-ctx.Done():
-				return also(err, ctx.Err())
+			if !sleep(ctx, standAgainAfter) {
+				return false, also(err, ctx.Err())
 			}
 		default:
-			return err
+			return false, err
 		}
 	}
 }
@@ -107,7 +159,7 @@ func (e *Election) check(lead func(context.Context) error) (asked locker.Request
 	}
 	switch {
 	case lead == nil:
-		err = fmt.Errorf("%w: the function for the leader is nil", locker.ErrInvalid)
+		err = errNilLead
 	case e.name == "":
 		err = fmt.Errorf("%w: a candidate needs a name, since an empty one means that nobody leads", locker.ErrInvalid)
 	case asked.Shared || asked.Permits != 0:
@@ -116,15 +168,25 @@ func (e *Election) check(lead func(context.Context) error) (asked locker.Request
 	return asked, err
 }
 
-// serve calls lead for one term. If the term was ended for it, the result says why.
-func (e *Election) serve(term context.Context, lead func(context.Context) error) error {
+// serve calls lead for one term. If the term was ended for it, the error says why.
+func (e *Election) serve(term context.Context, lead func(context.Context) error) (failed bool, _ error) {
 	e.term.Store(&term)
 	defer e.term.CompareAndSwap(&term, nil)
-	result := lead(term)
+	err := lead(term)
+	ended := term.Err()
 	if cause := context.Cause(term); errors.Is(cause, locker.ErrClosed) {
-		return also(result, cause)
+		ended = cause
 	}
-	return also(result, term.Err())
+	return err != nil && ended == nil, also(err, ended)
+}
+
+// sleep reports whether ctx lasted for d.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
 }
 
 // also returns an error that matches both a and b, either of which may be nil.
