@@ -45,7 +45,7 @@ func TestCutOffStopsEveryOperation(t *testing.T) {
 		other := store.Client()
 		for name, operation := range operations {
 			var failed, heard atomic.Bool
-			note := func(values []reflect.Value) []reflect.Value {
+			note := func(values []reflect.Value) {
 				var err error
 				if len(values) > 0 {
 					err, _ = reflect.TypeAssert[error](values[len(values)-1])
@@ -55,7 +55,6 @@ func TestCutOffStopsEveryOperation(t *testing.T) {
 				} else {
 					heard.Store(true)
 				}
-				return nil
 			}
 			ctx, cancel := context.WithCancel(t.Context())
 			go func() {
@@ -76,13 +75,16 @@ func TestCutOffStopsEveryOperation(t *testing.T) {
 }
 
 // arguments makes some for an operation. Its callbacks go to note.
-func arguments(ctx context.Context, operation reflect.Type, note func([]reflect.Value) []reflect.Value) (args []reflect.Value) {
+func arguments(ctx context.Context, operation reflect.Type, note func([]reflect.Value)) (args []reflect.Value) {
 	for in := range operation.Ins() {
 		switch in.Kind() {
 		case reflect.Interface:
 			args = append(args, reflect.ValueOf(ctx))
 		case reflect.Func:
-			args = append(args, reflect.MakeFunc(in, note))
+			args = append(args, reflect.MakeFunc(in, func(values []reflect.Value) []reflect.Value {
+				note(values)
+				return nil
+			}))
 		case reflect.Slice:
 			args = append(args, reflect.MakeSlice(in, 1, 1))
 		case reflect.String:

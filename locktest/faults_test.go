@@ -71,6 +71,26 @@ func TestCutOffHolderHearsOfNoBreak(t *testing.T) {
 	})
 }
 
+func TestCutOffHolderHearsOfNoWaiterUntilReconnect(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, store *locktest.Store) {
+		a := store.Client()
+		wanted := hold(t.Context(), t, a, "k").Wanted()
+		synctest.Wait()
+		store.CutOff(a)
+		queue(t, store.Client(), "k")
+		select {
+		case <-wanted:
+			t.Fatal("the holder heard of the waiter")
+		case <-time.After(2200 * time.Millisecond):
+		}
+
+		store.Reconnect(a)
+		began := time.Now()
+		<-wanted
+		assert.LessOrEqual(t, time.Since(began), 100*time.Millisecond)
+	})
+}
+
 func TestCrashEndsTheClientAndReleasesNothing(t *testing.T) {
 	inBothTimes(t, func(t *testing.T, store *locktest.Store) {
 		a, b := store.Client(), store.Client()

@@ -194,7 +194,7 @@ func TestLoseAmongContenders(t *testing.T) {
 		for range 100 {
 			ctx := <-holding
 			store.Lose("k")
-			assert.ErrorIs(t, context.Cause(ctx), locker.ErrLost) //nolint:testifylint // the workers need all their losses to end
+			assert.ErrorIs(t, context.Cause(ctx), locker.ErrLost)
 		}
 	})
 }
