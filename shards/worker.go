@@ -1,0 +1,150 @@
+package shards
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/locker/locker"
+)
+
+const (
+	// A worker looks at its group at least every basePause. A look costs the store more in a
+	// large group, so there the pause grows, and the group's looks stay at about 27 a second.
+	basePause      = 500 * time.Millisecond
+	pausePerWorker = 50 * time.Millisecond
+
+	// The delay before serve is called again grows up to maxRestartDelay. It starts from
+	// the beginning after a call that lasted as long as that.
+	maxRestartDelay = 10 * time.Second
+)
+
+var restartDelay = locker.ExponentialBackoff(100*time.Millisecond, maxRestartDelay)
+
+// worker is one call of Run. A shard is known by its index in keys.
+type worker struct {
+	locks *locker.Client
+	keys  []string // sorted
+	serve func(ctx context.Context, key string) error
+	opts  []locker.LockOption
+	group *membership
+
+	shards  map[int]*shard // those whose goroutines may be running
+	running sync.WaitGroup
+	fail    context.CancelCauseFunc // ends the worker
+}
+
+// shard is a goroutine that waits for a shard's lock and serves it, until that hold ends.
+type shard struct {
+	stop  context.CancelFunc
+	term  atomic.Pointer[context.Context] // nil until it has the lock
+	ended atomic.Bool
+}
+
+// held reports whether the worker has the shard's lock, and is not giving it up.
+func (s *shard) held() bool {
+	term := s.term.Load()
+	return term != nil && (*term).Err() == nil
+}
+
+func (w *worker) run(parent context.Context) error {
+	ctx, fail := context.WithCancelCause(parent)
+	defer fail(nil)
+	w.fail = fail
+	for pause := time.Duration(0); sleep(ctx, pause); {
+		if err := w.rebalance(ctx); err != nil && !passes(err) {
+			fail(err)
+		}
+		pause = max(basePause, time.Duration(w.group.size)*pausePerWorker)
+		pause -= rand.N(pause / 2) // so that workers that start together drift apart
+	}
+
+	// The worker leaves first, so that the others queue for its shards while it finishes.
+	w.group.leave()
+	w.running.Wait()
+	cause := context.Cause(ctx)
+	if err := parent.Err(); err != nil && !errors.Is(cause, err) {
+		return errors.Join(cause, err)
+	}
+	return cause
+}
+
+// rebalance tells the group what the worker holds, and starts and stops shards to match its
+// share. After an error the worker goes on as it was.
+func (w *worker) rebalance(ctx context.Context) error {
+	var held []int
+	for i, s := range w.shards {
+		if s.ended.Load() {
+			delete(w.shards, i)
+		} else if s.held() {
+			held = append(held, i)
+		}
+	}
+	self, peers, err := w.group.meet(ctx, held)
+	if err != nil {
+		return err
+	}
+
+	mine := share(len(w.keys), self, peers)
+	for i, s := range w.shards {
+		if !mine[i] {
+			s.stop()
+		}
+	}
+	// A shard that was stopped or lost starts again only once its goroutine has ended, so its
+	// calls of serve never overlap in this worker.
+	for i := range mine {
+		if w.shards[i] == nil {
+			w.shards[i] = w.start(ctx, w.keys[i])
+		}
+	}
+	return nil
+}
+
+func (w *worker) start(ctx context.Context, key string) *shard {
+	ctx, stop := context.WithCancel(ctx)
+	s := &shard{stop: stop}
+	w.running.Go(func() {
+		defer s.ended.Store(true)
+		defer stop()
+		err := w.locks.Do(ctx, key, func(term context.Context) error {
+			s.term.Store(&term)
+			w.keepServing(term, key)
+			return nil
+		}, w.opts...)
+		if err != nil && ctx.Err() == nil && !passes(err) {
+			w.fail(err)
+		}
+	})
+	return s
+}
+
+// keepServing calls serve until term ends.
+func (w *worker) keepServing(term context.Context, key string) {
+	for returns := 1; term.Err() == nil; returns++ {
+		began := time.Now()
+		_ = w.serve(term, key) // it has no result that would change what follows
+		if time.Since(began) >= maxRestartDelay {
+			returns = 1
+		}
+		delay, _ := restartDelay(returns)
+		sleep(term, delay)
+	}
+}
+
+// passes reports whether waiting can cure err.
+func passes(err error) bool {
+	return errors.Is(err, locker.ErrUnavailable) || errors.Is(err, locker.ErrBusy) || errors.Is(err, locker.ErrLost)
+}
+
+// sleep reports whether ctx lasted for d.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
