@@ -87,13 +87,13 @@ func (r *keyRun) run(w *world) error {
 	}
 	base := max(loaded.version, w.fence, int64(w.now)-1)
 	w.partition.SwapFence(base)
-	broken, queued := r.apply(w, k)
+	broken, heard := r.apply(w, k)
 	fence := w.partition.SwapFence(0)
 	change, changed := k.save(r.row, fence+1)
 	r.unfinished = k.unfinished
 	// A request for a place always commits. Otherwise another client, which took its address for dead,
 	// could drop the place just after this request was told that it has one.
-	if !changed && fence == base && len(r.wakes) == 0 && !queued && !wants[forAdvance] && !wants[forSweep] {
+	if !changed && fence == base && len(r.wakes) == 0 && !heard && !wants[forAdvance] && !wants[forSweep] {
 		return nil
 	}
 	change.loaded, change.base = loaded.version, base
@@ -103,8 +103,8 @@ func (r *keyRun) run(w *world) error {
 	return nil
 }
 
-// apply runs the calls on k. It reports whether one broke a lease, and whether one was told that it has a place.
-func (r *keyRun) apply(w *world, k *key) (broken, queued bool) {
+// apply runs the calls on k. It reports whether one broke a lease, and whether one counts as its address's heartbeat.
+func (r *keyRun) apply(w *world, k *key) (broken, heard bool) {
 	step := func(op func(*machine.Step)) {
 		s := w.partition.Begin(r.row.name, k.machine, w.now.time())
 		op(&s)
@@ -125,7 +125,9 @@ func (r *keyRun) apply(w *world, k *key) (broken, queued bool) {
 			step(func(s *machine.Step) { c.err = c.apply(s) })
 		}
 		if c.purpose == forAcquire && !c.again {
-			queued = queued || c.need.address != "" && c.acquired.Outcome == backend.Busy
+			// A holder's request is a sign of life too, if the key has waiters.
+			counts := c.acquired.Outcome == backend.Busy || c.acquired.Outcome == backend.Granted && k.state.places > 0
+			heard = heard || c.need.address != "" && counts
 			// The waiters that it has cleared away were all dead. The unread ones may be too.
 			c.again = c.need.address == "" && c.acquired.Outcome == backend.Busy && k.machine.Unread()
 			w.complete(&c.acquired)
@@ -134,7 +136,7 @@ func (r *keyRun) apply(w *world, k *key) (broken, queued bool) {
 			c.need.leases, c.need.places = max(c.need.leases, maxDropped), max(c.need.places, stepEntries)
 		}
 	}
-	return broken, queued
+	return broken, heard
 }
 
 // purposes says which purposes a key's calls have.
