@@ -32,6 +32,10 @@ var (
 	// does not end a call that was waiting already.
 	ErrRefused = backend.ErrRefused
 
+	// ErrMismatch means that the work of [Client.Once] was done with another
+	// fingerprint; see [WithFingerprint]. The error names the key.
+	ErrMismatch = errors.New("locker: fingerprint mismatch")
+
 	// ErrClosed means that the [Client] was closed, or is shutting down.
 	ErrClosed = rpc.ErrClosed
 )

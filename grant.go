@@ -184,7 +184,7 @@ func (h *hold) unlock() error {
 		release.HoldUntil = *g.holdUntil
 	}
 	if record != nil && record.done {
-		release.Remember, release.Value = record.remember, record.value
+		release.Remember, release.Value, release.Fingerprint = record.remember, record.value, record.fingerprint
 	}
 	if err != nil {
 		// The key may still be ours, but the caller need not wait to hear.

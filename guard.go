@@ -16,7 +16,7 @@ func (l *Lock) guard(key string) (guard.Lease, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.record != nil {
-		lease.Remember = g.record.remember
+		lease.Remember, lease.Fingerprint = g.record.remember, g.record.fingerprint
 	}
 	return lease, nil
 }

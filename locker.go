@@ -37,8 +37,9 @@
 // # Errors
 //
 // Test errors with [errors.Is]. [ErrBusy] and [ErrUnavailable] are worth
-// another try; [ErrLost], [ErrInvalid], [ErrRefused] and [ErrClosed] are not.
-// Nor is [errors.ErrUnsupported], for a feature that the store lacks.
+// another try; [ErrLost], [ErrInvalid], [ErrMismatch], [ErrRefused] and
+// [ErrClosed] are not. Nor is [errors.ErrUnsupported], for a feature that the
+// store lacks.
 package locker
 
 import (
@@ -76,8 +77,9 @@ func (f Func) Acquire(ctx context.Context, req Request) (*Lock, error) { return 
 // ticket's, it is called twice. The first time, it gets locks that are over already.
 //
 // Keys that it rewrites are the ones that [Lock.FenceOf] knows. Resume ignores
-// the rewriting, and [Client.Inspect] and [Client.Break] pass through no
-// middleware. For a prefix, the store's own option serves better.
+// the rewriting, and [Client.Inspect], [Client.Break], [Client.Result] and
+// [Client.Forget] pass through no middleware. For a prefix, the store's own
+// option serves better.
 type Middleware func(next Locker) Locker
 
 // Request describes the lock that a call wants. Where a comment names a
@@ -101,13 +103,14 @@ type Request struct {
 	Weight    int           // WithWeight; zero is one
 	Resizable bool          // Resizable
 
-	modeSet   bool        // an option of this call chose the mode
-	once      bool        // the call is Once or OnceValue
-	wantValue bool        // the call is OnceValue
-	invalid   error       // a mistake that the fields above cannot show
-	resume    *resumption // the call is Resume
-	client    *Client     // nil in middleware that wraps a Client from outside
-	place     *Place      // what is kept from one attempt to the next
+	modeSet     bool        // an option of this call chose the mode
+	once        bool        // the call is Once or OnceValue
+	wantValue   bool        // the call is OnceValue
+	fingerprint string      // the hash of WithFingerprint's, or empty
+	invalid     error       // a mistake that the fields above cannot show
+	resume      *resumption // the call is Resume
+	client      *Client     // nil in middleware that wraps a Client from outside
+	place       *Place      // what is kept from one attempt to the next
 
 	// These are set only for a client with hooks.
 	id    uint64

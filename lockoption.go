@@ -2,6 +2,8 @@ package locker
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"time"
 
@@ -61,6 +63,26 @@ func WithMaxHold(d time.Duration) LockOption {
 // confirms a hand-off with one request, so that a dead one is not shown as the holder.
 func WithMetadata(s string) LockOption {
 	return func(r *Request) { r.Metadata = s }
+}
+
+// WithFingerprint says what a call of [Client.Once] or [Client.OnceValue] is
+// about, such as a request's body, in up to 1 MiB. If the key's work was done with
+// another fingerprint, the call returns [ErrMismatch] and no value, and does not run
+// its function. A record or a call without one matches any, and "" is none.
+//
+// The store gets only the fingerprint's SHA-256. Any other call with this option
+// is [ErrInvalid].
+func WithFingerprint(s string) LockOption {
+	var digest string
+	switch {
+	case len(s) > maxFingerprintBytes:
+		err := invalid(fmt.Sprintf("fingerprint of %d bytes; the limit is %d", len(s), maxFingerprintBytes))
+		return func(r *Request) { r.invalid = err }
+	case s != "":
+		sum := sha256.Sum256([]byte(s))
+		digest = hex.EncodeToString(sum[:])
+	}
+	return func(r *Request) { r.fingerprint = digest }
 }
 
 // Shared takes the key as a reader: together with other readers, and apart

@@ -17,7 +17,8 @@ import (
 // remembers that for remember, from 10 ms to a year: the waiters return
 // (false, nil) together, and so does every later caller. If fn fails or panics,
 // or its process dies, the next caller runs it. With WithWait(0), a caller
-// that finds fn running gets [ErrBusy].
+// that finds fn running gets [ErrBusy]. [WithFingerprint] catches a key that is
+// used again for other work.
 //
 // ran reports whether this call ran fn. If fn succeeded but that could not be
 // recorded, Once returns true with the error.
@@ -61,10 +62,11 @@ func (c *Client) once(ctx context.Context, req Request, remember time.Duration,
 	req.once = true
 	req.force(backend.Mode{}, "Once")
 	lock, err := c.acquire(ctx, req)
-	if done, ok := errors.AsType[*wait.DoneError](err); ok && done.Value != "" {
-		return []byte(done.Value), false, nil
+	if done, ok := errors.AsType[*wait.DoneError](err); ok {
+		value, err = req.answerFrom(done)
+		return value, false, err
 	} else if err != nil {
-		return nil, false, withoutDone(err)
+		return nil, false, err
 	}
 
 	defer func() { err = lock.finish(err) }()
@@ -72,11 +74,11 @@ func (c *Client) once(ctx context.Context, req Request, remember time.Duration,
 	if !h.grant.once || len(lock.holds) > 1 {
 		return nil, false, invalid("middleware replaced the request of Once, or added keys to it")
 	}
-	h.planRecord(remember)
+	h.planRecord(remember, req.fingerprint)
 	if value, err = fn(lock.attach(ctx)); err != nil {
 		return value, true, err
 	}
-	done := &record{remember: remember, done: true}
+	done := &record{remember: remember, fingerprint: req.fingerprint, done: true}
 	var tooLarge error
 	if len(value) > guard.MaxValueBytes {
 		tooLarge = invalid(fmt.Sprintf("result of %d bytes; the limit is %d, so the work is remembered without it", len(value), guard.MaxValueBytes))
@@ -89,18 +91,35 @@ func (c *Client) once(ctx context.Context, req Request, remember time.Duration,
 	return value, true, cmp.Or(lock.Unlock(), tooLarge)
 }
 
-// record is what a release is to say of the work of Once.
-type record struct {
-	remember time.Duration
-	value    string
-	done     bool // the work has succeeded
+// answerFrom returns what a call of Once gets from the record of work that is done.
+func (r *Request) answerFrom(done *wait.DoneError) ([]byte, error) {
+	if r.fingerprint != "" && done.Fingerprint != "" && r.fingerprint != done.Fingerprint {
+		return nil, fmt.Errorf("%w: the work of %.100q was done with another; use a new key for new work", ErrMismatch, r.Keys[0])
+	}
+	return valueBytes(done.Value), nil
 }
 
-// planRecord notes how long the work is to be remembered, for a store's Record.
-func (h *hold) planRecord(remember time.Duration) {
+// valueBytes returns a copy of a record's value, or nil if it has none.
+func valueBytes(value string) []byte {
+	if value == "" {
+		return nil
+	}
+	return []byte(value)
+}
+
+// record is what a release is to say of the work of Once.
+type record struct {
+	remember    time.Duration
+	value       string
+	fingerprint string
+	done        bool // the work has succeeded
+}
+
+// planRecord notes how the work is to be remembered, for a store's Record.
+func (h *hold) planRecord(remember time.Duration, fingerprint string) {
 	h.grant.mu.Lock()
 	defer h.grant.mu.Unlock()
-	h.grant.record = &record{remember: remember}
+	h.grant.record = &record{remember: remember, fingerprint: fingerprint}
 }
 
 // setRecord has the release write r. It returns an error unless the hold's
@@ -117,6 +136,29 @@ func (h *hold) setRecord(r *record) error {
 		return invalid("the function of Once left a nested hold locked, so nothing is remembered until its Unlock")
 	}
 	return nil
+}
+
+// Result reads the record that [Client.Once] or [Client.OnceValue] left for key.
+// It takes no lock, runs nothing, and does not wait for a call that is at work.
+//
+// done is false if there is no record: the work has not begun, is under way, has
+// failed, or is no longer remembered. The value is nil if the record has none.
+// Result compares no fingerprint.
+func (c *Client) Result(ctx context.Context, key string) (value []byte, done bool, err error) {
+	if err := cmp.Or(c.invalid, validateKey(key)); err != nil {
+		return nil, false, err
+	}
+	if c.features.Result == nil {
+		return nil, false, unsupported("Result")
+	}
+	var res backend.Result
+	if err := c.operate(ctx, func(ctx context.Context) (err error) {
+		res, err = c.features.Result(ctx, backend.ResultRequest{Key: key})
+		return err
+	}); err != nil {
+		return nil, false, err
+	}
+	return valueBytes(res.Value), res.Done, nil
 }
 
 // Forget deletes the record that [Client.Once] or [Client.OnceValue] left for

@@ -11,12 +11,13 @@ import (
 )
 
 const (
-	maxKeyBytes      = 16 << 10
-	maxKeys          = 1024
-	maxMetadataBytes = 4 << 10
-	maxPermits       = math.MaxInt32
-	minTTL           = 10 * time.Millisecond
-	maxTTL           = 366 * 24 * time.Hour
+	maxKeyBytes         = 16 << 10
+	maxKeys             = 1024
+	maxMetadataBytes    = 4 << 10
+	maxFingerprintBytes = 1 << 20
+	maxPermits          = math.MaxInt32
+	minTTL              = 10 * time.Millisecond
+	maxTTL              = 366 * 24 * time.Hour
 )
 
 // validate reports the first thing that is wrong with the request.
@@ -36,6 +37,8 @@ func (r *Request) validate() error {
 		return invalid(fmt.Sprintf("minimum hold of %v exceeds the maximum hold of %v", r.MinHold, r.MaxHold))
 	case len(r.Metadata) > maxMetadataBytes:
 		return invalid(fmt.Sprintf("metadata of %d bytes; the limit is %d", len(r.Metadata), maxMetadataBytes))
+	case r.fingerprint != "" && !r.once:
+		return invalid("WithFingerprint is only for Once and OnceValue")
 	case r.Permits < 0 || r.Permits > maxPermits:
 		return errPermits(r.Permits)
 	case r.Shared && r.Permits != 0:
@@ -108,6 +111,8 @@ func (c *Client) admit(r *Request) error {
 		return unsupported("Once")
 	case r.wantValue && !f.Values:
 		return unsupported("OnceValue")
+	case r.fingerprint != "" && !f.Fingerprints:
+		return unsupported("fingerprints")
 	case r.resume != nil && f.Transfer == nil:
 		return unsupported("Detach and Resume")
 	}

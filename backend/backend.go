@@ -122,6 +122,8 @@ type AcquireResult struct {
 	Fence int64
 	// Value is the record's, if the outcome is Done and the request wanted it.
 	Value string
+	// Fingerprint is the record's, if the outcome is Done. The caller compares it.
+	Fingerprint string
 	// Holder is what is known of a holder, if the outcome is Busy.
 	Holder Holder
 	// Delay is set if the outcome is Busy, and the key's holders leave room for
@@ -179,4 +181,7 @@ type ReleaseRequest struct {
 	// Value is kept with that record, and replaces any earlier one: any bytes,
 	// up to 1 MiB. It needs [Features.Values].
 	Value string
+	// Fingerprint is kept with that record too, and replaces any earlier one. It is
+	// empty, or 64 lower-case hexadecimal digits. It needs [Features.Fingerprints].
+	Fingerprint string
 }

@@ -34,6 +34,9 @@ type Features struct {
 	// honoured. Besides, a waiter that a record found in the queue gets [Done]
 	// and the value if it asks within seconds, however soon the record lapses.
 	Values bool
+	// Fingerprints: [ReleaseRequest.Fingerprint] is kept, and comes with each [Done]
+	// from that record. It needs Once.
+	Fingerprints bool
 	// Weights: [AcquireRequest.Weight] is honoured.
 	Weights bool
 	// Resizable: [AcquireRequest.Resizable] is honoured.
@@ -86,6 +89,11 @@ type Features struct {
 	// Forget, if set, deletes the record of Once that Inspect saw, with its
 	// value, and no later one. Finding none is not an error. It needs Inspect.
 	Forget func(ctx context.Context, req ForgetRequest) error
+
+	// Result, if set, reads the record of Once, if one stands. It takes neither a lease
+	// nor a place, whoever holds the key. A record that it reports must be as safe from
+	// loss as one that answers [Done]. It needs Values.
+	Result func(ctx context.Context, req ResultRequest) (Result, error)
 
 	// List, if set, returns a page of the keys that have holders. It leaves out
 	// foreign keys. A key that is held throughout is on at least one page.
@@ -195,6 +203,17 @@ type ForgetRequest struct {
 	Key string
 	// Record is the [State.Record] that Inspect returned.
 	Record string
+}
+
+// ResultRequest asks for a key's record of Once.
+type ResultRequest struct {
+	Key string
+}
+
+// Result is what a key's record of Once says. It is zero if no record stands.
+type Result struct {
+	Done  bool
+	Value string
 }
 
 // ListRequest asks for a page of keys.

@@ -160,6 +160,14 @@ func (t *trial) refusesUndeclaredCalls(c *locker.Client) {
 		_, _, err := c.OnceValue(t.ctx, t.key, t.short, func(context.Context) ([]byte, error) { return nil, nil })
 		return err
 	})
+	refuses("WithFingerprint", raw.Fingerprints, func() error {
+		_, err := c.Once(t.ctx, t.key, t.short, nothing, locker.WithFingerprint("fingerprint"))
+		return err
+	})
+	refuses("Result", raw.Result != nil, func() error {
+		_, _, err := c.Result(t.ctx, t.key)
+		return err
+	})
 	refuses("Forget", raw.Forget != nil, func() error { return c.Forget(t.ctx, t.key) })
 	refuses("List", raw.List != nil, func() error { return firstError(c.List(t.ctx, t.key)) })
 	refuses("Watch", raw.Watch != nil, func() error { return firstError(c.Watch(t.ctx, t.key)) })

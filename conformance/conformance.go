@@ -121,6 +121,6 @@ type rule struct {
 // rules lists the slowest first, so that the rest run meanwhile.
 func rules() []rule {
 	return slices.Concat(queueRules, addressRules, lapseRules, clientRules, leaseRules, inputRules, fenceRules, releaseRules, modeRules, weightRules,
-		onceRules, valueRules, transferRules, downgradeRules, reserveRules, inspectRules, listRules, watchRules, batchRules,
-		heartbeatRules, callRules)
+		onceRules, valueRules, fingerprintRules, resultRules, transferRules, downgradeRules, reserveRules, inspectRules, listRules,
+		watchRules, batchRules, heartbeatRules, callRules)
 }

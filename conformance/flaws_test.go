@@ -445,6 +445,43 @@ var flaws = []struct {
 			}
 		})
 	}},
+	{"ignores fingerprints", "Fingerprints", releasing(func(r *releaseRequest) { r.Fingerprint = "" })},
+	{"keeps a fingerprint only with a value", "Fingerprints FingerprintAwaitsWaiters", releasing(func(r *releaseRequest) {
+		if r.Value == "" {
+			r.Fingerprint = ""
+		}
+	})},
+	{"keeps an old fingerprint", "FingerprintIsReplaced", func(b *broken) {
+		var fingerprints sync.Map // by key
+		releasing(func(r *releaseRequest) {
+			if old, ok := fingerprints.LoadOrStore(r.Key, r.Fingerprint); ok && r.Fingerprint == "" {
+				r.Fingerprint = old.(string)
+			}
+		})(b)
+	}},
+	{"lets a fingerprint lapse before its waiters ask", "FingerprintAwaitsWaiters", func(b *broken) {
+		after(&b.acquire, func(r acquireRequest, res *acquireResult) {
+			if b.state(context.Background(), r.Key).Remembered == 0 {
+				res.Fingerprint = ""
+			}
+		})
+	}},
+	{"has no result while the key is held", "Result", func(b *broken) {
+		after(&b.features.Result, func(r backend.ResultRequest, res *backend.Result) {
+			if b.state(context.Background(), r.Key).Kind != backend.KindFree {
+				*res = backend.Result{}
+			}
+		})
+	}},
+	{"takes a record without a value for none", "Result", func(b *broken) {
+		after(&b.features.Result, func(_ backend.ResultRequest, res *backend.Result) { res.Done = res.Value != "" })
+	}},
+	{"takes the key to read its result", "ResultChangesNothing", func(b *broken) {
+		before(&b.features.Result, func(r *backend.ResultRequest) {
+			_, _ = b.sound.Acquire(context.Background(), acquireRequest{Key: r.Key, Token: "reader", TTL: long, Once: true})
+		})
+	}},
+	{"gives a result that has lapsed", "ResultLapses", releasing(func(r *releaseRequest) { r.Remember += 10 * time.Second })},
 	{"only pretends to forget", "Forget ClientForget", func(b *broken) {
 		b.features.Forget = func(context.Context, backend.ForgetRequest) error { return nil }
 	}},

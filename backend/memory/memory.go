@@ -57,12 +57,12 @@ func (b *Backend) Features() backend.Features {
 	return backend.Features{
 		Fences: true, MinFence: true, Metadata: true, Tombstones: true, Linger: true,
 		Shared: true, Permits: true, Weights: true, Resizable: true, Once: true, Values: true,
-		WatchQueue: true,
+		Fingerprints: true, WatchQueue: true,
 
 		Listen: b.listen, QueueHeartbeat: b.heartbeat, ListenBreaks: b.listenBreaks, Watch: b.watch,
 		Transfer: b.transfer, Downgrade: b.downgrade, Reserve: b.reserve,
 		Inspect: b.inspect, List: b.list, Waiters: b.waiters,
-		Break: b.breakSeen, BreakFence: b.breakFence, Forget: b.forget,
+		Break: b.breakSeen, BreakFence: b.breakFence, Forget: b.forget, Result: b.result,
 		Batch: &backend.Batch{Of: b, Acquire: b.acquireAll, Extend: b.extendAll},
 	}
 }

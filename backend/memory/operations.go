@@ -130,3 +130,11 @@ func (b *Backend) forget(ctx context.Context, req backend.ForgetRequest) error {
 		return nil
 	})
 }
+
+func (b *Backend) result(ctx context.Context, req backend.ResultRequest) (res backend.Result, err error) {
+	err = b.atomically(ctx, req.Key, func(s *machine.Step) error {
+		res = s.Result()
+		return nil
+	})
+	return res, err
+}

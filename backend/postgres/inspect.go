@@ -106,6 +106,14 @@ func (s *Store) breakLeases(ctx context.Context, op, key string, fences []int64)
 	return err
 }
 
+func (s *Store) result(ctx context.Context, req backend.ResultRequest) (backend.Result, error) {
+	rep, err := s.do(ctx, newCall(batch.Normal, request{Op: "result", KeyHash: keyHash(req.Key)}))
+	if err != nil {
+		return backend.Result{}, err
+	}
+	return backend.Result{Done: rep.Outcome == outcomeDone, Value: string(rep.Value)}, nil
+}
+
 func (s *Store) forget(ctx context.Context, req backend.ForgetRequest) error {
 	fence, _ := strconv.ParseInt(req.Record, 10, 64) // no record has 0
 	_, err := s.do(ctx, newCall(batch.Normal, request{Op: "forget", KeyHash: keyHash(req.Key), Fence: fence}))

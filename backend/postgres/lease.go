@@ -42,7 +42,10 @@ func (s *Store) acquireCall(req *backend.AcquireRequest) *call {
 	r.Key, r.Metadata, r.TTL, r.MinFence = bytea(req.Key), bytea(req.Metadata), toMicros(req.TTL), req.MinFence
 	r.Mode, r.Permits, r.Weight, r.Resizable = modeName(req.Mode), req.Mode.Permits, max(req.Weight, 1), req.Resizable
 	r.Once, r.WantValue, r.KnownHolder = req.Once, req.WantValue, req.Place.KnownHolder
-	if req.Repair {
+	switch {
+	case req.Once:
+		r.Op = "once"
+	case req.Repair:
 		r.Op = "repair"
 	}
 	if place := req.Place; place.Attempt > 0 {
@@ -57,7 +60,7 @@ func (s *Store) acquireResult(req *backend.AcquireRequest, rep *reply) (res back
 	case outcomeGranted:
 		return backend.AcquireResult{Outcome: backend.Granted, Fence: rep.Fence}
 	case outcomeDone:
-		return backend.AcquireResult{Outcome: backend.Done, Value: string(rep.Value)}
+		return backend.AcquireResult{Outcome: backend.Done, Value: string(rep.Value), Fingerprint: string(rep.Fingerprint)}
 	}
 	if rep.Holder != nil {
 		res.Holder = rep.Holder.holder()
@@ -110,6 +113,7 @@ func (s *Store) releaseAll(ctx context.Context, reqs []backend.ReleaseRequest, d
 func releaseCall(req *backend.ReleaseRequest) *call {
 	r := byToken("release", req.Key, req.Token)
 	r.Tombstone, r.Linger, r.Remember, r.Value = req.Tombstone, toMicros(req.Linger), toMicros(req.Remember), bytea(req.Value)
+	r.Metadata = bytea(req.Fingerprint) // the schema's request has no field of that name
 	return newCall(batch.Release, r)
 }
 

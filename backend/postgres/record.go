@@ -9,8 +9,9 @@ import (
 )
 
 // Record is [Store.Guard] for the function of Once or OnceValue. It also writes the
-// record of that work in tx, with this value, so that both commit or neither does.
-// It returns locker.ErrInvalid for any other lock, and for a value of over 1 MiB.
+// record of that work in tx, with this value and the call's fingerprint, so that both
+// commit or neither does. It returns locker.ErrInvalid for any other lock, and for a
+// value of over 1 MiB.
 //
 // Once tx has committed, callers get the value and do not run the function, whatever
 // becomes of this one: it may return another value, fail, or die with its process.
@@ -42,5 +43,5 @@ func (s *Store) record(ctx context.Context, tx session, key string, value []byte
 	if err != nil {
 		return err
 	}
-	return s.tie(ctx, tx, key, lease, "guard_and_record($1, $2, $3, $4, $5, $6)", int64(toMicros(lease.Remember)), value)
+	return s.tie(ctx, tx, key, lease, "add_recording($1, $2, $3, $4, $5, $6, $7)", int64(toMicros(lease.Remember)), value, []byte(lease.Fingerprint))
 }

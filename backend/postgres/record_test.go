@@ -266,17 +266,21 @@ func TestRecordThatCommitsDuringATakeoverByVersion1AnswersIt(t *testing.T) {
 	assert.Zero(t, s.rowsOf("leases"))
 }
 
-func TestRecordNeedsVersion4AndNoNewGrant(t *testing.T) {
+func TestOnceAndRecordNeedVersion5AndNoNewGrant(t *testing.T) {
 	s := newOldSite(t)
-	s.exec(s.scripts()[1])
-	s.exec(s.scripts()[2])
-	holder := s.take(once(wish("k", exclusive)))
+	for _, script := range s.scripts()[1:4] {
+		s.exec(script)
+	}
+	holder := s.take(wish("k", exclusive))
 	record := func() error {
 		return pgx.BeginFunc(s.ctx, s.app, func(tx pgx.Tx) error { return s.store.Record(s.believing(holder), tx, "k", []byte("v")) })
 	}
-	err := record()
-	require.ErrorIs(t, err, locker.ErrRefused)
-	require.ErrorContains(t, err, "up to date, with postgres.Migrate")
+	_, onceErr := s.store.Acquire(s.ctx, once(wish("other", exclusive)))
+	_, resultErr := s.store.Features().Result(s.ctx, backend.ResultRequest{Key: "k"})
+	for _, err := range []error{onceErr, resultErr, record()} {
+		require.ErrorIs(t, err, locker.ErrRefused)
+		require.ErrorContains(t, err, "with postgres.Migrate")
+	}
 	require.NoError(t, s.guarded(holder).Commit(s.ctx))
 
 	require.NoError(t, s.migrate(s.server.URL()))
@@ -284,7 +288,7 @@ func TestRecordNeedsVersion4AndNoNewGrant(t *testing.T) {
 	s.answered(wish("k", exclusive), "v")
 
 	s.exec(fmt.Sprintf("REVOKE EXECUTE ON FUNCTION guard FROM %q", s.schema))
-	err = record()
+	err := record()
 	require.ErrorIs(t, err, locker.ErrRefused)
 	require.ErrorContains(t, err, "EXECUTE on")
 }

@@ -85,6 +85,8 @@ type reply struct {
 	Value   bytea   `json:"value"`
 	Permits int     `json:"permits"`
 
+	Fingerprint bytea `json:"fingerprint"` // of the record, for the operation once
+
 	Due bool `json:"due"` // some key needs to be advanced
 
 	Holder  *party   `json:"holder"`

@@ -126,7 +126,8 @@ func parseAcquire(line string) (reply acquireReply, err error) {
 	f := fieldsOf(line)
 	switch f.next() {
 	case replyDone:
-		reply.Outcome, reply.Value = backend.Done, strings.Clone(f.text())
+		reply.Outcome, reply.Fingerprint = backend.Done, strings.Clone(f.optional())
+		reply.Value = strings.Clone(f.text())
 	case replyMismatch:
 		reply.permits = int(f.number(1, math.MaxInt32))
 	case replyBusy:

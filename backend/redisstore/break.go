@@ -71,11 +71,3 @@ func breakNotice(key string) string { return key[:min(len(key), backend.BreakNot
 func (s *Store) listenBreaks(ctx context.Context, broken func(key string)) {
 	s.hub.Listen(ctx, s.namespace+"broken", func(bool) {}, broken)
 }
-
-func (s *Store) forget(ctx context.Context, req backend.ForgetRequest) error {
-	o := s.newSideOp(opForget, req.Key)
-	o.confirm = s.replicas > 0
-	s.declareRecord(o, req.Key)
-	o.args = append(o.args, req.Record)
-	return s.do(ctx, o).status()
-}

@@ -113,6 +113,9 @@ func (s *Store) releaseOp(req *backend.ReleaseRequest) *op {
 		s.declareRecord(o, req.Key)
 	}
 	o.name, o.args = opRelease, append(o.args, millis(req.Linger), millis(req.Remember), req.Value)
+	if req.Fingerprint != "" {
+		o.args = append(o.args, req.Fingerprint)
+	}
 	return o
 }
 

@@ -29,6 +29,7 @@ const (
 	opEvict     operation = "evict"
 	opEvictOne  operation = "evictOne"
 	opForget    operation = "forget"
+	opResult    operation = "result"
 	opMoveEnd   operation = "moveEnd"
 	opHeartbeat operation = "heartbeat" // a holder's, for the lock delay
 	opCheck     operation = "check"     // advance, which looks at the server only before a claim

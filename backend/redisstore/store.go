@@ -76,11 +76,12 @@ func (s *Store) Features() backend.Features {
 	f := backend.Features{
 		Fences: true, MinFence: true, Metadata: true, Tombstones: true, Linger: true,
 		Shared: true, Permits: true, Weights: true, Resizable: true, Once: true, Values: true,
-		WatchQueue: true,
+		Fingerprints: true, WatchQueue: true,
+
 		Listen: s.listenAt, QueueHeartbeat: s.queueHeartbeat,
 		Transfer: s.transfer, Downgrade: s.downgrade, Reserve: s.reserve,
 		Inspect: s.inspect, Waiters: s.waiters, List: s.list, Watch: s.watch,
-		Break: s.evict, BreakFence: s.evictOne, ListenBreaks: s.listenBreaks, Forget: s.forget,
+		Break: s.evict, BreakFence: s.evictOne, ListenBreaks: s.listenBreaks, Forget: s.forget, Result: s.result,
 		Batch: s.many(),
 	}
 	if s.delay > 0 {

@@ -59,6 +59,13 @@ func (c *codec) text(s *string) {
 	}
 }
 
+// lastText is text for a last field that is left out if it is empty.
+func (c *codec) lastText(s *string) {
+	if c.reading && len(c.data) > 0 || !c.reading && *s != "" {
+		c.text(s)
+	}
+}
+
 // flags are one number, with the first as its lowest bit.
 func (c *codec) flags(flags ...*bool) {
 	var bits int
@@ -90,7 +97,8 @@ type keyState struct {
 	committed   bool
 	valueBytes  int
 	// dismissTo is the last position that the record found, if some of those were unread.
-	dismissTo int64
+	dismissTo   int64
+	fingerprint string
 }
 
 // total sums up the leases that have one Mode.Permits.
@@ -116,6 +124,7 @@ func (s *keyState) fields(c *codec) {
 	c.flags(&s.committed)
 	number(c, &s.valueBytes)
 	number(c, &s.dismissTo)
+	c.lastText(&s.fingerprint)
 	// The shortest states get one size, so that a database can replace one by another in place.
 	for !c.reading && len(c.data) < 16 {
 		c.data = append(c.data, 0)

@@ -170,8 +170,8 @@ type loadedKey struct {
 type loadedEntry struct {
 	entryRow
 	// recorded is the end of the record that a transaction wrote under this lease, or 0.
-	recorded micros
-	value    string
+	recorded           micros
+	value, fingerprint string
 }
 
 // changes are what to commit. Each list is in the order in which its rows are to be locked.
@@ -268,10 +268,11 @@ type dueKeys struct {
 const putOffTime = time.Second + time.Microsecond
 
 type guardRequest struct {
-	hash     hash
-	token    string
-	fence    int64 // the lease must have been granted with no larger one; 0 for any
-	timeout  time.Duration
-	remember micros // if positive, the record is written
-	value    []byte
+	hash        hash
+	token       string
+	fence       int64 // the lease must have been granted with no larger one; 0 for any
+	timeout     time.Duration
+	remember    micros // if positive, the record is written
+	value       []byte
+	fingerprint string
 }

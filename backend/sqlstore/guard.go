@@ -30,7 +30,7 @@ type Tx interface {
 // MariaDB ends tx if it is idle for too long; see [WithGuardTimeout].
 func (s *Store) Guard(ctx context.Context, tx Tx, key string) error {
 	lease, err := guard.Pin(ctx, key)
-	lease.Remember = 0
+	lease.Remember, lease.Fingerprint = 0, ""
 	return s.guard(ctx, tx, key, lease, nil, err)
 }
 
@@ -38,8 +38,8 @@ func (s *Store) Guard(ctx context.Context, tx Tx, key string) error {
 // the work is done, with a value of up to 1 MiB, in tx. So the work and its record commit together
 // or not at all, and no crash makes the work run twice.
 //
-// The record lasts for Once's time to remember. Once tx has committed, callers get this value,
-// whatever the function then returns.
+// The record lasts for Once's time to remember, and has the call's fingerprint. Once tx has
+// committed, callers get this value, whatever the function then returns.
 func (s *Store) Record(ctx context.Context, tx Tx, key string, value []byte) error {
 	lease, err := guard.PinOnce(ctx, key, value)
 	return s.guard(ctx, tx, key, lease, value, err)
@@ -51,7 +51,8 @@ func (s *Store) guard(ctx context.Context, tx Tx, key string, lease guard.Lease,
 		return err
 	}
 	held, err := s.dialect.guard(ctx, tx, &guardRequest{
-		hash: hashOf(key), token: lease.Token, fence: lease.Fence, timeout: s.guardTimeout, remember: toMicros(lease.Remember), value: value,
+		hash: hashOf(key), token: lease.Token, fence: lease.Fence, timeout: s.guardTimeout,
+		remember: toMicros(lease.Remember), value: value, fingerprint: lease.Fingerprint,
 	})
 	switch {
 	case err != nil:

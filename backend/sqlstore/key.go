@@ -50,7 +50,9 @@ func restoreKey(loaded *loadedKey, p *part, guarded []string, now micros) (*key,
 
 	st := &machine.Stored{Due: k.state.due.time()}
 	if s := &k.state; s.recordToken != "" {
-		st.Record = &machine.Record{Token: s.recordToken, Ends: s.recordEnds.time(), Kept: s.recordKept.time(), Committed: s.committed}
+		st.Record = &machine.Record{
+			Token: s.recordToken, Fingerprint: s.fingerprint, Ends: s.recordEnds.time(), Kept: s.recordKept.time(), Committed: s.committed,
+		}
 	}
 	for i := range k.entries {
 		if err := k.restoreEntry(st, &k.entries[i], guarded); err != nil {
@@ -143,7 +145,7 @@ func (k *key) catchUp(step func(func(*machine.Step))) (behind bool) {
 	for _, e := range k.entries {
 		switch l := k.leases[e.token]; {
 		case e.kind == leaseEntry && e.recorded != l.adopted:
-			step(func(s *machine.Step) { s.Commit(e.token, e.value, e.recorded.time()) })
+			step(func(s *machine.Step) { s.Commit(e.token, e.value, e.fingerprint, e.recorded.time()) })
 		case e.kind == placeEntry && e.pos <= k.state.dismissTo:
 			var p placeData
 			if decode([]byte(e.data), p.fields) == nil && p.Once {

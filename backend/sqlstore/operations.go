@@ -134,6 +134,10 @@ func (s *Store) forget(ctx context.Context, req backend.ForgetRequest) error {
 	})
 }
 
+func (s *Store) result(ctx context.Context, req backend.ResultRequest) (backend.Result, error) {
+	return operate(ctx, s, batch.Normal, req.Key, need{wantValue: true}, func(s *machine.Step) (backend.Result, error) { return s.Result(), nil })
+}
+
 // list inspects those of the next keys with leases that have the prefix.
 func (s *Store) list(ctx context.Context, req backend.ListRequest) (res backend.ListResult, err error) {
 	if s.invalid != nil {

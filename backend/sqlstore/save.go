@@ -198,7 +198,7 @@ func (d *differ) saveRecord(st *machine.Stored, version int64) {
 	} else if s.recordToken == "" {
 		s.recordBorn = version
 	}
-	s.recordToken, s.recordEnds, s.recordKept, s.committed = r.Token, at(r.Ends), at(r.Kept), r.Committed
+	s.recordToken, s.fingerprint, s.recordEnds, s.recordKept, s.committed = r.Token, r.Fingerprint, at(r.Ends), at(r.Kept), r.Committed
 	for _, m := range r.Found {
 		d.put(entryRow{entryID: entryID{foundEntry, m.Token}, pos: int64(at(m.Ends)), data: foundData(s.recordBorn)}, 0)
 	}

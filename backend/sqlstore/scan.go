@@ -56,7 +56,7 @@ func (snap *snapshot) scanMail(rows *sql.Rows) error {
 // a kind is an entry, with its record and its address. A key whose row is both has that lease inline.
 func (snap *snapshot) scanKeys(rows *sql.Rows) error {
 	var (
-		h, state, name, token, address, data, value                  sql.RawBytes
+		h, state, name, token, address, data, value, fingerprint     sql.RawBytes
 		waiting, due, booked                                         int64
 		version, entryKind, pos, fence, recorded, heard, beat, epoch sql.NullInt64
 	)
@@ -71,7 +71,7 @@ func (snap *snapshot) scanKeys(rows *sql.Rows) error {
 		var e entryRow
 		if entryKind.Valid {
 			e = entryRow{entryID{kind(entryKind.Int64), string(token)}, pos.Int64, fence.Int64, string(address), string(data)}
-			k.entries = append(k.entries, loadedEntry{e, micros(recorded.Int64), string(value)})
+			k.entries = append(k.entries, loadedEntry{e, micros(recorded.Int64), string(value), string(fingerprint)})
 		}
 		if version.Valid {
 			k.keyRow = keyRow{
@@ -83,7 +83,7 @@ func (snap *snapshot) scanKeys(rows *sql.Rows) error {
 			snap.addresses[e.address] = addressRow{e.address, micros(heard.Int64), beat.Int64, epoch.Int64}
 		}
 	}, &h, &version, &waiting, &due, &booked, &state, &name,
-		&entryKind, &token, &pos, &fence, &address, &data, &recorded, &value, &heard, &beat, &epoch)
+		&entryKind, &token, &pos, &fence, &address, &data, &recorded, &value, &fingerprint, &heard, &beat, &epoch)
 }
 
 func scanHashes(rows *sql.Rows) (hashes []hash, err error) {

@@ -23,9 +23,10 @@ type sqlite struct {
 func newSQLite() sqlite { return sqlite{writer: make(chan struct{}, 1)} }
 
 const (
-	sqliteKey = `SELECT hash, version, waiting, due, booked, state, name, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL
+	sqliteKey = `SELECT hash, version, waiting, due, booked, state, name, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL
 		FROM locker_keys WHERE hash = ?`
-	sqliteEntries = `SELECT e.hash, NULL, 0, 0, 0, NULL, NULL, e.kind, e.token, e.pos, e.fence, e.address, e.data, e.recorded, e.value, a.heard, a.beat, a.epoch
+	sqliteEntries = `SELECT e.hash, NULL, 0, 0, 0, NULL, NULL, e.kind, e.token, e.pos, e.fence, e.address, e.data,
+		e.recorded, e.value, e.fingerprint, a.heard, a.beat, a.epoch
 		FROM locker_entries e LEFT JOIN locker_addresses a ON a.address = e.address WHERE `
 
 	sqliteSmallKey = sqliteKey + ` UNION ALL ` + sqliteEntries + `e.hash = (SELECT hash FROM locker_keys WHERE hash = ? AND small)`
@@ -203,8 +204,8 @@ func (sqlite) guard(ctx context.Context, tx Tx, req *guardRequest) (held bool, e
 	const where = ` WHERE hash = ? AND kind = 1 AND token = ? AND fence > 0 AND ? IN (0, fence)`
 	statement, args := `UPDATE locker_entries SET recorded = recorded`+where, []any{req.hash[:], req.token, req.fence}
 	if req.remember > 0 {
-		statement = `UPDATE locker_entries SET recorded = ?, value = ?` + where
-		args = append([]any{int64(at(time.Now()) + req.remember), req.value}, args...)
+		statement = `UPDATE locker_entries SET recorded = ?, value = ?, fingerprint = ?` + where
+		args = append([]any{int64(at(time.Now()) + req.remember), req.value, req.fingerprint}, args...)
 	}
 	var res sql.Result
 	patient, cancel := context.WithTimeout(ctx, guardPatience)
@@ -264,6 +265,8 @@ func (sqlite) classify(err error) error {
 	switch {
 	case sqliteSays(err, "no such table"):
 		return rpc.Refused(err, "create the schema with Migrate; for a database in memory, "+memoryCure)
+	case sqliteSays(err, "no such column"):
+		return rpc.Refused(err, "the schema is older than this release; bring it up to date with Migrate")
 	case sqliteSays(err, "readonly database", "unable to open database", "file is not a database"):
 		return rpc.Refused(err, "check the file's path, and that this user may write it and its directory")
 	case sqliteBusy(err):

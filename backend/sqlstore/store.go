@@ -86,12 +86,12 @@ func (s *Store) Features() backend.Features {
 	return backend.Features{
 		Fences: true, MinFence: true, Metadata: true, Tombstones: true, Linger: true,
 		Shared: true, Permits: true, Weights: true, Resizable: true, Once: true, Values: true,
-		WatchQueue: true,
+		Fingerprints: true, WatchQueue: true,
 
 		Listen: s.listen, QueueHeartbeat: s.queueHeartbeat, Heartbeat: s.holderHeartbeat, ListenBreaks: s.listenBreaks, Watch: s.watch,
 		Transfer: s.transfer, Downgrade: s.downgrade, Reserve: s.reserve,
 		Inspect: s.inspect, List: s.list, Waiters: s.waiters,
-		Break: s.breakSeen, BreakFence: s.breakFence, Forget: s.forget,
+		Break: s.breakSeen, BreakFence: s.breakFence, Forget: s.forget, Result: s.result,
 		Batch: &backend.Batch{Of: s, Acquire: s.acquireAll, Extend: s.extendAll, Release: s.releaseAll},
 	}
 }

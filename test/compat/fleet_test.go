@@ -60,6 +60,13 @@ func TestTheReleaseAndTodayShareAStore(t *testing.T) {
 			for scenario, test := range scenarios {
 				run(scenario, func(t *testing.T, a side, openB func() side) { test(t, a, openB()) })
 			}
+			run("a fingerprint is no part of the value", func(t *testing.T, a side, openB func() side) {
+				old, current := a, openB()
+				if order == "today first" {
+					old, current = current, old
+				}
+				aFingerprintIsNoPartOfTheValue(t, old, current)
+			})
 			if name == "PostgreSQL" {
 				run("a guard outlasts a break", aGuardOutlastsABreak)
 			}

@@ -10,6 +10,8 @@ import (
 	"github.com/locker/locker/test/compat/peer"
 )
 
+func init() { peer.WithFingerprint = locker.WithFingerprint }
+
 var (
 	work      = peer.Request{Keys: []string{key}, Wait: patience}
 	gatedWork = peer.Request{Keys: []string{key}, Wait: patience, Gated: true}
@@ -63,4 +65,32 @@ func recordsWithAndWithoutAValueAreUnderstood(t *testing.T, a, b side) {
 	must[bool](b, "Forget", key)
 	assert.True(t, must[bool](a, "Once", work))
 	assert.Equal(t, peer.Answer{}, b.onceValue(key, "third"))
+}
+
+func aFingerprintIsNoPartOfTheValue(t *testing.T, old, current side) {
+	with := func(fingerprint, value string) peer.Request {
+		return peer.Request{Keys: []string{key}, Fingerprint: fingerprint, Value: value}
+	}
+	for _, value := range []string{anyBytes, ""} {
+		require.True(t, must[peer.Answer](current, "OnceValue", with("first", value)).Ran)
+		assert.Equal(t, peer.Answer{Value: value}, old.onceValue(key, "again"))
+		_, err := call[peer.Answer](current, "OnceValue", with("second", "again"))
+		require.ErrorContains(t, err, locker.ErrMismatch.Error())
+
+		must[bool](old, "Remember", with("", "replaced"))
+		assert.Equal(t, peer.Answer{Value: "replaced"}, must[peer.Answer](current, "OnceValue", with("second", "again")))
+		must[bool](current, "Forget", key)
+	}
+
+	// The release also finds such a record by waiting for it, and forgets it.
+	gated := gatedWork
+	gated.Fingerprint = "first"
+	runner := start(t, current.once(gated))
+	current.await("the work has begun", func(info locker.Info) bool { return len(info.Holders) == 1 })
+	waiter := queued(old, old.once(work))
+	must[bool](current, "Finish", true)
+	assert.True(t, runner())
+	assert.False(t, waiter())
+	must[bool](old, "Forget", key)
+	assert.True(t, must[peer.Answer](current, "OnceValue", with("second", "again")).Ran)
 }

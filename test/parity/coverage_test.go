@@ -39,6 +39,7 @@ func inAnswer(st step, f facts) map[string]bool {
 		"a downgrade":                   st.kind == downgrade && f.Err == nil,
 		"a reservation":                 st.kind == reservation && f.Err == nil,
 		"a value":                       f.Value != "",
+		"a fingerprint":                 f.Fingerprint != "",
 		"work that is done":             f.Outcome == backend.Done,
 		"a loss":                        errors.Is(f.Err, backend.ErrLost),
 		"the wrong permits":             errors.Is(f.Err, backend.ErrInvalid),
@@ -55,6 +56,7 @@ func inKey(k keyFacts) map[string]bool {
 	return map[string]bool{
 		"a heavy holder":          slices.ContainsFunc(holders, func(h backend.Holder) bool { return h.Weight > 1 }),
 		"a claim to be asked for": slices.ContainsFunc(holders, func(h backend.Holder) bool { return h.Claimed }),
+		"a result":                k.Result.Value != "",
 		"several readers":         k.State.Kind == backend.KindShared && len(holders) > 1,
 		"several permits":         k.State.Kind == backend.KindPermits && len(holders) > 1,
 		"a long queue":            k.State.Waiters > 2,

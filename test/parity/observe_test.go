@@ -23,14 +23,15 @@ type observation struct {
 // facts must be equal on both sides. Fences and epochs are a store's own, so they are
 // given by their rank.
 type facts struct {
-	Outcome   backend.Outcome
-	Fence     int64
-	Value     string
-	Rechecks  bool
-	Epoch     int
-	Partition int
-	Abandon   bool
-	Err       error
+	Outcome     backend.Outcome
+	Fence       int64
+	Value       string
+	Fingerprint string
+	Rechecks    bool
+	Epoch       int
+	Partition   int
+	Abandon     bool
+	Err         error
 
 	// Of a heartbeat:
 	Received int      // how many wake-ups it reported
@@ -44,6 +45,7 @@ type facts struct {
 type keyFacts struct {
 	State   backend.State // without its Version, its Record and its times
 	Listed  bool
+	Result  backend.Result
 	Waiters []backend.Waiter
 	Wakes   []backend.Wake // from Listen, by address and then by token
 }
@@ -58,7 +60,7 @@ func (s *side) observe(st step) observation {
 	ans, err := st.run(context.Background(), s)
 	s.settle()
 	o := observation{times: map[string]time.Duration{"Recheck": ans.Recheck}, facts: facts{
-		Outcome: ans.Outcome, Fence: ans.Fence, Value: ans.Value, Rechecks: ans.Recheck > 0,
+		Outcome: ans.Outcome, Fence: ans.Fence, Value: ans.Value, Fingerprint: ans.Fingerprint, Rechecks: ans.Recheck > 0,
 		Epoch: s.rankEpoch(st.address, ans.Epoch), Partition: ans.Partition, Abandon: ans.Abandon,
 		Received: ans.received, More: ans.more, Keys: map[string]keyFacts{},
 	}}
@@ -107,10 +109,15 @@ func (s *side) look(key string, wakes []backend.Wake) keyFacts {
 	require.NoError(s.t, err)
 	waiters, err := s.Features().Waiters(ctx, backend.WaitersRequest{Key: key, Limit: 1000})
 	require.NoError(s.t, err)
+	var result backend.Result
+	if state.Remembered > 0 { // most steps are spared the request
+		result, err = s.Features().Result(ctx, backend.ResultRequest{Key: key})
+		require.NoError(s.t, err)
+	}
 	// The copies make nil and empty lists equal.
 	state.Holders = append([]backend.Holder{}, state.Holders...)
 	return keyFacts{
-		State: state, Listed: s.listed(key),
+		State: state, Listed: s.listed(key), Result: result,
 		Waiters: append([]backend.Waiter{}, waiters...), Wakes: append([]backend.Wake{}, wakes...),
 	}
 }

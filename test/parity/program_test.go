@@ -25,6 +25,7 @@ var (
 	addresses = []string{"north", "south", "west"}
 	modes     = []backend.Mode{{}, {Shared: true}, {Permits: 2}, {Permits: 1}, {Permits: 3}, {Permits: 4}}
 	metadata  = []string{"", "host:1", "a b\n%20:\x00\xff"}
+	prints    = []string{"", strings.Repeat("0f", 32), strings.Repeat("1", 64)}
 )
 
 // A timing says how a program may use time.
@@ -343,7 +344,7 @@ func (a *author) releaseOf(token backend.AcquireRequest) step {
 	req := backend.ReleaseRequest{Key: token.Key, Token: token.Token, Tombstone: a.oneIn(4), Linger: a.maybeLease(8)}
 	if token.Once {
 		if req.Remember = a.maybeLease(2); req.Remember > 0 {
-			req.Value = pick(a, metadata)
+			req.Value, req.Fingerprint = pick(a, metadata), pick(a, prints)
 		}
 	}
 	return status(fmt.Sprintf("%#v", req), req.Key, func(ctx context.Context, s *side) error { return s.Release(ctx, req) })

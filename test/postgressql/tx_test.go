@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"database/sql"
+	"errors"
 	"testing"
 
 	"github.com/jmoiron/sqlx"
@@ -78,8 +79,14 @@ func TestRecordCommitsOrNotWithEachLibrarysTransaction(t *testing.T) {
 					require.NoError(s, store.RecordSQL(ctx, tx, key, c.recorded), name)
 					return []byte("returned"), c.end(tx)
 				}
-				_, _, err := locks.OnceValue(s.ctx, key, long, work)
+				_, _, err := locks.OnceValue(s.ctx, key, long, work, locker.WithFingerprint(string(c.recorded)))
 				require.NoError(s, err, name)
+				_, _, err = locks.OnceValue(s.ctx, key, long, work, locker.WithFingerprint("other"))
+				assert.Equal(s, c.recorded != nil, errors.Is(err, locker.ErrMismatch), "%s: %v", name, err)
+				result, done, err := locks.Result(s.ctx, key)
+				require.NoError(s, err, name)
+				assert.True(s, done, name)
+				assert.Equal(s, c.want, result, name)
 
 				value, ran, err := locks.OnceValue(s.ctx, key, long, work)
 				require.NoError(s, err, name)

@@ -238,6 +238,25 @@ func TestFormatWritesATombstoneAndARecord(t *testing.T) {
 	g.assertString(v1Record, "ALICE", time.Hour)
 }
 
+func TestFormatWritesAFingerprintAfterItsToken(t *testing.T) {
+	g, fingerprint := startGolden(t), strings.Repeat("0f", 32)
+	for _, value := range []string{"a:b", ""} {
+		g.takes(job("ALICE", "", exclusive))
+		g.release(backend.ReleaseRequest{Token: "ALICE", Remember: time.Hour, Value: value, Fingerprint: fingerprint})
+		g.assertString(v1Record, "ALICE"+fingerprint, time.Hour)
+		g.assertString(v1Value, "ALICE"+fingerprint+":"+value, time.Hour)
+	}
+
+	once := job("BOB", "", exclusive)
+	once.Once, once.WantValue = true, true
+	g.server.Do("DEL", v1Value) // as if it were evicted
+	assert.Equal(t, fingerprint, acquire(t, g, once, backend.Done).Fingerprint)
+
+	g.server.Do("SET", v1Value, "ALICE"+fingerprint+":stale")
+	g.server.Do("SET", v1Record, "CAROL") // as the earliest release replaces a record
+	assert.Equal(t, backend.AcquireResult{Outcome: backend.Done}, acquire(t, g, once, backend.Done))
+}
+
 func TestFormatWritesWeightsAndLimits(t *testing.T) {
 	g := startGolden(t)
 	g.takes(resizable("ALICE", 5))

@@ -33,12 +33,13 @@ func TestAReplicaNeverSaysThatALeaseIsLost(t *testing.T) {
 	for _, key := range []string{"absent", "taken"} {
 		_, transferErr := f.Transfer(ctx, backend.TransferRequest{Key: key, From: "A", To: "B", TTL: ttl})
 		_, reserveErr := f.Reserve(ctx, backend.ReserveRequest{Key: key, Token: "A"})
+		_, resultErr := f.Result(ctx, backend.ResultRequest{Key: key})
 		for _, err := range []error{
 			g.Extend(ctx, backend.ExtendRequest{Key: key, Token: "A", TTL: ttl}),
 			g.Release(ctx, backend.ReleaseRequest{Key: key, Token: "A"}),
 			f.Downgrade(ctx, backend.DowngradeRequest{Key: key, Token: "A"}),
 			f.BreakFence(ctx, backend.BreakFenceRequest{Key: key, Fence: 1}),
-			transferErr, reserveErr,
+			transferErr, reserveErr, resultErr,
 		} {
 			require.ErrorIs(t, err, backend.ErrNotApplied)
 			require.ErrorContains(t, err, "READONLY")

@@ -24,8 +24,8 @@ func TestReleasedMigrationsNeverChange(t *testing.T) {
 		}
 		return all
 	}
-	assert.Equal(t, []string{"dfe2e5526a5516eb"}, sums(sqlstore.MySQLMigrations()))
-	assert.Equal(t, []string{"b3555b226c7d9283"}, sums(sqlstore.SQLiteMigrations()))
+	assert.Equal(t, []string{"dfe2e5526a5516eb", "b466fffe337765ec"}, sums(sqlstore.MySQLMigrations()))
+	assert.Equal(t, []string{"b3555b226c7d9283", "1519daea7daad2c1"}, sums(sqlstore.SQLiteMigrations()))
 }
 
 func (s *site) lines(query string) (lines []string) {
@@ -67,5 +67,17 @@ func TestStoredRowsNeverChange(t *testing.T) {
 			"4 found 946684810000000 0 8680BFB3A7C0AE03",
 			"5 value 0 0 76616C7565",
 		}, s.lines("SELECT concat_ws(' ', kind, token, pos, fence, address, hex(data)) FROM locker_entries ORDER BY kind"))
+	})
+}
+
+func TestFingerprintEndsItsKeysState(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, s *site) {
+		store := s.storeOn(s.admin)
+		_, err := store.Acquire(t.Context(), backend.AcquireRequest{Key: "key", Token: "worker", TTL: time.Minute, Once: true})
+		require.NoError(t, err)
+		require.NoError(t, store.Release(t.Context(), backend.ReleaseRequest{
+			Key: "key", Token: "worker", Remember: time.Hour, Fingerprint: strings.Repeat("a", 64),
+		}))
+		assert.Equal(t, []string{"00000000000C776F726B65728090DC9CC2C0AE03008480BFB3A7C0AE030000008001" + strings.Repeat("61", 64)}, s.lines("SELECT hex(state) FROM locker_keys"))
 	})
 }

@@ -145,6 +145,12 @@ function operations.forget(k, _, a)
   return OK
 end
 
+-- Keys: the record of Once, and its value.
+function operations.result(k)
+  need('once')
+  return once.result(k)
+end
+
 -- A watched lock has a queue, even with no waiters. That takes it off the short
 -- cuts, so the locks that nobody watches need not look for watchers.
 -- Keys: queue. Arguments: the name to publish, and for how long.

@@ -29,7 +29,7 @@ end
 
 -- Keys: lock; queue, unless the slot is migrating; tombstone, if one is to be
 -- left; and those of the record of Once, if it is to be written.
--- Arguments: token; and, optionally, time to linger, time to remember and value.
+-- Arguments: token; and, optionally, time to linger, time to remember, value and fingerprint.
 function operations.release(k, keys, a, args)
   local token, linger, remember = ARGV[a], 0, 0
   if args > 1 then
@@ -64,7 +64,8 @@ function operations.release(k, keys, a, args)
   end
   -- Nobody else could take an evicted key, so its holder's work still counts as done.
   if remember > 0 and (holder or reclaimed) then
-    once.record(k + keys - 3, token, remember, ARGV[a + 3], queue, holder and linger > 0 and holder.fence)
+    local fingerprint = args > 4 and ARGV[a + 4] or ''
+    once.record(k + keys - 3, token, remember, ARGV[a + 3], fingerprint, queue, holder and linger > 0 and holder.fence)
     released = true
   elseif remember > 0 then
     released = once.recordAgain(k + keys - 3, token, remember)

@@ -1,10 +1,13 @@
 -- The record of Once. This follows machine/once.go. It is three keys, which follow one
 -- another from index k:
 --
---   the record  the token that wrote it
---   the value   that token, ":" and the value
+--   the record  the token that wrote it, and then the fingerprint if there is one
+--   the value   the same, ":" and the value
 --   the found   the tokens that a record found in the queue, each scored by FOUND_BAND
 --               plus when that ceases to count, on the partition's clock
+--
+-- A fingerprint has 64 digits and a token at most 64 characters, so the length tells
+-- whether there is one. Older releases take the two together for a token.
 --
 -- A record may lapse before its waiters can ask. The other two keys outlast it,
 -- and give those waiters the answer that they were due.
@@ -15,6 +18,14 @@
 local FOUND_MS = 10000
 local FOUND_BAND = -2 ^ 50 -- older releases take a positive score for a fence
 local DONE = 'D '
+
+-- parseWriter returns the token and the fingerprint of a record, or '-' if it has none.
+local function parseWriter(record)
+  if #record > 64 then
+    return sub(record, 1, -65), sub(record, -64)
+  end
+  return record, '-'
+end
 
 local function dismissWaiters(found, queue, lingeringFence)
   partition.open()
@@ -37,11 +48,11 @@ end
 
 -- If the holder lingers, its fence stands in for a new one: newcomers will know of
 -- that holder too.
-function once.record(k, token, remember, value, queue, lingeringFence)
+function once.record(k, token, remember, value, fingerprint, queue, lingeringFence)
   call('DEL', KEYS[k], KEYS[k + 1])
-  call('SET', KEYS[k], token, 'PX', digits(remember))
-  if value ~= '' then
-    call('SET', KEYS[k + 1], token .. ':' .. value, 'PX', digits(max(remember, FOUND_MS)))
+  call('SET', KEYS[k], token .. fingerprint, 'PX', digits(remember))
+  if value ~= '' or fingerprint ~= '' then
+    call('SET', KEYS[k + 1], token .. fingerprint .. ':' .. value, 'PX', digits(max(remember, FOUND_MS)))
   end
   if queue.first then
     dismissWaiters(KEYS[k + 2], queue, lingeringFence)
@@ -50,7 +61,7 @@ end
 
 -- recordAgain reports whether a release that is sent again finds its own record.
 function once.recordAgain(k, token, remember)
-  if call('GET', KEYS[k]) ~= token then
+  if parseWriter(call('GET', KEYS[k]) or '') ~= token then
     return false
   end
   call('PEXPIRE', KEYS[k], digits(remember)) -- a write for WAIT to cover
@@ -70,12 +81,14 @@ local function wasFound(found, w)
   return tonumber(call('ZSCORE', found, w.token) or FOUND_BAND) > FOUND_BAND + partition.now
 end
 
--- valueOf returns what goes with a record, or with the last one if that has lapsed.
-local function valueOf(k, record)
-  local stored = call('GET', KEYS[k + 1]) or ''
-  local _, last, token = find(stored, '^(%w+):')
+-- done is the reply from a record, or from the last one if that has lapsed.
+local function done(k, record, wantsValue)
+  local stored = (wantsValue or not record) and call('GET', KEYS[k + 1]) or ''
+  local _, last, writer = find(stored, '^(%w+):')
+  record = record or writer or ''
+  local _, fingerprint = parseWriter(record)
   -- The earliest release replaces a record and leaves the value.
-  return last and (not record or token == record) and sub(stored, last + 1) or ''
+  return DONE .. fingerprint .. ' ' .. text(wantsValue and writer == record and sub(stored, last + 1) or '')
 end
 
 -- answer is the reply to a request for Once, if the work is remembered for it.
@@ -91,5 +104,16 @@ function once.answer(k, lock, queue, w, holder)
     holders.drop(lock, holder)
   end
   handOff(lock, queue)
-  return DONE .. text(w.wantsValue and valueOf(k, record) or '')
+  return done(k, record, w.wantsValue)
+end
+
+-- result is the reply from a record that stands. A replica may lack one that its
+-- master has, so it must not say that there is none.
+function once.result(k)
+  local record = call('GET', KEYS[k])
+  if not record then
+    assertMaster(KEYS[k])
+    return OK
+  end
+  return replyBytes > MAX_REPLY_BYTES and AGAIN or done(k, record, true)
 end

@@ -17,7 +17,10 @@ func Usable(b backend.Backend) backend.Features {
 		f.Weights, f.Resizable = false, false
 	}
 	if !f.Once {
-		f.Values, f.Forget = false, nil
+		f.Values, f.Fingerprints, f.Forget = false, false, nil
+	}
+	if !f.Values {
+		f.Result = nil
 	}
 	if f.Listen == nil {
 		f.QueueHeartbeat, f.Waiters = nil, nil

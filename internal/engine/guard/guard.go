@@ -19,6 +19,8 @@ type Lease struct {
 	Fence int64
 	// Remember is how long the work is to be remembered, if the lease is that of Once.
 	Remember time.Duration
+	// Fingerprint is what that record is to have; see [backend.ReleaseRequest].
+	Fingerprint string
 }
 
 // ContextKey is the key under which a lock's context has a [Source].

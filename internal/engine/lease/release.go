@@ -13,9 +13,9 @@ import (
 type Release struct {
 	Key, Token string
 	Tombstone  bool
-	// Remember and Value are the record of Once, if there is one to write.
-	Remember time.Duration
-	Value    string
+	// Remember, Value and Fingerprint are the record of Once, if there is one to write.
+	Remember           time.Duration
+	Value, Fingerprint string
 	// HoldUntil is the end of the minimum hold, if any.
 	HoldUntil time.Time
 	// Lasts is how long the token may keep the key without this release.
@@ -29,7 +29,9 @@ type Release struct {
 
 // request is built for each send, since less of the minimum hold is left.
 func (r *Release) request() backend.ReleaseRequest {
-	req := backend.ReleaseRequest{Key: r.Key, Token: r.Token, Tombstone: r.Tombstone, Remember: r.Remember, Value: r.Value}
+	req := backend.ReleaseRequest{
+		Key: r.Key, Token: r.Token, Tombstone: r.Tombstone, Remember: r.Remember, Value: r.Value, Fingerprint: r.Fingerprint,
+	}
 	if !r.HoldUntil.IsZero() {
 		req.Linger = max(time.Until(r.HoldUntil), 0)
 	}

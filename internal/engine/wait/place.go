@@ -136,7 +136,7 @@ func (p *place) note(res backend.AcquireResult, err error) (failure error) {
 	case err != nil:
 		return err
 	case res.Outcome == backend.Done:
-		p.state, p.answer, p.joined = refused, &DoneError{res.Value}, false
+		p.state, p.answer, p.joined = refused, &DoneError{res.Value, res.Fingerprint}, false
 	case res.Outcome != backend.Granted || res.Abandon:
 		p.noteBusy(&res)
 	case t.Keeper.Now()-p.sent >= lease.ValidFor(p.group.terms.TTL):

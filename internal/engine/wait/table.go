@@ -37,7 +37,7 @@ func weightier(earlier, later error) error {
 }
 
 // DoneError carries a record of Once up the chain of middleware.
-type DoneError struct{ Value string }
+type DoneError struct{ Value, Fingerprint string }
 
 func (*DoneError) Error() string { return "locker: the work is already done" }
 

@@ -43,7 +43,7 @@ func (s *Step) Release(req *backend.ReleaseRequest) error {
 
 	switch {
 	case req.Remember > 0 && h != nil:
-		s.remember(req.Token, req.Value, s.now.Add(req.Remember), false)
+		s.remember(req.Token, req.Value, req.Fingerprint, s.now.Add(req.Remember), false)
 	case req.Remember > 0 && k.record.stands(s.now) && k.record.token == req.Token:
 		k.record.ends = s.now.Add(req.Remember) // a resend
 	case h == nil:

@@ -15,10 +15,11 @@ const foundLife = 10 * time.Second
 // record says that a key's work is done. It is kept beyond its end for the
 // waiters that it found.
 type record struct {
-	token string // that wrote it
-	value string
-	ends  time.Time
-	found tokenSet
+	token       string // that wrote it
+	value       string
+	fingerprint string
+	ends        time.Time
+	found       tokenSet
 
 	// Only a key that was restored needs these; see [Record].
 	kept                time.Time
@@ -45,15 +46,15 @@ func (r *record) committedBy(h *holder) bool { return h != nil && r.committed &&
 func (r *record) id() string { return fmt.Sprintf("%x", sha256.Sum256([]byte(r.token))) }
 
 // remember writes the key's record, or replaces it, and dismisses those that wait for one.
-// A value that a transaction has committed is not replaced by its own token's release.
-func (s *Step) remember(token, value string, ends time.Time, committed bool) {
+// What a transaction has committed is not replaced by its own token's release.
+func (s *Step) remember(token, value, fingerprint string, ends time.Time, committed bool) {
 	k := s.key
 	if k.record == nil {
 		k.record = new(record)
 	}
 	r := k.record
 	if committed || !r.committed || r.token != token {
-		r.token, r.value, r.committed, r.replaced = token, value, committed, true
+		r.token, r.value, r.fingerprint, r.committed, r.replaced = token, value, fingerprint, committed, true
 	}
 	r.ends = ends
 	if k.queue.unread() > 0 {
@@ -77,8 +78,8 @@ func (s *Step) dismiss(w *waiter) {
 }
 
 // Commit takes in a record that a holder has committed in a transaction of its own.
-func (s *Step) Commit(token, value string, ends time.Time) {
-	s.remember(token, value, ends, true)
+func (s *Step) Commit(token, value, fingerprint string, ends time.Time) {
+	s.remember(token, value, fingerprint, ends, true)
 	s.handOff()
 }
 
@@ -99,11 +100,19 @@ func (s *Step) done(req *backend.AcquireRequest, h *holder) backend.AcquireResul
 		s.drop(h)
 	}
 	s.handOff()
-	res := backend.AcquireResult{Outcome: backend.Done}
+	res := backend.AcquireResult{Outcome: backend.Done, Fingerprint: s.key.record.fingerprint}
 	if req.WantValue {
 		res.Value = s.key.record.value
 	}
 	return res
+}
+
+// Result is [backend.Features.Result].
+func (s *Step) Result() backend.Result {
+	if r := s.key.record; r.stands(s.now) {
+		return backend.Result{Done: true, Value: r.value}
+	}
+	return backend.Result{}
 }
 
 // Forget is [backend.Features.Forget].

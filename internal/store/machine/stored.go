@@ -48,14 +48,14 @@ type Lease struct {
 
 // Record is a record of Once.
 type Record struct {
-	Token, Value string
-	Ends         time.Time
+	Token, Value, Fingerprint string
+	Ends                      time.Time
 	// Found are waiters that it answers after its end, and Kept is when the last of them lapses.
 	Found []Mark
 	Kept  time.Time
 	// Committed says that it came from [Step.Commit].
 	Committed bool
-	// Replaced is set by Save, if Token and Value were written since Restore.
+	// Replaced is set by Save, if Token, Value and Fingerprint were written since Restore.
 	Replaced bool
 }
 
@@ -88,7 +88,10 @@ func Restore(st *Stored) *Key {
 		}
 	}
 	if r := st.Record; r != nil {
-		k.record = &record{token: r.Token, value: r.Value, ends: r.Ends, found: restoreMarks(r.Found), kept: r.Kept, committed: r.Committed}
+		k.record = &record{
+			token: r.Token, value: r.Value, fingerprint: r.Fingerprint, ends: r.Ends,
+			found: restoreMarks(r.Found), kept: r.Kept, committed: r.Committed,
+		}
 	}
 	return k
 }
@@ -135,7 +138,10 @@ func (k *Key) Save() *Stored {
 		}
 	}
 	if r := k.record; r != nil {
-		st.Record = &Record{Token: r.token, Value: r.value, Ends: r.ends, Found: r.found.save(), Kept: r.kept, Committed: r.committed, Replaced: r.replaced}
+		st.Record = &Record{
+			Token: r.token, Value: r.value, Fingerprint: r.fingerprint, Ends: r.ends,
+			Found: r.found.save(), Kept: r.kept, Committed: r.committed, Replaced: r.replaced,
+		}
 		for _, m := range st.Record.Found {
 			if m.Ends.After(st.Record.Kept) {
 				st.Record.Kept = m.Ends

@@ -59,10 +59,17 @@ type Request struct {
 	Ticket             string // for Resume
 	Gated              bool   // the function of Once waits for Finish
 	Value              string // what the function of OnceValue returns
+	Fingerprint        string // only for today's code
 }
+
+// WithFingerprint is locker's function of that name, which the release lacks. Today's code sets it.
+var WithFingerprint func(string) locker.LockOption
 
 func (r Request) options() []locker.LockOption {
 	opts := []locker.LockOption{locker.WithWait(r.Wait), locker.WithMinHold(r.MinHold), locker.WithMetadata(r.Metadata)}
+	if r.Fingerprint != "" {
+		opts = append(opts, WithFingerprint(r.Fingerprint))
+	}
 	if r.Shared {
 		opts = append(opts, locker.Shared())
 	}
@@ -191,6 +198,15 @@ func (p *Peer) OnceValue(r Request, a *Answer) error {
 	}, r.options()...)
 	*a = Answer{string(value), ran}
 	return classify(err)
+}
+
+// Remember is the store's own way to replace a record that still stands.
+func (p *Peer) Remember(r Request, _ *bool) error {
+	const token = "replacer"
+	if _, err := p.store.Acquire(p.ctx, backend.AcquireRequest{Key: r.Keys[0], Token: token, TTL: time.Minute}); err != nil {
+		return err
+	}
+	return p.store.Release(p.ctx, backend.ReleaseRequest{Key: r.Keys[0], Token: token, Remember: time.Hour, Value: r.Value})
 }
 
 // Forget deletes a record of Once.

@@ -1,5 +1,5 @@
--- Version 5 tells a key's watchers of its first waiter. It locks no existing table, so it
--- holds up no request.
+-- Version 5 tells a key's watchers of its first waiter, keeps fingerprints with the records
+-- of Once, and reads those records for Result. It locks no table, so it holds up no request.
 
 -- As before, join_queue takes a place, or keeps the one that the token has.
 CREATE OR REPLACE FUNCTION {schema}.join_queue(s {schema}.step, r {schema}.request, own_attempt bigint) RETURNS {schema}.step
