@@ -7,6 +7,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"io"
+	"math/bits"
 	"strconv"
 	"strings"
 )
@@ -58,10 +59,10 @@ func (c *codec) decode(metadata string) (m member, ok bool) {
 	if _, err := io.ReadFull(flate.NewReader(base64.NewDecoder(base64.StdEncoding, strings.NewReader(held))), bitmap); err != nil {
 		return m, false
 	}
-	for shard := range c.shards {
-		if bitmap[shard/8]&(1<<(shard%8)) != 0 {
-			m.held = append(m.held, shard)
+	for i, set := range bitmap {
+		for ; set != 0; set &= set - 1 {
+			m.held = append(m.held, 8*i+bits.TrailingZeros8(set))
 		}
 	}
-	return m, true
+	return m, len(m.held) == 0 || m.held[len(m.held)-1] < c.shards
 }

@@ -41,15 +41,28 @@ func newMembership(locks *locker.Client, key string, shards []string, ttl time.D
 	return &membership{locks: locks, key: key, opts: opts, codec: newCodec(shards)}
 }
 
-// meet tells the group which shards the worker holds. It returns the worker, and the other members
-// that have the same keys.
-func (m *membership) meet(ctx context.Context, held []int) (self member, peers []member, _ error) {
-	slices.Sort(held)
-	if m.lock == nil || m.lock.Context().Err() != nil || !slices.Equal(held, m.told) {
-		if err := m.tell(ctx, held); err != nil {
-			return self, nil, err
-		}
+// tell joins the group or replaces the worker's hold, unless that names these shards already.
+func (m *membership) tell(ctx context.Context, held []int) error {
+	if m.lock != nil && m.lock.Context().Err() == nil && slices.Equal(held, m.told) {
+		return nil
 	}
+	lock, err := m.locks.TryLock(ctx, m.key, append(m.opts, locker.WithMetadata(m.codec.encode(member{m.id, held})))...)
+	if busy, ok := errors.AsType[*locker.BusyError](err); ok && busy.Holder.TTL < 0 {
+		return invalid(fmt.Sprintf("the group's key %.100q has no expiry, so it looks like data; use another name for the group", m.key))
+	} else if err != nil {
+		return err
+	}
+	m.leave()
+	m.lock, m.told = lock, held
+	if m.id == 0 {
+		m.id, err = locker.Fence(lock.Context(), lock.Keys()[0])
+	}
+	return err
+}
+
+// look returns the worker, and the other members that have the same keys. It follows a tell that
+// has succeeded.
+func (m *membership) look(ctx context.Context) (self member, peers []member, _ error) {
 	// Middleware may have changed the key, and Inspect passes through none.
 	key := m.lock.Keys()[0]
 	info, err := m.locks.Inspect(ctx, key)
@@ -66,7 +79,7 @@ func (m *membership) meet(ctx context.Context, held []int) (self member, peers [
 	}
 	delete(members, m.id)
 	m.size = len(info.Holders)
-	return member{m.id, held}, slices.Collect(maps.Values(members)), nil
+	return member{m.id, m.told}, slices.Collect(maps.Values(members)), nil
 }
 
 // read returns, by id, the members that have the worker's keys.
@@ -84,22 +97,6 @@ func (m *membership) read(holders []locker.Holder) map[int64]member {
 	}
 	m.decoded = decoded
 	return members
-}
-
-// tell replaces the worker's hold, or takes its first.
-func (m *membership) tell(ctx context.Context, held []int) error {
-	lock, err := m.locks.TryLock(ctx, m.key, append(m.opts, locker.WithMetadata(m.codec.encode(member{m.id, held})))...)
-	if busy, ok := errors.AsType[*locker.BusyError](err); ok && busy.Holder.TTL < 0 {
-		return invalid(fmt.Sprintf("the group's key %.100q has no expiry, so it looks like data; use another name for the group", m.key))
-	} else if err != nil {
-		return err
-	}
-	m.leave()
-	m.lock, m.told = lock, held
-	if m.id == 0 {
-		m.id, err = locker.Fence(lock.Context(), lock.Keys()[0])
-	}
-	return err
 }
 
 // leave gives up the worker's hold, if it has one.

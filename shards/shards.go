@@ -86,8 +86,8 @@ func check(group string, keys []string, opts []locker.LockOption) (asked locker.
 	defer judge.Close()
 	ended, end := context.WithCancel(context.Background())
 	end()
-	for _, key := range append([]string{group + groupSuffix}, keys...) {
-		if _, err := judge.TryLock(ended, key, opts...); errors.Is(err, locker.ErrInvalid) {
+	for some := range slices.Chunk(append([]string{group + groupSuffix}, keys...), 1024) {
+		if _, err := judge.LockAll(ended, some, opts...); errors.Is(err, locker.ErrInvalid) {
 			return asked, err
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,10 +13,17 @@ import (
 )
 
 const (
-	// A worker looks at its group at least every basePause. A look costs the store more in a
-	// large group, so there the pause grows, and the group's looks stay at about 27 a second.
-	basePause      = 500 * time.Millisecond
-	pausePerWorker = 50 * time.Millisecond
+	// A worker makes a round at least every maxPause, in which it tells its group of any change
+	// in what it holds.
+	maxPause = 500 * time.Millisecond
+	// It looks at the group in each round. But a look costs the store more in a large group, so
+	// the time between looks grows by this much for each worker.
+	lookSpacing = 30 * time.Millisecond
+
+	// After a look, a worker starts at most this many shards, and one more for each that it keeps.
+	// While a group forms, its first members' shares are far too large, and asking for all
+	// of those locks at once would swamp the store.
+	leastStarts = 64
 
 	// The delay before serve is called again grows up to maxRestartDelay. It starts from
 	// the beginning after a call that lasted as long as that.
@@ -34,6 +42,7 @@ type worker struct {
 
 	shards  map[int]*shard // those whose goroutines may be running
 	running sync.WaitGroup
+	looked  time.Time               // when it last looked at the group
 	fail    context.CancelCauseFunc // ends the worker
 }
 
@@ -54,12 +63,11 @@ func (w *worker) run(parent context.Context) error {
 	ctx, fail := context.WithCancelCause(parent)
 	defer fail(nil)
 	w.fail = fail
-	for pause := time.Duration(0); sleep(ctx, pause); {
-		if err := w.rebalance(ctx); err != nil && !passes(err) {
+	for ctx.Err() == nil {
+		if err := w.round(ctx); err != nil && !passes(err) {
 			fail(err)
 		}
-		pause = max(basePause, time.Duration(w.group.size)*pausePerWorker)
-		pause -= rand.N(pause / 2) // so that workers that start together drift apart
+		sleep(ctx, maxPause-rand.N(maxPause/2)) // so that workers that start together drift apart
 	}
 
 	// The worker leaves first, so that the others queue for its shards while it finishes.
@@ -72,9 +80,9 @@ func (w *worker) run(parent context.Context) error {
 	return cause
 }
 
-// rebalance tells the group what the worker holds, and starts and stops shards to match its
-// share. After an error the worker goes on as it was.
-func (w *worker) rebalance(ctx context.Context) error {
+// round tells the group what the worker holds. If a look is due, it then starts and stops shards
+// to match the worker's share. After an error the worker goes on as it was.
+func (w *worker) round(ctx context.Context) error {
 	var held []int
 	for i, s := range w.shards {
 		if s.ended.Load() {
@@ -83,22 +91,34 @@ func (w *worker) rebalance(ctx context.Context) error {
 			held = append(held, i)
 		}
 	}
-	self, peers, err := w.group.meet(ctx, held)
+	slices.Sort(held)
+	if err := w.group.tell(ctx, held); err != nil {
+		return err
+	}
+	if time.Since(w.looked) < time.Duration(w.group.size)*lookSpacing {
+		return nil
+	}
+	w.looked = time.Now()
+	self, peers, err := w.group.look(ctx)
 	if err != nil {
 		return err
 	}
 
 	mine := share(len(w.keys), self, peers)
+	room := leastStarts
 	for i, s := range w.shards {
-		if !mine[i] {
+		if mine[i] {
+			room++
+		} else {
 			s.stop()
 		}
 	}
 	// A shard that was stopped or lost starts again only once its goroutine has ended, so its
 	// calls of serve never overlap in this worker.
 	for i := range mine {
-		if w.shards[i] == nil {
+		if w.shards[i] == nil && room > 0 {
 			w.shards[i] = w.start(ctx, w.keys[i])
+			room--
 		}
 	}
 	return nil
