@@ -15,7 +15,7 @@ import (
 	"github.com/locker/locker/examples/internal/demo"
 )
 
-var shards = []string{"lock:shard:a", "lock:shard:b", "lock:shard:c", "lock:shard:d", "lock:shard:e", "lock:shard:f"}
+var keys = []string{"lock:shard:a", "lock:shard:b", "lock:shard:c", "lock:shard:d", "lock:shard:e", "lock:shard:f"}
 
 func main() {
 	demo.Child(worker)
@@ -51,7 +51,7 @@ func run(ctx context.Context, env *demo.Env) error {
 			return err
 		}
 		fmt.Printf("%s %s: after %v, %d shards each for %v\n",
-			step.worker, step.event, time.Since(start).Round(time.Millisecond), len(shards)/len(workers), workers)
+			step.worker, step.event, time.Since(start).Round(time.Millisecond), len(keys)/len(workers), workers)
 	}
 	fmt.Println("No write was refused under a lease that lasted.")
 	return nil
@@ -80,7 +80,7 @@ func spawn(ctx context.Context, env *demo.Env, name string, fail func(error)) (k
 func awaitBalance(ctx context.Context, env *demo.Env, workers []string) error {
 	want := map[string]int{}
 	for _, name := range workers {
-		want[name] = len(shards) / len(workers)
+		want[name] = len(keys) / len(workers)
 	}
 	for {
 		writers, err := env.Redis.HVals(ctx, env.Key("writers")).Result()

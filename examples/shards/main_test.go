@@ -28,7 +28,7 @@ north is killed: .* 3 shards each for \[east west\]
 func TestStaleFenceUnderALeaseThatLastedIsAFailure(t *testing.T) {
 	env := &demo.Env{Redis: redis.NewClient(&redis.Options{Addr: redistest.Mini(t).Addr()})}
 	defer env.Redis.Close()
-	require.NoError(t, env.Redis.HSet(t.Context(), env.Key("fences"), shards[0], int64(1<<53-1)).Err())
+	require.NoError(t, env.Redis.HSet(t.Context(), env.Key("fences"), keys[0], int64(1<<53-1)).Err())
 
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
