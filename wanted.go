@@ -152,7 +152,7 @@ func (c *Client) awaitQueue(ctx context.Context, key string, queued chan<- struc
 			close(queued)
 			return
 		}
-		if changed == nil && c.features.Watch != nil {
+		if changed == nil && c.features.WatchQueue {
 			changed = c.hearChanges(ctx, key)
 		}
 		awaitChange(ctx, changed, time.Now().Add(maxWatchPause))

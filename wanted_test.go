@@ -130,7 +130,8 @@ func TestWantedCostsNothingBeforeItIsCalledOrAfterItEnds(t *testing.T) {
 		pass(time.Minute)
 		assert.Zero(t, store.looks.Load())
 
-		assert.Equal(t, lock.Wanted(), lock.Wanted())
+		first := lock.Wanted()
+		assert.Equal(t, first, lock.Wanted())
 		pass(time.Minute)
 		assert.InDelta(t, 60, store.looks.Load(), 2)
 
@@ -138,7 +139,8 @@ func TestWantedCostsNothingBeforeItIsCalledOrAfterItEnds(t *testing.T) {
 		pass(defaultTTL)
 		store.looks.Store(0)
 		queue(w.ctx, w.rival, "k")
-		assert.Equal(t, cause(lock) == nil, wantedWithin(lock, time.Minute))
+		held := cause(lock) == nil
+		assert.Equal(t, held, wantedWithin(lock, time.Minute))
 		assert.Zero(t, store.looks.Load())
 	})
 }

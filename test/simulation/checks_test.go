@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -13,9 +14,9 @@ import (
 
 // checks each return the first violation of one promise, or nil.
 var checks = map[string]func(*history) *violation{
-	"exclusion": checkExclusion, "fences": checkFences, "once": checkOnce, "loss": checkLoss,
+	"exclusion": checkExclusion, "fences": checkFences, "once": checkOnce, "results": checkResults, "loss": checkLoss,
 	"errors": checkErrors, "order": checkOrder, "starvation": checkStarvation, "idle": checkIdle,
-	"leftovers": checkLeftovers, "cost": checkCost,
+	"leftovers": checkLeftovers, "cost": checkCost, "wanted": checkWanted, "shares": checkShares,
 }
 
 type violation struct {
@@ -107,6 +108,32 @@ func checkOnce(h *history) *violation {
 	return nil
 }
 
+// checkResults: a caller gets only the value of work whose fingerprint it matches, and a mismatch
+// only after work whose fingerprint it does not. Result finds work that is remembered.
+func checkResults(h *history) *violation {
+	for _, c := range h.calls {
+		if c.method != once && c.method != result || c.fences != nil {
+			continue
+		}
+		var matched, differed, remembered bool
+		for _, a := range h.holders(c.keys[0]) {
+			if a.method != once || a.held.to > c.wait.to {
+				continue
+			}
+			differs := a.fingerprint != c.fingerprint && a.fingerprint != "" && c.fingerprint != ""
+			matched, differed = matched || !differs && bytes.Equal(c.value, a.result()), differed || differs
+			remembered = remembered || a.held.to+second < c.wait.from && c.wait.to < a.held.to+remember && !h.harmed(a.client, span{a.held.from, c.wait.to})
+		}
+		switch {
+		case errors.Is(c.err, locker.ErrMismatch) && !differed:
+			return violated(c.keys[0], c.wait.to, "%v was refused, but no work had another fingerprint", c)
+		case c.err == nil && !matched && (c.method == once || c.value != nil || remembered):
+			return violated(c.keys[0], c.wait.to, "%v got the wrong value, %q", c, c.value)
+		}
+	}
+	return nil
+}
+
 // checkLoss: a lock is lost only to a fault. One short outage is not enough, once the
 // lease has its whole TTL.
 func checkLoss(h *history) *violation {
@@ -132,6 +159,8 @@ func checkErrors(h *history) *violation {
 		case c.err == nil, c.stuck:
 		case c.patience > 0 && c.wait.length() >= c.patience && c.wait.length() <= c.patience+100*ms:
 		case c.method == tryLock && (errors.Is(c.err, locker.ErrBusy) || h.harmed(c.client, c.wait)):
+		case c.method == once && errors.Is(c.err, locker.ErrMismatch), c.method == result && h.harmed(c.client, c.wait):
+		case c.method == byName && errors.Is(c.err, locker.ErrLost) && h.harmed(c.client, c.wait): // behind a late Unlock
 		case h.anyFault(func(f fault) bool { return f.kind == kill && f.hits(c.client) && f.has(c.wait.to) }):
 		default:
 			return violated(c.keys[0], c.wait.to, "%v failed after %v: %v", c, c.wait.length(), c.err)
@@ -245,7 +274,7 @@ func checkIdle(h *history) *violation {
 	for _, key := range h.keys() {
 		unused := without([]span{{0, never}}, append(stranded[key], h.uses(key)...))
 		for _, c := range h.calls {
-			if c.method == lockAll || !slices.Contains(c.keys, key) {
+			if c.method == lockAll || c.method == result || !slices.Contains(c.keys, key) {
 				continue
 			}
 			// A client on a lossy network may be handed the key again and again, and not hear.
@@ -364,6 +393,37 @@ func without(spans, holes []span) (rest []span) {
 	return rest
 }
 
+// checkWanted: a holder is told of a call that waits for its key, and of no other.
+func checkWanted(h *history) *violation {
+	stale := 2*slowDelay + 100*ms + 6*h.latency // how old the holder's news may be
+	for _, c := range h.calls {
+		if !c.yields || c.fences == nil || h.nodes > 1 || h.anyFault(fault.harsh) {
+			continue
+		}
+		awaited := false
+		for _, w := range h.calls {
+			if w == c || !slices.ContainsFunc(w.keys, func(key string) bool { return c.fences[key] != 0 }) {
+				continue
+			}
+			awaited = awaited || w.method != tryLock && w.method != result && w.wait.overlaps(span{c.held.to - stale - second, c.held.to + 1})
+			limit := 100*ms + 6*h.latency
+			if len(h.faults) > 0 || h.clients[c.client].queue == polls {
+				limit += second + 4*slowDelay
+			}
+			// A waiter with a local hand-off may have no place during its client's turn.
+			queues := w.method == lock && h.clients[w.client].queue != noQueue && h.clients[c.client].queue != noQueue && h.clients[w.client].turn == 0
+			from, to := max(w.wait.from, c.held.from), min(w.wait.to, c.held.to)
+			if queues && conflict(w, c) && to-from > limit {
+				return violated(w.keys[0], from+limit, "%v was not told that %v waited", c, w)
+			}
+		}
+		if c.yielded && !awaited {
+			return violated(c.keys[0], c.held.to, "%v was told that its lock was wanted, but nobody waited", c)
+		}
+	}
+	return nil
+}
+
 // checkLeftovers: after the last call, the store is empty and the clients fall silent.
 func checkLeftovers(h *history) *violation {
 	if len(h.left) > 0 {
@@ -403,9 +463,19 @@ func (h *history) budget(client int) int {
 	var requests float64
 	var waits []span
 	anyKeys := 0
+	for _, j := range h.jobs {
+		if j.client == client && (j.method == worker || j.method == candidate) {
+			return h.workerBudget(j)
+		}
+	}
 	for _, c := range h.calls {
 		if c.client != client {
 			continue
+		}
+		if c.yields {
+			// It looks at once, when it has subscribed, every second, and after each change.
+			changes := slices.DeleteFunc(slices.Clone(h.calls), func(a *call) bool { return !a.wait.overlaps(c.held) && !a.held.overlaps(c.held) })
+			requests += float64(len(c.fences)) * (c.held.length().Seconds() + 2*float64(len(changes)))
 		}
 		keys := float64(len(c.keys))
 		renewed := time.Duration(len(c.fences)) * c.held.length()

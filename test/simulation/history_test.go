@@ -25,6 +25,8 @@ type history struct {
 	sent     int               // all of those
 	progress time.Duration     // when a call last began or ended
 
+	early []*violation // workers that returned before their time
+
 	finished time.Duration   // when the last call had ended
 	settled  time.Duration   // when the store should have been empty
 	left     []backend.State // what it had then
@@ -33,14 +35,19 @@ type history struct {
 // call is one call of a job. Only its own goroutine writes to it.
 type call struct {
 	*job
-	id     int              // of the job
-	wait   span             // until the call returned, or ran the function of Once
-	held   span             // until the lock's context ended
-	fences map[string]int64 // of the keys that it got
-	err    error            // of the wait
-	loss   error            // from the lock's context, or from Unlock
-	stuck  bool             // it still waited when the run was called off
+	id      int              // of the job
+	wait    span             // until the call returned, or ran the function of Once
+	held    span             // until the lock's context ended
+	fences  map[string]int64 // of the keys that it got
+	err     error            // of the wait
+	loss    error            // from the lock's context, or from Unlock
+	value   []byte           // from OnceValue or Result
+	yielded bool             // it was told that its lock was wanted
+	stuck   bool             // it still waited when the run was called off
 }
+
+// result is what the function of OnceValue returns.
+func (c *call) result() []byte { return fmt.Append(nil, c.id) }
 
 func (c *call) String() string {
 	keys := fmt.Sprint(c.keys)

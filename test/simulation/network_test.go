@@ -156,27 +156,62 @@ func (l *link) extendAll(ctx context.Context, reqs []backend.ExtendRequest, done
 	}
 }
 
-// listen subscribes to the node's wake-ups, and again a while after each restart.
-func (l *link) listen(ctx context.Context, address string, deliver func(backend.Wake)) {
+func (l *link) inspect(ctx context.Context, req backend.InspectRequest) (backend.State, error) {
+	return roundTrip(ctx, l, func(store backend.Backend, ctx context.Context, req backend.InspectRequest) (backend.State, error) {
+		return store.Features().Inspect(ctx, req)
+	}, req.Key, req)
+}
+
+func (l *link) waiters(ctx context.Context, req backend.WaitersRequest) ([]backend.Waiter, error) {
+	return roundTrip(ctx, l, func(store backend.Backend, ctx context.Context, req backend.WaitersRequest) ([]backend.Waiter, error) {
+		return store.Features().Waiters(ctx, req)
+	}, req.Key, req)
+}
+
+func (l *link) result(ctx context.Context, req backend.ResultRequest) (backend.Result, error) {
+	return roundTrip(ctx, l, func(store backend.Backend, ctx context.Context, req backend.ResultRequest) (backend.Result, error) {
+		return store.Features().Result(ctx, req)
+	}, req.Key, req)
+}
+
+// subscribe runs listen on the node until ctx ends, and again a while after each restart.
+func (l *link) subscribe(ctx context.Context, subject string, listen func(context.Context, backend.Features)) {
 	if l.clients[l.client].queue == polls {
 		<-ctx.Done()
 		return
 	}
-	for delay := l.latency; sleep(ctx, delay); delay = l.dice("listen").between(l.latency, second) {
+	for delay := l.latency; sleep(ctx, delay); delay = l.dice(subject).between(l.latency, second) {
 		store, life := l.node.current()
 		subscribed, cancel := context.WithCancel(ctx)
 		stop := context.AfterFunc(life, cancel)
-		store.Features().Listen(subscribed, address, func(wake backend.Wake) {
-			lost := l.suffers(deaf) || !l.carry(l.dice("wake "+wake.Key), func() {
-				if ctx.Err() == nil {
-					deliver(wake)
-				}
-			})
-			l.record(message{client: l.client, node: l.index, key: wake.Key, req: wake, lost: lost})
-		})
+		listen(subscribed, store.Features())
 		stop()
 		cancel()
 	}
+}
+
+// push carries a message to a subscriber, and reports whether it will arrive.
+func (l *link) push(ctx context.Context, subject string, deliver func()) bool {
+	return !l.suffers(deaf) && l.carry(l.dice(subject), func() {
+		if ctx.Err() == nil {
+			deliver()
+		}
+	})
+}
+
+func (l *link) listen(ctx context.Context, address string, deliver func(backend.Wake)) {
+	l.subscribe(ctx, "listen", func(subscribed context.Context, store backend.Features) {
+		store.Listen(subscribed, address, func(wake backend.Wake) {
+			lost := !l.push(ctx, "wake "+wake.Key, func() { deliver(wake) })
+			l.record(message{client: l.client, node: l.index, key: wake.Key, req: wake, lost: lost})
+		})
+	})
+}
+
+func (l *link) watch(ctx context.Context, key string, changed func()) {
+	l.subscribe(ctx, "watch "+key, func(subscribed context.Context, store backend.Features) {
+		store.Watch(subscribed, key, func() { l.push(ctx, "change "+key, changed) })
+	})
 }
 
 // Features declares only the operations that the link carries, so that none can
@@ -184,8 +219,8 @@ func (l *link) listen(ctx context.Context, address string, deliver func(backend.
 func (l *link) Features() backend.Features {
 	f := backend.Features{
 		Fences: true, MinFence: true, Metadata: true, Tombstones: true, Linger: true,
-		Shared: true, Permits: true, Weights: true, Resizable: true, Once: true, Values: true,
-		Reserve: l.reserve,
+		Shared: true, Permits: true, Weights: true, Resizable: true, Once: true, Values: true, Fingerprints: true, WatchQueue: true,
+		Reserve: l.reserve, Inspect: l.inspect, Waiters: l.waiters, Watch: l.watch, Result: l.result,
 	}
 	c := l.clients[l.client]
 	if !c.noBatch {

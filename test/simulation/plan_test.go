@@ -54,14 +54,16 @@ const (
 
 // job is a caller. It makes one call, or calls again and again until some time.
 type job struct {
-	client    int
-	at, until time.Duration
-	method    method
-	keys      []string // sorted
-	mode      backend.Mode
-	weight    int
-	ttl, hold time.Duration
-	patience  time.Duration // 0 is no limit
+	client      int
+	at, until   time.Duration
+	method      method
+	keys        []string // sorted
+	mode        backend.Mode
+	weight      int
+	ttl, hold   time.Duration
+	patience    time.Duration // 0 is no limit
+	yields      bool          // it unlocks early if its lock is wanted
+	fingerprint string
 }
 
 type method string
@@ -71,7 +73,14 @@ const (
 	tryLock method = "TryLock"
 	lockAll method = "LockAll"
 	lockAny method = "LockAny"
-	once    method = "Once"
+	once    method = "OnceValue"
+	result  method = "Result"
+	byName  method = "byname.Lock"
+
+	// These two run until the job's end. Each call of their function has the method term.
+	worker    method = "shards.Run"
+	candidate method = "RunWithRetry"
+	term      method = "term"
 )
 
 func (j *job) exclusive() bool { return j.mode == backend.Mode{} }
@@ -123,6 +132,9 @@ func (p *plan) anyFault(match func(fault) bool) bool { return slices.ContainsFun
 func (p *plan) keys() (keys []string) {
 	for _, j := range p.jobs {
 		keys = append(keys, j.keys...)
+		if j.method == worker {
+			keys = append(keys, groupKey)
+		}
 	}
 	slices.Sort(keys)
 	return slices.Compact(keys)

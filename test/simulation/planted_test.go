@@ -77,6 +77,7 @@ var planted = []struct {
 		res.Fence %= 1 << 20
 	})},
 	{"work is not remembered", "once", "mixed", beforeRelease(func(req *backend.ReleaseRequest) { req.Remember = 0 })},
+	{"fingerprints are not kept", "results", "mixed", beforeRelease(func(req *backend.ReleaseRequest) { req.Fingerprint = "" })},
 	{"renewals are refused", "loss", "mixed", plant(func(b *broken, _ backend.Backend) {
 		b.extend = func(context.Context, backend.ExtendRequest) error { return backend.ErrLost }
 	})},
@@ -132,6 +133,21 @@ var planted = []struct {
 		}
 	})},
 	{"releases linger", "leftovers", "shards", beforeRelease(func(req *backend.ReleaseRequest) { req.Linger = 2 * second })},
+	{"waiters are hidden", "wanted", "mixed", plant(func(b *broken, _ backend.Backend) {
+		b.features.Waiters = func(context.Context, backend.WaitersRequest) ([]backend.Waiter, error) { return nil, nil }
+	})},
+	{"waiters are made up", "wanted", "mixed", plant(func(b *broken, _ backend.Backend) {
+		b.features.Waiters = func(context.Context, backend.WaitersRequest) ([]backend.Waiter, error) {
+			return make([]backend.Waiter, 1), nil
+		}
+	})},
+	{"only the oldest holder is shown", "shares", "workers", plant(func(b *broken, sound backend.Backend) {
+		b.features.Inspect = func(ctx context.Context, req backend.InspectRequest) (backend.State, error) {
+			state, err := sound.Features().Inspect(ctx, req)
+			state.Holders = state.Holders[:min(len(state.Holders), 1)]
+			return state, err
+		}
+	})},
 	{"every waiter asks every second", "cost", "crowd", afterAcquire(func(_ backend.AcquireRequest, res *backend.AcquireResult) {
 		if res.Epoch != 0 {
 			res.Recheck = second

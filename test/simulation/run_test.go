@@ -13,6 +13,7 @@ import (
 	"github.com/locker/locker"
 	"github.com/locker/locker/backend"
 	"github.com/locker/locker/backend/quorum"
+	"github.com/locker/locker/byname"
 )
 
 const (
@@ -23,6 +24,9 @@ const (
 
 	maxBackoff = second
 	remember   = 5 * second // for Once
+
+	group    = "group" // of the workers
+	groupKey = group + ":workers"
 )
 
 var errCalledOff = errors.New("the run was called off")
@@ -30,8 +34,9 @@ var errCalledOff = errors.New("the run was called off")
 // process is a client, and the context that ends when it is killed.
 type process struct {
 	*locker.Client
-	life context.Context
-	kill context.CancelFunc
+	names *byname.Locker
+	life  context.Context
+	kill  context.CancelFunc
 }
 
 // run carries out a plan in fake time. The flaw may be nil.
@@ -94,6 +99,7 @@ func (h *history) connect(ctx context.Context, t *testing.T, client int, nodes [
 		return newDice(h.seed, client, h.now()).between(limit/2, limit), true
 	}
 	p := &process{Client: locker.New(store, locker.WithRetry(backoff), locker.WithLocalHandOff(h.clients[client].turn))}
+	p.names = byname.New(p.Client, "")
 	p.life, p.kill = context.WithCancel(ctx)
 	return p
 }
@@ -130,12 +136,12 @@ func (h *history) watch(ctx context.Context, callOff context.CancelCauseFunc) {
 // work makes the calls of one job.
 func (h *history) work(id int, p *process) {
 	j := &h.jobs[id]
+	if j.method == worker || j.method == candidate {
+		h.runWorker(id, p)
+		return
+	}
 	for again := sleep(p.life, j.at); again; again = h.now() < j.until && p.life.Err() == nil {
-		c := &call{job: j, id: id, wait: span{h.now(), never}}
-		h.mu.Lock()
-		h.calls, h.progress = append(h.calls, c), h.now()
-		h.mu.Unlock()
-
+		c := h.begin(j, id)
 		err := h.call(c, p)
 		if c.fences == nil {
 			c.wait.to, c.err, c.stuck = h.now(), err, errors.Is(context.Cause(p.life), errCalledOff)
@@ -146,6 +152,15 @@ func (h *history) work(id int, p *process) {
 		h.progress = h.now()
 		h.mu.Unlock()
 	}
+}
+
+// begin notes a call of the job with this id.
+func (h *history) begin(j *job, id int) *call {
+	c := &call{job: j, id: id, wait: span{h.now(), never}}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.calls, h.progress = append(h.calls, c), h.now()
+	return c
 }
 
 // call waits for a lock, holds it and unlocks it. It returns the first error.
@@ -171,11 +186,15 @@ func (h *history) call(c *call, p *process) error {
 		l, err = p.LockAll(p.life, c.keys, opts...)
 	case lockAny:
 		l, err = p.LockAny(p.life, c.keys, opts...)
+	case byName:
+		return h.callByName(c, p)
 	case once:
-		_, err = p.Once(p.life, c.keys[0], remember, func(ctx context.Context) error {
+		c.value, _, err = p.OnceValue(p.life, c.keys[0], remember, func(ctx context.Context) ([]byte, error) {
 			h.hold(c, locker.FromContext(ctx))
-			return ctx.Err()
-		}, opts...)
+			return c.result(), ctx.Err()
+		}, append(opts, locker.WithFingerprint(c.fingerprint))...)
+	case result:
+		c.value, _, err = p.Result(p.life, c.keys[0])
 	}
 	if l == nil {
 		return err
@@ -184,14 +203,36 @@ func (h *history) call(c *call, p *process) error {
 	return l.Unlock()
 }
 
+// callByName unlocks late after a loss, as a framework would, so that the name's next
+// holder may have the key by then.
+func (h *history) callByName(c *call, p *process) error {
+	name := c.keys[0]
+	if err := p.names.Lock(p.life, name); err != nil {
+		return err
+	}
+	h.hold(c, locker.FromContext(p.names.Context(name)))
+	if c.loss != nil {
+		time.Sleep(second)
+	}
+	return p.names.Unlock(p.life, name)
+}
+
 // hold does the guarded work, for as long as the lock's context allows.
 func (h *history) hold(c *call, l *locker.Lock) {
 	c.wait.to, c.held.from, c.fences = h.now(), h.now(), make(map[string]int64)
 	for _, key := range l.Keys() {
 		c.fences[key], _ = l.FenceOf(key)
 	}
-	if !sleep(l.Context(), c.hold) {
-		c.loss = context.Cause(l.Context())
+	var wanted <-chan struct{}
+	if c.yields {
+		wanted = l.Wanted()
 	}
-	c.held.to = h.now()
+	select {
+	case <-l.Context().Done():
+	case <-wanted:
+		c.yielded = true
+		sleep(l.Context(), ms) // so that no two holds share an instant
+	case <-time.After(c.hold):
+	}
+	c.loss, c.held.to = context.Cause(l.Context()), h.now()
 }

@@ -9,11 +9,16 @@ import (
 	"github.com/locker/locker/backend"
 )
 
-const defaultTTL = 10 * second
+const (
+	defaultTTL = 10 * second
+
+	// Workers and candidates meet changes and faults for the first churn. Most stay until workersEnd.
+	churn, workersEnd = 20 * second, 70 * second
+)
 
 var workloads = map[string]func(*draft){
 	"mixed": mixed, "quorum": mixedOnQuorum, "crowd": crowd, "fleet": fleet,
-	"shards": shards, "hot": hot, "amnesia": amnesia,
+	"shards": seats, "workers": workers, "leaders": leaders, "hot": hot, "amnesia": amnesia,
 }
 
 // draft is a plan that is being drawn.
@@ -77,13 +82,13 @@ func (d *draft) addFaults(most int, end time.Duration, kinds ...faultKind) {
 // mixed has a few clients of every kind make every kind of call.
 func mixed(d *draft) {
 	d.addClients(d.count(2, 6), heartbeats, heartbeats, heartbeats, pick(d.dice, heartbeats, polls, rechecks, noQueue))
-	d.addCalls(lock, lock, lock, lock, tryLock, once, pick(d.dice, lock, lockAll), pick(d.dice, lock, lockAny))
+	d.addCalls(lock, lock, lock, lock, tryLock, once, once, result, byName, pick(d.dice, lock, lockAll), pick(d.dice, lock, lockAny))
 }
 
 func mixedOnQuorum(d *draft) {
 	d.nodes = pick(d.dice, 3, 3, 5)
 	d.addClients(d.count(2, 4), noQueue)
-	d.addCalls(lock, lock, lock, tryLock, lockAll, lockAny)
+	d.addCalls(lock, lock, lock, tryLock, byName, lockAll, lockAny)
 }
 
 // addCalls adds half a minute of calls on a few keys, with faults.
@@ -102,16 +107,22 @@ func (d *draft) addCalls(methods ...method) {
 		if d.oneIn(25) {
 			j.hold = d.between(3*second, 15*second)
 		}
-		if j.method != tryLock && d.oneIn(4) {
+		if j.method != tryLock && j.method != result && d.oneIn(4) {
 			j.patience = d.between(ms, pick(d.dice, 100*ms, 5*second))
 		}
 		if j.method == lockAll || j.method == lockAny {
 			j.keys = slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return key != j.keys[0] && d.oneIn(3) })
 		}
-		if j.method != once && d.nodes == 1 {
+		if j.method == once {
+			j.fingerprint = pick(d.dice, "", "x", "x", "y")
+		} else if d.nodes == 1 {
 			j.mode = pick(d.dice, backend.Mode{}, backend.Mode{}, backend.Mode{Shared: true}, backend.Mode{Permits: 3})
 			j.weight = min(j.mode.Permits, pick(d.dice, 1, 1, 2, 3))
 		}
+		if j.method == byName {
+			j = job{client: j.client, at: j.at, method: byName, keys: j.keys, hold: j.hold}
+		}
+		j.yields = d.oneIn(4)
 		d.add(j)
 	}
 	d.addFaults(5, length)
@@ -162,8 +173,8 @@ func fleet(d *draft) {
 	d.addFaults(2, release+second)
 }
 
-// shards has as many calls of LockAny as there are free keys, and perhaps some standbys.
-func shards(d *draft) {
+// seats has as many calls of LockAny as there are free keys, and perhaps some standbys.
+func seats(d *draft) {
 	d.addClients(d.count(2, 20), heartbeats)
 	each := d.count(4, 12)
 	keys := numbered(each * len(d.clients))
@@ -175,6 +186,31 @@ func shards(d *draft) {
 		d.add(j)
 	}
 	d.addFaults(1, 12*second)
+}
+
+// workers has a group share out shards, while its members come and go. Some may have another list.
+func workers(d *draft) {
+	d.addClients(d.count(2, 8), heartbeats, heartbeats, polls, rechecks, noQueue)
+	keys := numbered(d.count(3, 40))
+	lists := [][]string{keys[1:], pick(d.dice, keys[1:], keys[1:], keys[:len(keys)-1])}
+	for c := range d.clients {
+		j := job{client: c, method: worker, keys: pick(d.dice, lists...), at: d.between(0, pick(d.dice, ms, churn/2)), until: workersEnd}
+		if d.oneIn(3) {
+			j.until = j.at + d.between(0, churn/2)
+		}
+		j.hold = d.between(ms, pick(d.dice, 20*ms, 2*second)) // how long its function takes to stop
+		d.add(j)
+	}
+	d.addFaults(3, churn)
+}
+
+// leaders has candidates whose every term fails.
+func leaders(d *draft) {
+	d.addClients(d.count(1, 4), heartbeats, heartbeats, polls, rechecks, noQueue)
+	for c := range d.clients {
+		d.add(job{client: c, method: candidate, at: d.between(0, second), until: workersEnd, hold: d.between(second, 3*second)})
+	}
+	d.addFaults(3, churn)
 }
 
 // hot has one client keep a key busy by local hand-off, while others want it too.
