@@ -23,6 +23,7 @@ const (
 // pkg is what "go list" says of a package. Its tests are left out.
 type pkg struct {
 	ImportPath, Name string
+	Imports          []string
 	Deps             []string // all that it imports, directly or not
 }
 
@@ -65,7 +66,7 @@ func goCommand(dir string, env []string, args ...string) ([]byte, error) {
 // workspace lists the packages of every module, once for each system.
 var workspace = sync.OnceValues(func() (all []pkg, err error) {
 	for _, system := range []string{"linux", "darwin", "windows"} {
-		out, err := goCommand(root, []string{"GOOS=" + system}, "list", "-json=ImportPath,Name,Deps", "work")
+		out, err := goCommand(root, []string{"GOOS=" + system}, "list", "-json=ImportPath,Name,Imports,Deps", "work")
 		if err != nil {
 			return nil, err
 		}
@@ -112,6 +113,14 @@ func TestCoreAndEngineUseOnlyTheStandardLibrary(t *testing.T) {
 
 func TestEngineNeverImportsTheRoot(t *testing.T) {
 	forbid(t, pkg.isEngine, func(path string) bool { return path == module })
+}
+
+func TestLeadersShardsAndNamesUseOnlyThePublicAPI(t *testing.T) {
+	for _, p := range packages(t, func(p pkg) bool { return under(p.ImportPath, module+"/election", module+"/shards", module+"/byname") }) {
+		for _, path := range p.Imports {
+			assert.True(t, isStandard(path) || under(path, module) && !under(path, module+"/internal"), "%s imports %s", p.ImportPath, path)
+		}
+	}
 }
 
 func TestNoLibraryButPostgresAndStoresImportsPgx(t *testing.T) {
