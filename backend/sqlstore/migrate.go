@@ -12,21 +12,17 @@ import (
 var (
 	//go:embed mysql_1.sql
 	mysql1 string
-	//go:embed mysql_2.sql
-	mysql2 string
 	//go:embed sqlite_1.sql
 	sqlite1 string
-	//go:embed sqlite_2.sql
-	sqlite2 string
 )
 
 // MySQLMigrations returns the SQL that [Store.Migrate] runs on MySQL and MariaDB, for a migration
 // tool of your own. Each version has a list of statements, and later releases append other versions.
 // Send each statement whole: some define procedures, and have semicolons inside.
-func MySQLMigrations() [][]string { return [][]string{statements(mysql1), statements(mysql2)} }
+func MySQLMigrations() [][]string { return [][]string{statements(mysql1)} }
 
 // SQLiteMigrations is [MySQLMigrations] for SQLite.
-func SQLiteMigrations() [][]string { return [][]string{statements(sqlite1), statements(sqlite2)} }
+func SQLiteMigrations() [][]string { return [][]string{statements(sqlite1)} }
 
 // statements splits a script where a statement starts at the margin, and leaves out what
 // comes between statements.

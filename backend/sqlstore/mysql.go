@@ -15,7 +15,7 @@ import (
 )
 
 // mysql is the dialect of MySQL and MariaDB. Each of its transactions is one call of a procedure
-// in mysql_1.sql or mysql_2.sql.
+// in mysql_1.sql.
 type mysql struct{}
 
 // procedure calls a procedure and has its results read. If the server rolls it back to end a
@@ -60,7 +60,7 @@ func (mysql) load(ctx context.Context, c *sqlconn.Conn, q *query) (*snapshot, er
 
 	var snap *snapshot
 	args := []any{p.bytes, addresses.arg(), mail.arg(), keys.arg(), parts.arg(), named.arg()}
-	err := procedure(ctx, c, "CALL locker_load_2(?, ?, ?, ?, ?, ?)", args, func(rows *sql.Rows) error {
+	err := procedure(ctx, c, "CALL locker_load(?, ?, ?, ?, ?, ?)", args, func(rows *sql.Rows) error {
 		snap = newSnapshot()
 		var heard, nextDue sql.NullInt64
 		err := each(rows, func() { snap.heard, snap.nextDue = micros(heard.Int64), micros(nextDue.Int64) },
@@ -155,11 +155,8 @@ func (mysql) mark(ctx context.Context, c *sqlconn.Conn, loaded *snapshot, marker
 
 func (mysql) guard(ctx context.Context, tx Tx, req *guardRequest) (held bool, err error) {
 	seconds := int64((req.timeout + time.Second - 1) / time.Second)
-	args := inBase64(req.hash[:], []byte(req.token), req.fence, seconds, int64(req.remember), req.value)
-	err = readAll(func(rows *sql.Rows) error { return each(rows, func() {}, &held) })(tx.QueryContext(ctx, "CALL locker_guard(?, ?, ?, ?, ?, ?)", args...))
-	if err == nil && held && req.fingerprint != "" {
-		_, err = tx.ExecContext(ctx, "CALL locker_fingerprint(?, ?, ?)", inBase64(req.hash[:], []byte(req.token), []byte(req.fingerprint))...)
-	}
+	args := inBase64(req.hash[:], []byte(req.token), req.fence, seconds, int64(req.remember), req.value, []byte(req.fingerprint))
+	err = readAll(func(rows *sql.Rows) error { return each(rows, func() {}, &held) })(tx.QueryContext(ctx, "CALL locker_guard(?, ?, ?, ?, ?, ?, ?)", args...))
 	return held, err
 }
 
@@ -174,18 +171,20 @@ func (mysql) migrate(ctx context.Context, conn *sqlconn.Conn, _ bool) error {
 	if err != nil && !errors.Is(err, sql.ErrNoRows) && mysqlCode(err) != erNoSuchTable {
 		return err
 	}
-	if procedures < strings.Count(mysql1+mysql2, "\nCREATE PROCEDURE") { // a dump leaves them out by default
+	if procedures < strings.Count(mysql1, "\nCREATE PROCEDURE") { // a dump leaves them out by default
 		version = 0
 	}
 	if version >= len(migrations) {
 		return nil
 	}
 
-	// A procedure keeps the sql_mode that it was made in. A statement that waits for a table holds up
-	// that table's other users, so it waits for a second at a time.
-	setUp := []string{"SET SESSION autocommit = 1, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', lock_wait_timeout = 1"}
+	// A procedure keeps the sql_mode that it was made in.
+	setUp := []string{"SET SESSION autocommit = 1, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'"}
 	for _, statement := range slices.Concat(setUp, slices.Concat(migrations[version:]...)) {
-		err := execMigration(ctx, conn, statement)
+		_, err := conn.ExecContext(ctx, statement)
+		for mysqlCode(err) == erDeadlock && rpc.Sleep(ctx, rpc.Jitter(10*time.Millisecond)) {
+			_, err = conn.ExecContext(ctx, statement)
+		}
 		if cure := migrationCure(err); cure != "" {
 			return rpc.Refused(fmt.Errorf("cannot migrate: %w", err), cure)
 		} else if err != nil {
@@ -193,24 +192,4 @@ func (mysql) migrate(ctx context.Context, conn *sqlconn.Conn, _ bool) error {
 		}
 	}
 	return nil
-}
-
-// execMigration runs a statement that other processes may be running too, or may have run.
-func execMigration(ctx context.Context, conn *sqlconn.Conn, statement string) error {
-	for {
-		_, err := conn.ExecContext(ctx, statement)
-		pause := 10 * time.Millisecond
-		switch mysqlCode(err) {
-		case erDuplicateColumn:
-			return nil
-		case erDeadlock:
-		case erLockWaitTimeout:
-			pause = time.Second // for the requests that it has held up
-		default:
-			return err
-		}
-		if !rpc.Sleep(ctx, rpc.Jitter(pause)) {
-			return err
-		}
-	}
 }

@@ -51,11 +51,12 @@ CREATE TABLE IF NOT EXISTS locker_entries (
 -- A row for each lease, which guarded transactions lock. No renewal touches it. A lease ends
 -- only in a commit that could lock this row without waiting.
 CREATE TABLE IF NOT EXISTS locker_guards (
-    hash     BINARY(32) NOT NULL,
-    token    VARBINARY(64) NOT NULL,
-    fence    BIGINT NOT NULL,           -- the lease's first
-    recorded BIGINT NOT NULL DEFAULT 0, -- the end of the record that such a transaction wrote
-    value    MEDIUMBLOB,
+    hash        BINARY(32) NOT NULL,
+    token       VARBINARY(64) NOT NULL,
+    fence       BIGINT NOT NULL,           -- the lease's first
+    recorded    BIGINT NOT NULL DEFAULT 0, -- the end of the record that such a transaction wrote
+    value       MEDIUMBLOB,
+    fingerprint VARBINARY(64),
     PRIMARY KEY (hash, token)
 ) ENGINE = InnoDB;
 
@@ -141,12 +142,12 @@ BEGIN
 
     IF wanted_keys IS NOT NULL THEN
         SELECT k.hash, k.version, k.waiting, k.due, k.booked, k.state, k.name,
-            IF(LENGTH(k.token) AND k.pos >= 0, 1, NULL), k.token, k.pos, k.fence, NULL, k.data, g.recorded, g.value, NULL, NULL, NULL
+            IF(LENGTH(k.token) AND k.pos >= 0, 1, NULL), k.token, k.pos, k.fence, NULL, k.data, g.recorded, g.value, g.fingerprint, NULL, NULL, NULL
         FROM JSON_TABLE(wanted_keys, '$[*]' COLUMNS (at INT PATH '$[0]')) v
         STRAIGHT_JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = SUBSTRING(bytes, v.at, 32)
         LEFT JOIN locker_guards g FORCE INDEX (PRIMARY) ON g.hash = IF(LENGTH(k.token) AND k.pos >= 0, k.hash, NULL) AND g.token = k.token
         UNION ALL
-        SELECT e.hash, NULL, 0, 0, 0, NULL, NULL, e.kind, e.token, e.pos, e.fence, e.address, e.data, NULL, NULL, a.heard, a.beat, a.epoch
+        SELECT e.hash, NULL, 0, 0, 0, NULL, NULL, e.kind, e.token, e.pos, e.fence, e.address, e.data, NULL, NULL, NULL, a.heard, a.beat, a.epoch
         FROM JSON_TABLE(wanted_keys, '$[*]' COLUMNS (at INT PATH '$[0]')) v
         STRAIGHT_JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = SUBSTRING(bytes, v.at, 32)
         STRAIGHT_JOIN locker_entries e FORCE INDEX (PRIMARY) ON e.hash = IF(k.small, k.hash, NULL)
@@ -161,12 +162,12 @@ BEGIN
         WHERE v.n = i;
 
         SELECT k.hash, k.version, k.waiting, k.due, k.booked, k.state, k.name,
-            IF(LENGTH(k.token) AND k.pos >= 0, 1, NULL), k.token, k.pos, k.fence, NULL, k.data, g.recorded, g.value, NULL, NULL, NULL
+            IF(LENGTH(k.token) AND k.pos >= 0, 1, NULL), k.token, k.pos, k.fence, NULL, k.data, g.recorded, g.value, g.fingerprint, NULL, NULL, NULL
         FROM locker_keys k
         LEFT JOIN locker_guards g FORCE INDEX (PRIMARY) ON g.hash = IF(LENGTH(k.token) AND k.pos >= 0, k.hash, NULL) AND g.token = k.token
         WHERE k.hash = only
         UNION ALL
-        SELECT e.hash, NULL, 0, 0, 0, NULL, NULL, e.kind, e.token, e.pos, e.fence, e.address, e.data, NULL, NULL, a.heard, a.beat, a.epoch
+        SELECT e.hash, NULL, 0, 0, 0, NULL, NULL, e.kind, e.token, e.pos, e.fence, e.address, e.data, NULL, NULL, NULL, a.heard, a.beat, a.epoch
         FROM (
             (SELECT kind, token FROM locker_entries FORCE INDEX (by_pos) WHERE hash = only AND kind = 1 ORDER BY pos LIMIT leases)
             UNION (SELECT kind, token FROM locker_entries FORCE INDEX (by_pos) WHERE hash = only AND kind = 2 ORDER BY pos LIMIT places)
@@ -510,7 +511,7 @@ END;
 -- positive. It returns 1 if the lease is there, and 0 if it is not in the transaction's snapshot.
 CREATE PROCEDURE IF NOT EXISTS locker_guard(
     hash64 LONGTEXT CHARACTER SET ascii, token64 LONGTEXT CHARACTER SET ascii, own_fence BIGINT,
-    idle_seconds INT, remember BIGINT, value64 LONGTEXT CHARACTER SET ascii
+    idle_seconds INT, remember BIGINT, value64 LONGTEXT CHARACTER SET ascii, fingerprint64 LONGTEXT CHARACTER SET ascii
 ) SQL SECURITY INVOKER
 BEGIN
     DECLARE own_hash BINARY(32) DEFAULT FROM_BASE64(hash64);
@@ -523,7 +524,8 @@ BEGIN
     -- A snapshot from before the grant may lack the last holder's writes.
     SELECT COUNT(*) INTO held FROM locker_guards WHERE hash = own_hash AND token = own_token AND (fence <= own_fence OR own_fence = 0);
     IF held AND remember > 0 THEN
-        UPDATE locker_guards SET value = FROM_BASE64(value64), recorded = TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) + remember
+        UPDATE locker_guards SET value = FROM_BASE64(value64), fingerprint = FROM_BASE64(fingerprint64),
+            recorded = TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) + remember
         WHERE hash = own_hash AND token = own_token AND (fence <= own_fence OR own_fence = 0);
     END IF;
     IF held THEN

@@ -19,7 +19,6 @@ const (
 	erNoDatabase       = 1046
 	erUnknownDatabase  = 1049
 	erUnknownColumn    = 1054
-	erDuplicateColumn  = 1060
 	erSyntax           = 1064
 	erUnknownCharset   = 1115
 	erHostDenied       = 1130
@@ -28,7 +27,6 @@ const (
 	erNoSuchTable      = 1146
 	erPacketTooLarge   = 1153
 	erUnknownVariable  = 1193
-	erLockWaitTimeout  = 1205
 	erDeadlock         = 1213
 	erWrongSetting     = 1231
 	erUnknownCollation = 1273
@@ -95,7 +93,7 @@ func (mysql) classify(err error) error {
 func migrationCure(err error) string {
 	switch mysqlCode(err) {
 	case erDatabaseDenied, erTableDenied, erProcedureDenied:
-		return "use a user that also has CREATE, ALTER, INDEX and CREATE ROUTINE on the database, and grant this one EXECUTE"
+		return "use a user that also has CREATE, INDEX and CREATE ROUTINE on the database, and grant this one EXECUTE"
 	case erSyntax:
 		return "the store needs MySQL 8.0.29 or MariaDB 10.6, or later"
 	case erUnknownColumn:

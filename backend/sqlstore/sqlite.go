@@ -265,8 +265,6 @@ func (sqlite) classify(err error) error {
 	switch {
 	case sqliteSays(err, "no such table"):
 		return rpc.Refused(err, "create the schema with Migrate; for a database in memory, "+memoryCure)
-	case sqliteSays(err, "no such column"):
-		return rpc.Refused(err, "the schema is older than this release; bring it up to date with Migrate")
 	case sqliteSays(err, "readonly database", "unable to open database", "file is not a database"):
 		return rpc.Refused(err, "check the file's path, and that this user may write it and its directory")
 	case sqliteBusy(err):

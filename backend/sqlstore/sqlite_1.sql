@@ -35,9 +35,10 @@ CREATE TABLE IF NOT EXISTS locker_entries (
     fence    INTEGER NOT NULL, -- of a lease that can be renewed, or 0
     address  TEXT,             -- of a place's client
     data     BLOB,
-    -- The end and the value of the record that a transaction wrote under a lease.
-    recorded INTEGER NOT NULL DEFAULT 0,
-    value    BLOB,
+    -- The end, the value and the fingerprint of the record that a transaction wrote under a lease.
+    recorded    INTEGER NOT NULL DEFAULT 0,
+    value       BLOB,
+    fingerprint TEXT,
     PRIMARY KEY (hash, kind, token)
 ) WITHOUT ROWID;
 

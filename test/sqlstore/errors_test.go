@@ -55,7 +55,7 @@ func TestMissingPrivilegeIsRefusedWithItsCure(t *testing.T) {
 func TestMigrateRestoresProceduresAndKeepsLocks(t *testing.T) {
 	on(t, servers, func(t *testing.T, s *site) {
 		s.app().lock(t, "key", locker.WithTTL(time.Hour))
-		s.exec("DROP PROCEDURE locker_load_2")
+		s.exec("DROP PROCEDURE locker_load")
 		adaptertest.Fails(t, s.store(), locker.ErrRefused, "Migrate")
 		require.NoError(t, s.storeOn(s.open(worstSession+"&interpolateParams=true")).Migrate(t.Context()))
 		s.app().requireBusy(t)

@@ -9,8 +9,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/locker/locker"
-	"github.com/locker/locker/backend/sqlstore"
-	"github.com/locker/locker/internal/testkit/adaptertest"
 )
 
 func (a app) assertResult(t *testing.T, key, want string) {
@@ -49,42 +47,5 @@ func TestRecordHasItsCallsFingerprintAndIsAResultAtOnce(t *testing.T) {
 			require.NoError(t, err, key)
 			assert.Equal(t, "recorded", string(value), key)
 		}
-	})
-}
-
-func TestVersion1IsRefusedUntilItIsMigrated(t *testing.T) {
-	t.Parallel()
-	for d, migrations := range map[database][][]string{mariaDB: sqlstore.MySQLMigrations(), sqLite: sqlstore.SQLiteMigrations()} {
-		s := d.site(t)
-		for _, statement := range migrations[0] {
-			s.exec(statement)
-		}
-		store := s.store()
-		adaptertest.Fails(t, store, locker.ErrRefused, "with Migrate")
-		require.NoError(t, store.Migrate(t.Context()))
-		adaptertest.Use(t, store)
-	}
-}
-
-func TestMigrationLetsRequestsPastAnOpenTransaction(t *testing.T) {
-	slow(t)
-	on(t, []database{mariaDB}, func(t *testing.T, s *site) {
-		s.exec("ALTER TABLE locker_guards DROP COLUMN fingerprint")
-		s.exec("UPDATE locker_state SET schema_version = 1")
-		a := s.app()
-		tx := a.begin(t, nil)
-		_, err := tx.ExecContext(t.Context(), "DO (SELECT COUNT(*) FROM locker_guards)")
-		require.NoError(t, err)
-		migrated := make(chan error, 1)
-		go func() { migrated <- a.store.Migrate(t.Context()) }()
-		await(t, "the migration to wait", func() bool {
-			return s.number("SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE DB = DATABASE() AND STATE LIKE '%metadata lock'") > 0
-		})
-
-		assert.Zero(t, s.number("SELECT COUNT(*) FROM locker_guards"))
-
-		require.NoError(t, tx.Commit())
-		require.NoError(t, <-migrated)
-		adaptertest.Use(t, a.store)
 	})
 }

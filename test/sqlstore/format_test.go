@@ -24,8 +24,8 @@ func TestReleasedMigrationsNeverChange(t *testing.T) {
 		}
 		return all
 	}
-	assert.Equal(t, []string{"dfe2e5526a5516eb", "b466fffe337765ec"}, sums(sqlstore.MySQLMigrations()))
-	assert.Equal(t, []string{"b3555b226c7d9283", "1519daea7daad2c1"}, sums(sqlstore.SQLiteMigrations()))
+	assert.Equal(t, []string{"54045b52b5aecf04"}, sums(sqlstore.MySQLMigrations()))
+	assert.Equal(t, []string{"f8db4dabd008af57"}, sums(sqlstore.SQLiteMigrations()))
 }
 
 func (s *site) lines(query string) (lines []string) {
