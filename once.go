@@ -86,7 +86,7 @@ func (c *Client) once(ctx context.Context, req Request, remember time.Duration,
 		done.value = string(value)
 	}
 	if err := h.setRecord(done); err != nil {
-		return value, true, err
+		return value, true, cmp.Or(lock.interruption(), err)
 	}
 	return value, true, cmp.Or(lock.Unlock(), tooLarge)
 }

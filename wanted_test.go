@@ -130,8 +130,8 @@ func TestWantedCostsNothingBeforeItIsCalledOrAfterItEnds(t *testing.T) {
 		pass(time.Minute)
 		assert.Zero(t, store.looks.Load())
 
-		first := lock.Wanted()
-		assert.Equal(t, first, lock.Wanted())
+		first, second := lock.Wanted(), lock.Wanted()
+		assert.Equal(t, first, second)
 		pass(time.Minute)
 		assert.InDelta(t, 60, store.looks.Load(), 2)
 
@@ -139,8 +139,8 @@ func TestWantedCostsNothingBeforeItIsCalledOrAfterItEnds(t *testing.T) {
 		pass(defaultTTL)
 		store.looks.Store(0)
 		queue(w.ctx, w.rival, "k")
-		held := cause(lock) == nil
-		assert.Equal(t, held, wantedWithin(lock, time.Minute))
+		held, told := cause(lock) == nil, wantedWithin(lock, time.Minute)
+		assert.Equal(t, held, told)
 		assert.Zero(t, store.looks.Load())
 	})
 }

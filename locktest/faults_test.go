@@ -201,3 +201,20 @@ func TestClientAfterTheTestHasEnded(t *testing.T) {
 	}
 	assert.Equal(t, []string{"locktest: Client: the store's test has ended; call New in each test"}, f.failures)
 }
+
+func TestCrashBeforeTheRecordOfOnceIsNoFaultOfItsFunction(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := locktest.New(t)
+		locks := store.Client()
+		_, err := locks.Once(t.Context(), "k", time.Hour, func(context.Context) error {
+			store.Crash(locks)
+			return nil
+		})
+		require.ErrorIs(t, err, locker.ErrClosed)
+		require.NotErrorIs(t, err, locker.ErrInvalid)
+
+		ran, err := store.Client().Once(t.Context(), "k", time.Hour, func(context.Context) error { return nil })
+		require.NoError(t, err)
+		assert.True(t, ran)
+	})
+}

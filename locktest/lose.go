@@ -51,7 +51,8 @@ func (s *Store) Lose(key string) {
 // LoseSilently takes key away from all its holders without telling them, and the next
 // waiter gets it. They go on as a process does that was paused just after it checked its
 // lock: their contexts last, and their renewals seem to succeed, however much time passes.
-// They get [locker.ErrLost] from [Store.Guard] and from Unlock.
+// They get [locker.ErrLost] from [Store.Guard] and from Unlock. As on a real store, a local
+// hand-off passes the lost lease on until its turn is over, and only Guard shows that.
 //
 // It fails the test if nobody holds key.
 func (s *Store) LoseSilently(key string) {

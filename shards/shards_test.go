@@ -66,11 +66,11 @@ func (f *fleet) client(opts ...locker.Option) *locker.Client {
 func (f *fleet) join(keys []string, opts ...locker.Option) *worker {
 	ctx, stop := context.WithCancel(f.Context())
 	w := &worker{f.client(opts...), stop, make(chan error, 1)}
-	go func() {
-		defer close(w.result)
+	var running sync.WaitGroup
+	running.Go(func() {
 		w.result <- shards.Run(ctx, w.locks, "group", keys, func(ctx context.Context, key string) error { return f.serve(ctx, key, w) })
-	}()
-	f.Cleanup(func() { <-w.result })
+	})
+	f.Cleanup(running.Wait)
 	return w
 }
 
@@ -179,7 +179,7 @@ func TestAShardMovesOnlyOnceItsFunctionHasReturned(t *testing.T) {
 
 		second.stop()
 		began := time.Now()
-		<-second.result
+		require.ErrorIs(f, <-second.result, context.Canceled)
 		assert.Equal(f, f.windDown, time.Since(began))
 		f.expect(0, 2, 4) // it was queueing for them
 
@@ -212,8 +212,8 @@ func TestAFunctionThatReturnsIsCalledAgainAfterABackoff(t *testing.T) {
 				return result
 			})
 			require.ErrorIs(f, err, context.Canceled)
-			for i, limit := range []time.Duration{0, 100, 200, 400, 800, 1600, 3200, 6400, 10000, 10000, 10000, 10000, 100} {
-				assert.InDelta(f, limit*time.Millisecond*3/4, delays[i], float64(limit*time.Millisecond/4), "call %d", i)
+			for i, limit := range []float64{0, 100, 200, 400, 800, 1600, 3200, 6400, 10000, 10000, 10000, 10000, 100} {
+				assert.InDelta(f, limit*3/4, delays[i].Seconds()*1000, limit/4, "call %d", i)
 			}
 			assert.Len(f, slices.Compact(fences), 1)
 		})

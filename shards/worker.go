@@ -160,11 +160,10 @@ func passes(err error) bool {
 	return errors.Is(err, locker.ErrUnavailable) || errors.Is(err, locker.ErrBusy) || errors.Is(err, locker.ErrLost)
 }
 
-// sleep reports whether ctx lasted for d.
-func sleep(ctx context.Context, d time.Duration) bool {
+// sleep returns after d, or when ctx ends.
+func sleep(ctx context.Context, d time.Duration) {
 	select {
 	case <-time.After(d):
 	case <-ctx.Done():
 	}
-	return ctx.Err() == nil
 }
