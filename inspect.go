@@ -206,13 +206,12 @@ func (c *Client) Watch(ctx context.Context, key string) iter.Seq2[Info, error] {
 	}
 }
 
-// awaitChange pauses a watcher until its key may have changed, or until next.
-func awaitChange(ctx context.Context, changed <-chan struct{}, next time.Time) {
-	if rpc.Sleep(ctx, minWatchPause) {
-		pause, cancel := context.WithDeadline(ctx, next)
-		defer cancel()
-		rpc.Await(pause, changed)
-	}
+// awaitChange pauses a watcher until its key may have changed, or until next. It reports
+// whether a notice came.
+func awaitChange(ctx context.Context, changed <-chan struct{}, next time.Time) bool {
+	pause, cancel := context.WithDeadline(ctx, next)
+	defer cancel()
+	return rpc.Sleep(ctx, minWatchPause) && rpc.Await(pause, changed)
 }
 
 // hearChanges returns a channel that is ready when key may have changed.

@@ -18,7 +18,8 @@ import (
 // [Lock.Context] too.
 //
 // A lock costs nothing extra until Wanted is called. From then until the channel is
-// closed or the lock's context ends, each key costs as much as a [Client.Watch].
+// closed or the lock's context ends, each key costs a subscription and a request a
+// second. Where the store cannot send notices, the client polls instead.
 //
 // Wanted needs a store with a queue. A quorum has none, so there the channel is never
 // closed for another client's call.
@@ -144,6 +145,7 @@ func (c *Client) watchQueue(key string) (queued <-chan struct{}, stop func()) {
 // request that fails is repeated at the next look.
 func (c *Client) awaitQueue(ctx context.Context, key string, queued chan<- struct{}) {
 	var changed chan struct{}
+	var hears bool // a store that can send notices sends one when it begins to
 	for ctx.Err() == nil {
 		asking, cancel := context.WithTimeout(ctx, c.timeout)
 		waiters, _ := c.features.Waiters(asking, backend.WaitersRequest{Key: key, Limit: 1})
@@ -155,6 +157,18 @@ func (c *Client) awaitQueue(ctx context.Context, key string, queued chan<- struc
 		if changed == nil && c.features.WatchQueue {
 			changed = c.hearChanges(ctx, key)
 		}
-		awaitChange(ctx, changed, time.Now().Add(maxWatchPause))
+		pause := maxWatchPause
+		if !hears {
+			pause = c.queues.pollPause()
+		}
+		hears = awaitChange(ctx, changed, time.Now().Add(pause)) || hears
 	}
+}
+
+// pollPause is the time between looks at a queue that no notice tells of. It grows with the
+// number of keys, so that polling adds at most 1,000 requests a second.
+func (q *queueWatches) pollPause() time.Duration {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return min(max(80*time.Millisecond, time.Duration(len(q.byKey))*time.Millisecond), maxWatchPause)
 }

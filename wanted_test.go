@@ -2,6 +2,7 @@ package locker_test
 
 import (
 	"context"
+	"strconv"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -165,9 +166,36 @@ func TestWantedReadersShareTheirRequests(t *testing.T) {
 	})
 }
 
+func TestWantedPollsAStoreThatSendsNoNotices(t *testing.T) {
+	simulateEach(t, map[string]func(*backend.Features){
+		"no Watch": func(f *backend.Features) { f.Watch = nil },
+		"a pooler": func(f *backend.Features) { f.Watch = func(ctx context.Context, _ string, _ func()) { <-ctx.Done() } },
+	}, func(t *testing.T, w *world, change func(*backend.Features)) {
+		store := &queueReader{Backend: w.store, change: change}
+		locks := w.client(store)
+		lock := w.must(locks.Lock(w.ctx, "k"))
+		require.False(t, wantedWithin(lock, 2300*time.Millisecond))
+		queue(w.ctx, w.rival, "k")
+		assert.True(t, wantedWithin(lock, promptly))
+
+		for i := range 500 {
+			w.must(locks.Lock(w.ctx, strconv.Itoa(i))).Wanted()
+		}
+		pass(time.Second)
+		store.looks.Store(0)
+		pass(2 * time.Second)
+		assert.LessOrEqual(t, store.looks.Load(), int64(2000))
+	})
+}
+
 func TestWantedOutlastsLostNoticesAnOutageAndShutdown(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
-		locks := w.client(&queueReader{Backend: w.store, change: func(f *backend.Features) { f.Watch = nil }})
+		locks := w.client(&queueReader{Backend: w.store, change: func(f *backend.Features) {
+			f.Watch = func(ctx context.Context, _ string, changed func()) {
+				changed() // and never again
+				<-ctx.Done()
+			}
+		}})
 		lock := w.must(locks.Lock(w.ctx, "k"))
 		w.store.SetError(errNoRoute)
 		require.False(t, wantedWithin(lock, 2500*time.Millisecond))

@@ -73,7 +73,8 @@ func (e *Election) Run(ctx context.Context, lead func(context.Context) error) er
 // RunWithRetry is [Election.Run] for a leader that must outlive its errors. If lead
 // returns an error while it still leads, the candidate resigns so that another can take
 // over, waits for the policy's delay, and stands again. That error is not reported, so
-// log it in lead.
+// log it in lead. An error of the client's middleware, such as a circuit breaker, is
+// treated in the same way. Only the end of ctx cuts a delay short.
 //
 // The policy is given the number of terms in a row that have failed, and the count starts
 // again with any term that lasts a minute. If the policy gives up, RunWithRetry returns the
@@ -110,8 +111,8 @@ func (e *Election) RunWithRetry(ctx context.Context, policy locker.Backoff, lead
 	}
 }
 
-// run is Run. It also reports whether it resigned because lead failed by itself, before
-// its context had ended.
+// run is Run. It also reports whether it failed in a way that may pass: lead returned an
+// error before its context had ended, or middleware returned one of its own.
 func (e *Election) run(ctx context.Context, lead func(context.Context) error) (failed bool, _ error) {
 	asked, err := e.check(lead)
 	if err != nil {
@@ -145,9 +146,14 @@ func (e *Election) run(ctx context.Context, lead func(context.Context) error) (f
 				return false, also(err, ctx.Err())
 			}
 		default:
-			return false, err
+			return patient && !incurable(err), err
 		}
 	}
+}
+
+func incurable(err error) bool {
+	return errors.Is(err, locker.ErrInvalid) || errors.Is(err, locker.ErrRefused) || errors.Is(err, locker.ErrClosed) ||
+		errors.Is(err, errors.ErrUnsupported)
 }
 
 // check returns what the options ask for, if an election can be run with that.

@@ -57,6 +57,21 @@ func TestRunWithRetryFollowsItsPolicy(t *testing.T) {
 	})
 }
 
+func TestRunWithRetryOutlastsErrorsOfMiddleware(t *testing.T) {
+	simulate(t, func(f *fleet) {
+		closes := time.Now().Add(time.Hour)
+		locks := f.client(locker.WithMiddleware(func(next locker.Locker) locker.Locker {
+			return locker.Func(func(ctx context.Context, req locker.Request) (*locker.Lock, error) {
+				if time.Now().Before(closes) {
+					return nil, errors.New("circuit open")
+				}
+				return next.Acquire(ctx, req)
+			})
+		}))
+		assert.NoError(f, election.New(locks, key, "a").RunWithRetry(f.Context(), nil, func(context.Context) error { return nil }))
+	})
+}
+
 func TestRunWithRetryEndsForWhatWaitingCannotCure(t *testing.T) {
 	for want, end := range map[error]func(*fleet, *locker.Client, context.CancelFunc){
 		context.Canceled:  func(_ *fleet, _ *locker.Client, stop context.CancelFunc) { stop() },

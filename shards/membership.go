@@ -12,8 +12,10 @@ import (
 	"github.com/locker/locker"
 )
 
-// errAbsent means that the store does not list a worker that has joined.
-var errAbsent = fmt.Errorf("%w: the worker is no longer in its group", locker.ErrLost)
+// tellTimeout keeps middleware that delays a call from stopping the worker's rounds.
+const tellTimeout = 10 * time.Second
+
+var errAbsent = errors.New("the store does not list the worker in its group")
 
 // membership is a worker's shared hold of its group's key. The hold shows that the worker is
 // alive, and its metadata says which shards the worker has. Metadata cannot be changed, so the
@@ -34,18 +36,22 @@ type membership struct {
 
 // newMembership takes the TTL from the client's defaults if ttl is 0.
 func newMembership(locks *locker.Client, key string, shards []string, ttl time.Duration) *membership {
-	opts := []locker.LockOption{locker.Shared(), locker.WithRenewal(), locker.WithMinHold(0), locker.WithMaxHold(0)}
+	opts := withoutLimits(locker.Shared())
 	if ttl != 0 {
 		opts = append(opts, locker.WithTTL(ttl))
 	}
 	return &membership{locks: locks, key: key, opts: opts, codec: newCodec(shards)}
 }
 
+func (m *membership) joined() bool { return m.lock != nil && m.lock.Context().Err() == nil }
+
 // tell joins the group or replaces the worker's hold, unless that names these shards already.
 func (m *membership) tell(ctx context.Context, held []int) error {
-	if m.lock != nil && m.lock.Context().Err() == nil && slices.Equal(held, m.told) {
+	if m.joined() && slices.Equal(held, m.told) {
 		return nil
 	}
+	ctx, cancel := context.WithTimeout(ctx, tellTimeout)
+	defer cancel()
 	lock, err := m.locks.TryLock(ctx, m.key, append(m.opts, locker.WithMetadata(m.codec.encode(member{m.id, held})))...)
 	if busy, ok := errors.AsType[*locker.BusyError](err); ok && busy.Holder.TTL < 0 {
 		return invalid(fmt.Sprintf("the group's key %.100q has no expiry, so it looks like data; use another name for the group", m.key))
@@ -60,26 +66,29 @@ func (m *membership) tell(ctx context.Context, held []int) error {
 	return err
 }
 
-// look returns the worker, and the other members that have the same keys. It follows a tell that
-// has succeeded.
-func (m *membership) look(ctx context.Context) (self member, peers []member, _ error) {
+// look returns the other members that have the worker's keys. The worker has joined.
+func (m *membership) look(ctx context.Context) ([]member, error) {
 	// Middleware may have changed the key, and Inspect passes through none.
 	key := m.lock.Keys()[0]
 	info, err := m.locks.Inspect(ctx, key)
 	if err != nil {
-		return self, nil, err
+		return nil, err
 	}
-
-	members := m.read(info.Holders)
-	if _, listed := members[m.id]; !listed {
+	fence, _ := m.lock.FenceOf(key)
+	if !slices.ContainsFunc(info.Holders, func(h locker.Holder) bool { return h.Fence == fence }) {
 		// The store has lost the hold, and probably the others' too. A worker that acted on
 		// this would take itself for the only one.
 		m.leave()
-		return self, nil, errAbsent
+		return nil, errAbsent
+	}
+
+	members := m.read(info.Holders)
+	if _, ok := members[m.id]; !ok {
+		return nil, invalid(fmt.Sprintf("middleware has changed the metadata of %.100q, by which the workers know each other", key))
 	}
 	delete(members, m.id)
 	m.size = len(info.Holders)
-	return member{m.id, m.told}, slices.Collect(maps.Values(members)), nil
+	return slices.Collect(maps.Values(members)), nil
 }
 
 // read returns, by id, the members that have the worker's keys.

@@ -29,7 +29,8 @@ const (
 // Run makes this call a worker of group, and calls serve for each key in its share, each on a
 // goroutine of its own. The context that serve gets carries that key's lock. It ends when the
 // shard is to move to another worker, when the lock is lost, or with ctx, and serve must then
-// return. The lock is kept until it has.
+// return. The lock is kept until it has. If the lock was lost and serve has not returned after
+// 3 seconds, the shard is started again beside it, under a new lock.
 //
 // If serve returns before that, with or without an error, the worker keeps the shard and calls
 // serve again after a delay, which grows from 100 ms to 10 s. Run does not report those
@@ -40,9 +41,9 @@ const (
 // allows. If the lists differ, as in a rolling deploy, every key of any list is served, but the
 // shares may be uneven.
 //
-// The locks are exclusive, renewed and waited for without limit, whatever the client's defaults.
-// The options are for the shards' locks, and may set their TTL and metadata. The TTL is also how
-// long a dead worker keeps its shards.
+// The locks are exclusive, renewed, and waited for and held without limit, whatever the client's
+// defaults. The options are for the shards' locks, and may set their TTL and metadata. The TTL is
+// also how long a dead worker keeps its share.
 //
 // Run waits through outages of the store. It returns once every call of serve has, with ctx's
 // error or with one that waiting cannot cure, such as [locker.ErrInvalid], [locker.ErrRefused] or
@@ -63,10 +64,15 @@ func Run(ctx context.Context, locks *locker.Client, group string, keys []string,
 	}
 	w := &worker{
 		locks: locks, keys: keys, serve: serve, shards: make(map[int]*shard),
-		opts:  append([]locker.LockOption{locker.Exclusive(), locker.WithRenewal(), locker.WithWait(math.MaxInt64)}, opts...),
+		opts:  append(withoutLimits(locker.Exclusive()), opts...),
 		group: newMembership(locks, group+groupSuffix, keys, asked.TTL),
 	}
 	return w.run(ctx)
+}
+
+// withoutLimits returns options that override all of a client's defaults but its TTL and metadata.
+func withoutLimits(mode locker.LockOption) []locker.LockOption {
+	return []locker.LockOption{mode, locker.WithRenewal(), locker.WithWait(math.MaxInt64), locker.WithMinHold(0), locker.WithMaxHold(0)}
 }
 
 // check returns what the options ask for, if a worker can be run with all this.

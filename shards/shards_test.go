@@ -114,18 +114,17 @@ func (f *fleet) expect(d time.Duration, starts int, sizes ...int) {
 }
 
 func TestJoinsAndLeavesMoveOnlyWhatTheyMust(t *testing.T) {
-	prefix := func(next locker.Locker) locker.Locker {
-		return locker.Func(func(ctx context.Context, req locker.Request) (*locker.Lock, error) {
-			req.Keys = []string{"tenant:" + req.Keys[0]}
-			return next.Acquire(ctx, req)
-		})
-	}
+	prefix := middleware(func(_ context.Context, req *locker.Request) error {
+		req.Keys = []string{"tenant:" + req.Keys[0]}
+		return nil
+	})
 	for name, opt := range map[string]locker.Option{
 		"by default":              locker.WithDefaults(),
 		"whatever the defaults":   locker.WithDefaults(locker.WithPermits(3), locker.WithoutRenewal(), locker.WithWait(0), locker.WithMetadata("host")),
+		"whatever the hold times": locker.WithDefaults(locker.WithMinHold(20*time.Second), locker.WithMaxHold(30*time.Second)),
 		"without retry":           locker.WithoutRetry(),
 		"with a local hand-off":   locker.WithLocalHandOff(time.Hour),
-		"under a prefix for keys": locker.WithMiddleware(prefix),
+		"under a prefix for keys": prefix,
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, func(f *fleet) {
@@ -265,6 +264,82 @@ func TestLossesAndOutagesPass(t *testing.T) {
 		f.store.SetError(nil)
 		sizes, _ := f.after(settle)
 		assert.Equal(f, []int{3, 3, 3}, sizes)
+	})
+}
+
+// middleware makes an option of a function that may refuse or change a request.
+func middleware(before func(context.Context, *locker.Request) error) locker.Option {
+	return locker.WithMiddleware(func(next locker.Locker) locker.Locker {
+		return locker.Func(func(ctx context.Context, req locker.Request) (*locker.Lock, error) {
+			if err := before(ctx, &req); err != nil {
+				return nil, err
+			}
+			return next.Acquire(ctx, req)
+		})
+	})
+}
+
+func TestErrorsOfMiddlewarePass(t *testing.T) {
+	simulate(t, func(f *fleet) {
+		closes := time.Now().Add(time.Minute)
+		f.join(numbered(0, 3), middleware(func(_ context.Context, req *locker.Request) error {
+			if left := time.Until(closes); left > 30*time.Second || left > 0 && !req.Shared {
+				return errors.New("circuit open")
+			}
+			return nil
+		}))
+		f.expect(time.Minute+settle, 3, 3)
+	})
+}
+
+func TestAWorkerThatCannotTellItsGroupStillRecoversItsShards(t *testing.T) {
+	simulate(t, func(f *fleet) {
+		var blocked atomic.Bool
+		keys := numbered(0, 3)
+		f.join(keys, middleware(func(ctx context.Context, req *locker.Request) error {
+			if req.Shared && blocked.Load() {
+				<-ctx.Done()
+			}
+			return nil
+		}))
+		f.expect(settle, 3, 3)
+		blocked.Store(true)
+		f.store.Lose(keys[0])
+		f.expect(30*time.Second, 1, 3)
+	})
+}
+
+func TestMiddlewareThatChangesMetadataIsRefused(t *testing.T) {
+	simulate(t, func(f *fleet) {
+		w := f.join(numbered(0, 3), middleware(func(_ context.Context, req *locker.Request) error {
+			req.Metadata = "host"
+			return nil
+		}))
+		err := <-w.result
+		require.ErrorIs(f, err, locker.ErrInvalid)
+		assert.ErrorContains(f, err, "metadata")
+	})
+}
+
+func TestBreakRescuesAShardWhoseFunctionIsStuck(t *testing.T) {
+	simulate(t, func(f *fleet) {
+		ctx, stop := context.WithCancel(f.Context())
+		defer stop()
+		locks, began := f.client(), time.Now()
+		time.AfterFunc(time.Minute, func() { assert.NoError(f, locks.Break(ctx, "k")) })
+		var calls atomic.Int64
+		err := shards.Run(ctx, locks, "group", []string{"k"}, func(context.Context, string) error {
+			if calls.Add(1) == 1 {
+				time.Sleep(time.Hour)
+			} else {
+				assert.InDelta(f, 63.5, time.Since(began).Seconds(), 0.5)
+				stop()
+			}
+			return nil
+		})
+		require.ErrorIs(f, err, context.Canceled)
+		assert.EqualValues(f, 2, calls.Load())
+		assert.Equal(f, time.Hour, time.Since(began))
 	})
 }
 

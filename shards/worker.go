@@ -1,6 +1,7 @@
 package shards
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -28,6 +29,8 @@ const (
 	// The delay before serve is called again grows up to maxRestartDelay. It starts from
 	// the beginning after a call that lasted as long as that.
 	maxRestartDelay = 10 * time.Second
+	// After a loss, the worker waits this long for serve to return before it starts the shard anew.
+	stuckAfter = 3 * time.Second
 )
 
 var restartDelay = locker.ExponentialBackoff(100*time.Millisecond, maxRestartDelay)
@@ -51,6 +54,7 @@ type shard struct {
 	stop  context.CancelFunc
 	term  atomic.Pointer[context.Context] // nil until it has the lock
 	ended atomic.Bool
+	lost  time.Time // when the worker first saw that the lock was lost
 }
 
 // held reports whether the worker has the shard's lock, and is not giving it up.
@@ -59,12 +63,22 @@ func (s *shard) held() bool {
 	return term != nil && (*term).Err() == nil
 }
 
+// stuck reports whether serve has not returned, long after its lock was lost.
+func (s *shard) stuck() bool {
+	term := s.term.Load()
+	if term == nil || locker.FromContext(*term).Context().Err() == nil {
+		return false
+	}
+	s.lost = cmp.Or(s.lost, time.Now())
+	return time.Since(s.lost) >= stuckAfter
+}
+
 func (w *worker) run(parent context.Context) error {
 	ctx, fail := context.WithCancelCause(parent)
 	defer fail(nil)
 	w.fail = fail
 	for ctx.Err() == nil {
-		if err := w.round(ctx); err != nil && !passes(err) {
+		if err := w.round(ctx); incurable(err) {
 			fail(err)
 		}
 		sleep(ctx, maxPause-rand.N(maxPause/2)) // so that workers that start together drift apart
@@ -81,30 +95,30 @@ func (w *worker) run(parent context.Context) error {
 }
 
 // round tells the group what the worker holds. If a look is due, it then starts and stops shards
-// to match the worker's share. After an error the worker goes on as it was.
+// to match the worker's share. A worker that is not in the group, or cannot look, goes on as it was.
 func (w *worker) round(ctx context.Context) error {
 	var held []int
 	for i, s := range w.shards {
-		if s.ended.Load() {
+		if s.ended.Load() || s.stuck() {
 			delete(w.shards, i)
 		} else if s.held() {
 			held = append(held, i)
 		}
 	}
 	slices.Sort(held)
-	if err := w.group.tell(ctx, held); err != nil {
+	if err := w.group.tell(ctx, held); incurable(err) || !w.group.joined() {
 		return err
 	}
 	if time.Since(w.looked) < time.Duration(w.group.size)*lookSpacing {
 		return nil
 	}
 	w.looked = time.Now()
-	self, peers, err := w.group.look(ctx)
+	peers, err := w.group.look(ctx)
 	if err != nil {
 		return err
 	}
 
-	mine := share(len(w.keys), self, peers)
+	mine := share(len(w.keys), member{w.group.id, held}, peers)
 	room := leastStarts
 	for i, s := range w.shards {
 		if mine[i] {
@@ -113,8 +127,7 @@ func (w *worker) round(ctx context.Context) error {
 			s.stop()
 		}
 	}
-	// A shard that was stopped or lost starts again only once its goroutine has ended, so its
-	// calls of serve never overlap in this worker.
+	// A shard that was stopped or lost starts again only once its goroutine has ended or is stuck.
 	for i := range mine {
 		if w.shards[i] == nil && room > 0 {
 			w.shards[i] = w.start(ctx, w.keys[i])
@@ -135,7 +148,7 @@ func (w *worker) start(ctx context.Context, key string) *shard {
 			w.keepServing(term, key)
 			return nil
 		}, w.opts...)
-		if err != nil && ctx.Err() == nil && !passes(err) {
+		if incurable(err) {
 			w.fail(err)
 		}
 	})
@@ -155,9 +168,11 @@ func (w *worker) keepServing(term context.Context, key string) {
 	}
 }
 
-// passes reports whether waiting can cure err.
-func passes(err error) bool {
-	return errors.Is(err, locker.ErrUnavailable) || errors.Is(err, locker.ErrBusy) || errors.Is(err, locker.ErrLost)
+// incurable reports whether waiting cannot cure err. Any other error may pass, such as that of
+// middleware that acts as a circuit breaker.
+func incurable(err error) bool {
+	return errors.Is(err, locker.ErrInvalid) || errors.Is(err, locker.ErrClosed) || errors.Is(err, errors.ErrUnsupported) ||
+		errors.Is(err, locker.ErrRefused) && !errors.Is(err, locker.ErrUnavailable)
 }
 
 // sleep returns after d, or when ctx ends.

@@ -475,7 +475,12 @@ func (h *history) budget(client int) int {
 		if c.yields {
 			// It looks at once, when it has subscribed, every second, and after each change.
 			changes := slices.DeleteFunc(slices.Clone(h.calls), func(a *call) bool { return !a.wait.overlaps(c.held) && !a.held.overlaps(c.held) })
-			requests += float64(len(c.fences)) * (c.held.length().Seconds() + 2*float64(len(changes)))
+			// It polls until it has had a notice.
+			rate := 1.0
+			if queue == polls || len(h.faults) > 0 {
+				rate = 12.5
+			}
+			requests += float64(len(c.fences)) * (rate*c.held.length().Seconds() + 2*float64(len(changes)))
 		}
 		keys := float64(len(c.keys))
 		renewed := time.Duration(len(c.fences)) * c.held.length()
