@@ -11,9 +11,8 @@ import (
 // minQueuePoll is the least time between looks at a queue that no notice tells of.
 const minQueuePoll = 80 * time.Millisecond
 
-// queueWatches has the queues that a client watches for [Lock.Wanted].
-// The readers of a key share one, or each
-// change of holders would cost a request for every reader.
+// queueWatches has the queues that a client watches for [Lock.Wanted]. The readers of a key
+// share one watch, or each change of holders would cost a request for every reader.
 type queueWatches struct {
 	mu    sync.Mutex
 	byKey map[string]*queueWatch
