@@ -185,6 +185,11 @@ var isDemoted = says("READONLY ", "attempted to access a non local key")
 
 func isRedirect(err error) bool { return hasCode(err, "MOVED ", "ASK ") }
 
+// isTurnedAway reports whether a server has answered that a script must be sent again, or elsewhere.
+func isTurnedAway(err error) bool {
+	return hasCode(err, "NOSCRIPT ") || isRedirect(err) || isMigrating(err) || isDemoted(err)
+}
+
 var isCrossSlot = says("CROSSSLOT ", "hash to the same slot")
 
 // isMigrating reports whether a script was refused because only some of its

@@ -105,7 +105,10 @@ func (s *Store) run(ctx context.Context, ex exchange) (failure error) {
 		cmds = append(cmds, Command{Args: []string{"WAIT", strconv.Itoa(s.replicas), millis(ex.wait)}})
 	}
 	f := s.followScripts(ex, cmds[0].Args[cmds[0].KeyIndex])
-	if s.conn.Send(ctx, cmds); !f.land(cmds[0].Err) {
+	s.conn.Send(ctx, cmds)
+	awaited := f.land(cmds[0].Err)
+	s.leaveDemoted(ctx, cmds) // even after a late reply, or a slow client would never leave
+	if !awaited {
 		return errSilent
 	}
 	return s.settle(ctx, ex, cmds)
@@ -138,7 +141,6 @@ func (s *Store) settle(ctx context.Context, ex exchange, cmds []Command) error {
 	failure := unconfirmed
 	var again []exchange
 	var unknown, unmet, singles []script
-	redirected := false
 	for i, ops := range ex.scripts {
 		err := cmds[i].Err
 		switch d, described := parseDescription(cmds[i].Reply); {
@@ -163,10 +165,6 @@ func (s *Store) settle(ctx context.Context, ex exchange, cmds []Command) error {
 			// The error may concern only one operation's keys, so each goes by itself.
 			singles = slices.AppendSeq(singles, slices.Chunk(ops, 1))
 		default:
-			if s.routes != nil && isDemoted(err) && !redirected {
-				redirected = true
-				s.askForRedirection(ctx, ops[0].slot)
-			}
 			failure = s.classify(err)
 			for _, o := range ops {
 				o.finish(outcome{err: failure})

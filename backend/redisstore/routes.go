@@ -67,12 +67,17 @@ func (s *Store) route(slot uint16) *node {
 	return t.bySlot[slot]
 }
 
-// askForRedirection has the client learn who has taken over from a slot's master.
+// leaveDemoted has a Cluster client learn of the new master, if one of cmds has met a replica.
 //
 // A client that reads from replicas has sent READONLY. A master that is demoted then goes on
 // running its scripts, up to their first write, and never says MOVED. It does say that to a
 // plain write, such as this deletion of a key that never exists.
-func (s *Store) askForRedirection(ctx context.Context, slot uint16) {
+func (s *Store) leaveDemoted(ctx context.Context, cmds []Command) {
+	i := slices.IndexFunc(cmds, func(cmd Command) bool { return cmd.Err != nil && isDemoted(cmd.Err) })
+	if s.routes == nil || i < 0 {
+		return
+	}
+	slot := slotOf(cmds[i].Args[cmds[i].KeyIndex])
 	s.sendWatched(ctx, []Command{{Args: []string{"DEL", s.companion(slot, trialKey, "")}, KeyIndex: 1}})
 }
 

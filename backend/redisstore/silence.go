@@ -98,7 +98,7 @@ func (f *flight) land(err error) bool {
 		return true
 	}
 	f.timer.Stop()
-	if took := time.Since(f.sent); err == nil && took > overdueReview {
+	if took := time.Since(f.sent); took > overdueReview && (err == nil || isTurnedAway(err)) {
 		f.dog.noteSlow(took)
 	} else if isPoolExhausted(err) {
 		f.redial(context.Background()) // the application has all of the client's connections

@@ -3,6 +3,7 @@ package topologies
 import (
 	"context"
 	"fmt"
+	"net"
 	"os"
 	"slices"
 	"strings"
@@ -17,6 +18,7 @@ import (
 	"github.com/locker/locker/backend"
 	"github.com/locker/locker/backend/redisstore"
 	"github.com/locker/locker/internal/testkit/adapters"
+	"github.com/locker/locker/internal/testkit/faultproxy"
 	"github.com/locker/locker/internal/testkit/redistest"
 	"github.com/locker/locker/redisv9"
 )
@@ -94,6 +96,35 @@ func TestHoldersAndWaitersCarryOnThroughFailover(t *testing.T) {
 			all.served(t)
 		})
 	}
+}
+
+// A client that reads from replicas learns of the new master only after several round trips.
+// From far away those take so long that its connections could be taken for silent.
+func TestDistantClientsThatReadFromReplicasFollowAPlannedFailover(t *testing.T) {
+	slow(t)
+	servers := failovers["CLUSTER FAILOVER"](t)
+	cfg, proxies := servers.cfg, map[string]*faultproxy.Proxy{}
+	for _, addr := range cfg.Cluster {
+		proxies[addr] = faultproxy.Start(t, addr)
+	}
+	cfg.ReplicaReads, cfg.Dialer = true, func(ctx context.Context, network, addr string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, proxies[addr].Addr)
+	}
+	var all contests
+	for _, a := range adapters.All {
+		c := &contest{key: "{key}" + a.Name}
+		c.hold(t, open(t, a, cfg), with())
+		all = append(all, c)
+	}
+	servers.settle()
+	for _, proxy := range proxies {
+		proxy.SetLatency(250 * time.Millisecond)
+	}
+
+	servers.failOver()
+
+	all.renewEventually(t)
+	all.release(t)
 }
 
 // Without WithReplicas a failover can lose a grant. The holder then hears of it

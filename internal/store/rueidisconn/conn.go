@@ -112,12 +112,13 @@ func New[C any, R result, D dedicated[C, R], A builder[A, C]](
 }
 
 func (c *conn[C, R, D]) Send(ctx context.Context, cmds []redisstore.Command) {
+	tries := c.triesAfterReplica()
 	c.send(ctx, cmds)
 	if c.wrapped && cmds[0].KeyIndex != 0 && cmds[0].Err == nil {
 		// Once the shared connections are silent, it is too late to compare with them.
 		c.comparing.Do(func() { go c.dedicated.Prepare(cmds[0].Args[cmds[0].KeyIndex]) })
 	}
-	for try := 0; try < staleTries && connkit.ReadOnly(cmds); try++ {
+	for ; tries > 0 && connkit.ReadOnly(cmds); tries-- {
 		c.leaveReplica(ctx, &cmds[0])
 		c.send(ctx, cmds)
 	}
@@ -127,6 +128,19 @@ func (c *conn[C, R, D]) Send(ctx context.Context, cmds []redisstore.Command) {
 		errors.Is(c.client.Do(ctx, c.build([]string{"PING"}, 0)).Error(), c.ErrClosing) {
 		connkit.Fail(cmds, fmt.Errorf("%w: %w", backend.ErrRefused, err))
 	}
+}
+
+// triesAfterReplica returns how often to send again a command that is about to be sent, should
+// it reach a replica. On a Cluster all dedicated connections lead to the master in the client's
+// map of slots, so one shows as much as many. Only the store can have that map read again.
+func (c *conn[C, R, D]) triesAfterReplica() int {
+	switch {
+	case !c.Cluster:
+		return staleTries
+	case c.shuns():
+		return 0
+	}
+	return 1
 }
 
 // leaveReplica is called when cmd has reached a replica: a master that was
