@@ -3,7 +3,10 @@ package topologies
 import (
 	"context"
 	"crypto/rand"
+	"net"
 	"sync"
+	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -182,6 +185,35 @@ func TestSubscriptionMakesRoomInABlockingPoolOfOne(t *testing.T) {
 			assert.NotEmpty(c, server.Admin.PubSubChannels(t.Context(), "*").Val())
 		})
 	})
+}
+
+// The client takes a round trip to put a connection back in its pool. A subscription that
+// tries again meanwhile finds the pool empty at first, and then finds that connection.
+func TestSubscriptionLeavesRenewalsTheirConnectionWhileNoOtherCanBeMade(t *testing.T) {
+	slow(t)
+	server := redistest.Start(t)
+	server.WaitForReplica(server.StartReplica())
+	proxy := faultproxy.Start(t, server.Addr)
+	var full atomic.Bool
+	var refusals atomic.Int32
+	dial := func(ctx context.Context, network, addr string) (net.Conn, error) {
+		if full.Load() {
+			time.Sleep(250 * time.Millisecond)
+			refusals.Add(1)
+			return nil, syscall.ECONNRESET
+		}
+		return new(net.Dialer).DialContext(ctx, network, addr)
+	}
+	l := lock(t, open(t, adapters.Rueidis, adapters.Config{Addr: proxy.Addr, Dialer: dial}, oneReplica), "key")
+	full.Store(true)
+	defer full.Store(false)
+	proxy.SetLatency(200 * time.Millisecond)
+
+	// A machine that is very slow may let the subscription in before the server is full.
+	eventually(t, "the subscription to be made, or to fail several times", func(c *assert.CollectT) {
+		assert.True(c, refusals.Load() > 3 || proxy.Subscribed() > 0)
+	})
+	eventually(t, "a renewal", func(c *assert.CollectT) { assert.NoError(c, l.Extend(t.Context(), longTTL)) })
 }
 
 func TestAStandbyOutlastsLoginsThatFailAndANewCallDoesNot(t *testing.T) {

@@ -24,7 +24,10 @@ func (c *conn[C, R, D]) SubscribeMany(ctx context.Context, channels <-chan []str
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	dedicated := c.dedicateAnother(ctx, next[0]+rand.Text())
+	dedicated, err := c.dedicateAnother(ctx, next[0]+rand.Text())
+	if err != nil {
+		return err
+	}
 	defer dedicated.Close() // rather than release it, since it may be dead
 	closed := c.OnMessage(dedicated, message)
 	for {
@@ -53,18 +56,20 @@ func (c *conn[C, R, D]) SubscribeMany(ctx context.Context, channels <-chan []str
 }
 
 // dedicateAnother is Dedicate for the subscription. If renewals use dedicated connections,
-// it sets one aside meanwhile, since a server that is full would give them no other. On a
-// Cluster, key chooses the node.
-func (c *conn[C, R, D]) dedicateAnother(ctx context.Context, key string) D {
+// it first sets aside one that works, since a server that is full would give them no other.
+// On a Cluster, key chooses the node.
+func (c *conn[C, R, D]) dedicateAnother(ctx context.Context, key string) (dedicated D, err error) {
 	if !c.dedicates.Load() {
-		dedicated, _ := c.client.Dedicate()
-		return dedicated
+		dedicated, _ = c.client.Dedicate()
+		return dedicated, nil
 	}
 	aside, release := c.client.Dedicate()
-	_ = c.ask(ctx, aside, key)
 	defer release()
+	if err := c.ask(ctx, aside, key); err != nil {
+		return dedicated, err
+	}
 	defer time.AfterFunc(asideTime, release).Stop() // or a pool of one would wait for itself
-	dedicated, _ := c.client.Dedicate()
+	dedicated, _ = c.client.Dedicate()
 	_ = c.ask(ctx, dedicated, key) // if it has failed, so will the subscription
-	return dedicated
+	return dedicated, nil
 }

@@ -2,6 +2,7 @@ package rueidisconn
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -67,17 +68,19 @@ func (c *conn[C, R, D]) probe(ctx context.Context, key string, outcome chan<- er
 	for ; probes > 0 && ctx.Err() == nil; probes-- {
 		dedicated, release := c.client.Dedicate()
 		asking.Go(func() {
-			giveUp := time.AfterFunc(probeTime, dedicated.Close)
-			err := c.ask(ctx, dedicated, key)
-			if !giveUp.Stop() {
+			// A probe that ended with ctx would close a sound connection, and perhaps the only one.
+			probing, cancel := context.WithTimeout(context.WithoutCancel(ctx), probeTime)
+			defer cancel()
+			err := c.ask(probing, dedicated, key)
+			if err == nil {
+				release()
+				report(nil)
 				return
 			}
-			if err != nil {
-				dedicated.Close()
-			} else {
-				release()
+			if !errors.Is(err, context.DeadlineExceeded) {
+				report(err)
 			}
-			report(err)
+			dedicated.Close()
 		})
 		time.Sleep(probePause)
 	}
