@@ -3,7 +3,6 @@ package locker_test
 import (
 	"context"
 	"fmt"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -17,6 +16,7 @@ import (
 	"github.com/locker/locker"
 	"github.com/locker/locker/backend"
 	"github.com/locker/locker/backend/memory"
+	"github.com/locker/locker/internal/testkit/goroutines"
 )
 
 // server is a store that batches renewals and has only so much time for them.
@@ -134,10 +134,10 @@ func lostOf(locks []*locker.Lock) (lost int) {
 func TestOverloadNoLockIsLostInAPause(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		s := w.serve(&server{perMillisecond: 20})
-		before := runtime.NumGoroutine()
+		before := goroutines.Count()
 		locks := w.holdAll(20_000)
 		pass(3300 * time.Millisecond) // just before all fall due, which is the worst moment
-		time.AfterFunc(4*time.Second, func() { assert.Less(t, runtime.NumGoroutine(), before+50) })
+		time.AfterFunc(4*time.Second, func() { assert.Less(t, goroutines.Count(), before+50) })
 		s.pause(4500 * time.Millisecond)
 		pass(defaultTTL / 2)
 		assert.Zero(t, lostOf(locks))

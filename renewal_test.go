@@ -2,7 +2,6 @@ package locker_test
 
 import (
 	"context"
-	"runtime"
 	"testing"
 	"time"
 
@@ -10,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/locker/locker"
+	"github.com/locker/locker/internal/testkit/goroutines"
 )
 
 func TestRenewalComesEveryThirdOfTheTTL(t *testing.T) {
@@ -26,7 +26,7 @@ func TestRenewalComesEveryThirdOfTheTTL(t *testing.T) {
 
 func TestRenewalNeedsNoGoroutinePerLock(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
-		before := runtime.NumGoroutine()
+		before := goroutines.Count()
 		var locks []*locker.Lock
 		for _, key := range numberedKeys(1000) {
 			lock := w.must(w.locks.Lock(w.ctx, key))
@@ -34,7 +34,7 @@ func TestRenewalNeedsNoGoroutinePerLock(t *testing.T) {
 			locks = append(locks, lock)
 		}
 		pass(2*defaultTTL + time.Second)
-		assert.Less(t, runtime.NumGoroutine(), before+10)
+		assert.Less(t, goroutines.Count(), before+10)
 		w.unlock(locks...)
 	})
 }

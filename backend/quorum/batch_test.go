@@ -2,7 +2,6 @@ package quorum_test
 
 import (
 	"context"
-	"runtime"
 	"strconv"
 	"testing"
 	"testing/synctest"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/locker/locker"
 	"github.com/locker/locker/backend"
+	"github.com/locker/locker/internal/testkit/goroutines"
 )
 
 // extendInBatch is fleet.extend through Features.Batch.
@@ -60,7 +60,7 @@ func TestABatchIsJudgedAsExtendIs(t *testing.T) {
 func TestManyLocksOutlastASilentNodeOnFewGoroutines(t *testing.T) {
 	const count = 2_000
 	inBubble(t, 3, func(t *testing.T, f *fleet) {
-		before, locks := runtime.NumGoroutine(), f.client()
+		before, locks := goroutines.Count(), f.client()
 		held := make([]*locker.Lock, count)
 		for i := range held {
 			var err error
@@ -71,7 +71,7 @@ func TestManyLocksOutlastASilentNodeOnFewGoroutines(t *testing.T) {
 		most := 0
 		for range 300 {
 			time.Sleep(50 * time.Millisecond)
-			most = max(most, runtime.NumGoroutine()-before)
+			most = max(most, goroutines.Count()-before)
 		}
 		assert.Less(t, most, count/10)
 		f.set()

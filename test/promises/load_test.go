@@ -2,7 +2,6 @@ package promises
 
 import (
 	"context"
-	"runtime"
 	"strconv"
 	"sync"
 	"testing"
@@ -14,6 +13,7 @@ import (
 	"github.com/locker/locker"
 	"github.com/locker/locker/internal/store/batch"
 	"github.com/locker/locker/internal/testkit/adapters"
+	"github.com/locker/locker/internal/testkit/goroutines"
 )
 
 // usualTTL restores the library's default.
@@ -49,14 +49,14 @@ func (s *scene) holdMany(c *locker.Client, n int) (requireKept func()) {
 // peakGoroutines waits for d, and returns the most goroutines that it saw.
 func peakGoroutines(d time.Duration) (peak int) {
 	for end := time.Now().Add(d); time.Now().Before(end); time.Sleep(10 * time.Millisecond) {
-		peak = max(peak, runtime.NumGoroutine())
+		peak = max(peak, goroutines.Count())
 	}
 	return peak
 }
 
 func TestManyLocksOutlastAPauseOfTheServer(t *testing.T) {
 	underLoad(t, func(t *testing.T, s *scene) {
-		before := runtime.NumGoroutine()
+		before := goroutines.Count()
 		requireKept := s.holdMany(s.fleet(1)[0], 5000)
 		time.Sleep(time.Second)
 		s.server.Freeze()

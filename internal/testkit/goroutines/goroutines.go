@@ -1,0 +1,11 @@
+// Package goroutines counts goroutines exactly.
+package goroutines
+
+import "runtime"
+
+// Count returns the number of goroutines. [runtime.NumGoroutine] can include many that
+// have ended, because it does not stop the world. A profile does, even one that is too short.
+func Count() int {
+	n, _ := runtime.GoroutineProfile(make([]runtime.StackRecord, 1))
+	return n
+}
