@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/rueidis"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -17,6 +18,7 @@ import (
 	"github.com/locker/locker/backend/redisstore"
 	"github.com/locker/locker/internal/testkit/adapters"
 	"github.com/locker/locker/internal/testkit/redistest"
+	lockrueidis "github.com/locker/locker/rueidis"
 )
 
 var spellings = []string{
@@ -199,4 +201,18 @@ func TestShardedAndUnshardedClientsExcludeEachOther(t *testing.T) {
 	}
 	all.finish(t)
 	contend(t, clients, spellings)
+}
+
+func TestRueidisThatSendsEverythingToReplicasLocksOnTheMasters(t *testing.T) {
+	slow(t)
+	cluster := redistest.StartClusterWithReplicas(t, noFailover...)
+	client, err := rueidis.NewClient(rueidis.ClientOption{InitAddress: cluster.Addrs(), SendToReplicas: func(rueidis.Completed) bool { return true }})
+	require.NoError(t, err)
+	t.Cleanup(client.Close)
+	locks := clientOf(t, lockrueidis.New(client))
+	for _, key := range numbered("key", 12) {
+		l := lock(t, locks, key)
+		assert.EqualValues(t, 1, cluster.MasterOf(key).Admin.Exists(t.Context(), key).Val())
+		require.NoError(t, l.Unlock())
+	}
 }

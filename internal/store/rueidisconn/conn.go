@@ -112,15 +112,16 @@ func New[C any, R result, D dedicated[C, R], A builder[A, C]](
 }
 
 func (c *conn[C, R, D]) Send(ctx context.Context, cmds []redisstore.Command) {
-	tries := c.triesAfterReplica()
-	c.send(ctx, cmds)
+	shared := c.send(ctx, cmds)
 	if c.wrapped && cmds[0].KeyIndex != 0 && cmds[0].Err == nil {
 		// Once the shared connections are silent, it is too late to compare with them.
 		c.comparing.Do(func() { go c.dedicated.Prepare(cmds[0].Args[cmds[0].KeyIndex]) })
 	}
-	for ; tries > 0 && connkit.ReadOnly(cmds); tries-- {
+	// On a Cluster, all dedicated connections lead to the master in the client's map of
+	// slots. So a second would meet the same replica, until the store has the map read again.
+	for try := 0; try < staleTries && connkit.ReadOnly(cmds) && (shared || !c.Cluster); try++ {
 		c.leaveReplica(ctx, &cmds[0])
-		c.send(ctx, cmds)
+		shared = c.send(ctx, cmds)
 	}
 
 	// A connection that a change of master has closed gives this error too.
@@ -128,19 +129,6 @@ func (c *conn[C, R, D]) Send(ctx context.Context, cmds []redisstore.Command) {
 		errors.Is(c.client.Do(ctx, c.build([]string{"PING"}, 0)).Error(), c.ErrClosing) {
 		connkit.Fail(cmds, fmt.Errorf("%w: %w", backend.ErrRefused, err))
 	}
-}
-
-// triesAfterReplica returns how often to send again a command that is about to be sent, should
-// it reach a replica. On a Cluster all dedicated connections lead to the master in the client's
-// map of slots, so one shows as much as many. Only the store can have that map read again.
-func (c *conn[C, R, D]) triesAfterReplica() int {
-	switch {
-	case !c.Cluster:
-		return staleTries
-	case c.shuns():
-		return 0
-	}
-	return 1
 }
 
 // leaveReplica is called when cmd has reached a replica: a master that was
@@ -154,21 +142,25 @@ func (c *conn[C, R, D]) leaveReplica(ctx context.Context, cmd *redisstore.Comman
 	}
 }
 
-func (c *conn[C, R, D]) send(ctx context.Context, cmds []redisstore.Command) {
+// send reports whether the replies came over the shared connections.
+func (c *conn[C, R, D]) send(ctx context.Context, cmds []redisstore.Command) (shared bool) {
 	switch {
 	case connkit.Waits(cmds):
 		// The shared connections follow redirections, which would part a script
 		// from its WAIT.
 		c.dedicated.Send(ctx, cmds)
+		return false
 	case c.shuns() && cmds[0].KeyIndex != 0:
-		if c.dedicated.Send(ctx, cmds); len(cmds) == 1 && connkit.Redirected(cmds[0].Err) {
-			c.sendAlone(ctx, cmds)
+		if c.dedicated.Send(ctx, cmds); len(cmds) > 1 || !connkit.Redirected(cmds[0].Err) {
+			return false
 		}
+		c.sendAlone(ctx, cmds)
 	case len(cmds) == 1:
 		c.sendAlone(ctx, cmds)
 	default:
 		c.pipelines.Send(ctx, cmds)
 	}
+	return true
 }
 
 func (c *conn[C, R, D]) sendAlone(ctx context.Context, cmds []redisstore.Command) {

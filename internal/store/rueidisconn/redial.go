@@ -2,7 +2,6 @@ package rueidisconn
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -69,7 +68,8 @@ func (c *conn[C, R, D]) probe(ctx context.Context, key string, outcome chan<- er
 		dedicated, release := c.client.Dedicate()
 		asking.Go(func() {
 			// A probe that ended with ctx would close a sound connection, and perhaps the only one.
-			probing, cancel := context.WithTimeout(context.WithoutCancel(ctx), probeTime)
+			deadline := time.Now().Add(probeTime)
+			probing, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline)
 			defer cancel()
 			err := c.ask(probing, dedicated, key)
 			if err == nil {
@@ -77,7 +77,7 @@ func (c *conn[C, R, D]) probe(ctx context.Context, key string, outcome chan<- er
 				report(nil)
 				return
 			}
-			if !errors.Is(err, context.DeadlineExceeded) {
+			if time.Now().Before(deadline) { // after silence, the next connection may yet answer
 				report(err)
 			}
 			dedicated.Close()
