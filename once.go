@@ -74,18 +74,19 @@ func (c *Client) once(ctx context.Context, req Request, remember time.Duration,
 	if !h.grant.once || len(lock.holds) > 1 {
 		return nil, false, invalid("middleware replaced the request of Once, or added keys to it")
 	}
-	h.planRecord(remember, req.fingerprint)
+	rec := record{remember: remember, fingerprint: req.fingerprint}
+	h.planRecord(rec)
 	if value, err = fn(lock.attach(ctx)); err != nil {
 		return value, true, err
 	}
-	done := &record{remember: remember, fingerprint: req.fingerprint, done: true}
+	rec.done = true
 	var tooLarge error
 	if len(value) > guard.MaxValueBytes {
 		tooLarge = invalid(fmt.Sprintf("result of %d bytes; the limit is %d, so the work is remembered without it", len(value), guard.MaxValueBytes))
 	} else {
-		done.value = string(value)
+		rec.value = string(value)
 	}
-	if err := h.setRecord(done); err != nil {
+	if err := h.setRecord(rec); err != nil {
 		return value, true, cmp.Or(lock.interruption(), err)
 	}
 	return value, true, cmp.Or(lock.Unlock(), tooLarge)
@@ -116,19 +117,19 @@ type record struct {
 }
 
 // planRecord notes how the work is to be remembered, for a store's Record.
-func (h *hold) planRecord(remember time.Duration, fingerprint string) {
+func (h *hold) planRecord(r record) {
 	h.grant.mu.Lock()
 	defer h.grant.mu.Unlock()
-	h.grant.record = &record{remember: remember, fingerprint: fingerprint}
+	h.grant.record = &r
 }
 
 // setRecord has the release write r. It returns an error unless the hold's
 // Unlock will be that release.
-func (h *hold) setRecord(r *record) error {
+func (h *hold) setRecord(r record) error {
 	g := h.grant
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.record = r
+	g.record = &r
 	switch {
 	case g.root == nil:
 		return invalid("the function of Once unlocked its own lock, so nothing is remembered")
