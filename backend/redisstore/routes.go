@@ -73,8 +73,11 @@ func (s *Store) route(slot uint16) *node {
 // running its scripts, up to their first write, and never says MOVED. It does say that to a
 // plain write, such as this deletion of a key that never exists.
 func (s *Store) leaveDemoted(ctx context.Context, cmds []Command) {
+	if s.routes == nil {
+		return
+	}
 	i := slices.IndexFunc(cmds, func(cmd Command) bool { return cmd.Err != nil && isDemoted(cmd.Err) })
-	if s.routes == nil || i < 0 {
+	if i < 0 {
 		return
 	}
 	slot := slotOf(cmds[i].Args[cmds[i].KeyIndex])
