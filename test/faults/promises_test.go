@@ -2,6 +2,8 @@ package faults
 
 import (
 	"flag"
+	"regexp"
+	"runtime/pprof"
 	"slices"
 	"strings"
 	"testing"
@@ -27,7 +29,22 @@ func TestMain(m *testing.M) {
 	// A run waits for about half of its time. The command line can override this.
 	_ = flag.Set("test.parallel", "4")
 	// A closed go-redis client that has failed to dial sleeps for a second before it notices.
-	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial"))
+	goleak.VerifyTestMain(outlastingRefreshes{m}, goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial"))
+}
+
+// outlastingRefreshes runs the tests, and then waits for rueidis and valkey-go. Their Cluster
+// clients sleep before and after they read the slots again, even if they are closed.
+type outlastingRefreshes struct{ *testing.M }
+
+func (m outlastingRefreshes) Run() int {
+	code, refresh := m.M.Run(), regexp.MustCompile(`\(\*call\)\.DelayDo|\(\*clusterClient\)\._refresh`)
+	for start := time.Now(); time.Since(start) < patience; time.Sleep(10 * poll) {
+		var stacks strings.Builder
+		if err := pprof.Lookup("goroutine").WriteTo(&stacks, 1); err != nil || !refresh.MatchString(stacks.String()) {
+			break
+		}
+	}
+	return code
 }
 
 // A promise is what survives a fault, from the least to the most.
