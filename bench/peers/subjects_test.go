@@ -2,8 +2,6 @@ package peers
 
 import (
 	"context"
-	"crypto/rand"
-	"errors"
 	"testing"
 	"time"
 
@@ -36,20 +34,11 @@ var (
 			return syncrueidis.NewPool(rueidiscompat.NewAdapter(openRueidis(tb, addr)))
 		}),
 		redsyncOn("redigo", func(tb testing.TB, addr string) syncredis.Pool {
-			// Room for every goroutine, so that none has to dial twice.
-			pool := &redigoredis.Pool{MaxIdle: 256, Dial: func() (redigoredis.Conn, error) { return redigoredis.Dial("tcp", addr) }}
-			tb.Cleanup(func() { _ = pool.Close() })
-			return syncredigo.NewPool(pool)
+			return syncredigo.NewPool(openRedigo(tb, addr))
 		}),
 	}
 	redislockSubject   = workload.Subject{Library: "redislock", Client: "redisv9", Open: openRedislock}
 	rueidislockSubject = workload.Subject{Library: "rueidislock", Client: "rueidis", Open: openRueidislock}
-
-	// The floor is the least that a lock can send. It cannot wait.
-	floors = []workload.Subject{
-		{Library: "floor", Client: "redisv9", Open: openGoRedisFloor},
-		{Library: "floor", Client: "rueidis", Open: openRueidisFloor},
-	}
 )
 
 func openGoRedis(tb testing.TB, addr string) *redis.Client {
@@ -63,6 +52,13 @@ func openRueidis(tb testing.TB, addr string) rueidis.Client {
 	require.NoError(tb, err)
 	tb.Cleanup(client.Close)
 	return client
+}
+
+func openRedigo(tb testing.TB, addr string) *redigoredis.Pool {
+	// Room for every goroutine, so that none has to dial twice.
+	pool := &redigoredis.Pool{MaxIdle: 256, Dial: func() (redigoredis.Conn, error) { return redigoredis.Dial("tcp", addr) }}
+	tb.Cleanup(func() { _ = pool.Close() })
+	return pool
 }
 
 func redsyncOn(client string, pool func(testing.TB, string) syncredis.Pool) workload.Subject {
@@ -104,29 +100,5 @@ func openRueidislock(tb testing.TB, server adapters.Config) workload.Lock {
 			release()
 			return nil
 		}, err
-	}
-}
-
-const compareAndDelete = `if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('DEL', KEYS[1]) end return 0`
-
-func openGoRedisFloor(tb testing.TB, server adapters.Config) workload.Lock {
-	client, release := openGoRedis(tb, server.Addr), redis.NewScript(compareAndDelete)
-	return func(ctx context.Context, key string) (func() error, error) {
-		token := rand.Text()
-		ok, err := client.SetNX(ctx, key, token, ttl).Result()
-		if err == nil && !ok {
-			err = errors.New("the key is taken")
-		}
-		return func() error { return release.Run(context.Background(), client, []string{key}, token).Err() }, err
-	}
-}
-
-func openRueidisFloor(tb testing.TB, server adapters.Config) workload.Lock {
-	client, release := openRueidis(tb, server.Addr), rueidis.NewLuaScript(compareAndDelete)
-	return func(_ context.Context, key string) (func() error, error) {
-		// A context that can be cancelled would slow rueidis down.
-		ctx, token := context.Background(), rand.Text()
-		err := client.Do(ctx, client.B().Set().Key(key).Value(token).Nx().Px(ttl).Build()).Error()
-		return func() error { return release.Exec(ctx, client, []string{key}, []string{token}).Error() }, err
 	}
 }

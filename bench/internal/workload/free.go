@@ -40,6 +40,7 @@ func cycle(ctx context.Context, b *testing.B, lock Lock, goroutines int) {
 	})
 	b.ReportMetric(t.rate(), "cycles/s")
 	b.ReportMetric(t.allocations/max(t.operations, 1), "allocs/cycle")
+	b.ReportMetric(float64(t.cpu.Microseconds())/max(t.operations, 1), "cpu-µs/cycle")
 }
 
 func (lock Lock) cycle(ctx context.Context, key string) error {

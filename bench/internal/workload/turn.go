@@ -16,7 +16,7 @@ func Key() string { return "bench:" + rand.Text()[:8] }
 // turn is what some goroutines got done in the benchmark's time.
 type turn struct {
 	operations, allocations float64
-	elapsed                 time.Duration
+	elapsed, cpu            time.Duration // the CPU time is this process's
 }
 
 func (t turn) rate() float64 { return t.operations / t.elapsed.Seconds() }
@@ -35,7 +35,7 @@ func takeTurn(ctx context.Context, b *testing.B, goroutines int, step func(ctx c
 
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
-	start := time.Now()
+	start, cpu := time.Now(), cpuTime()
 	for i := range goroutines {
 		wg.Go(func() {
 			for ctx.Err() == nil {
@@ -48,7 +48,7 @@ func takeTurn(ctx context.Context, b *testing.B, goroutines int, step func(ctx c
 	for b.Loop() {
 		time.Sleep(20 * time.Millisecond)
 	}
-	t := turn{operations: float64(operations.Load()), elapsed: time.Since(start)}
+	t := turn{operations: float64(operations.Load()), elapsed: time.Since(start), cpu: cpuTime() - cpu}
 	runtime.ReadMemStats(&after)
 	t.allocations = float64(after.Mallocs - before.Mallocs)
 	b.ReportMetric(0, "ns/op")
