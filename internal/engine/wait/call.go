@@ -42,12 +42,28 @@ func (t *Terms) asksFirst() bool {
 	return t.NoRenewal || t.MinHold > 0 || t.TTL > maxClaimedTTL || t.Once || t.Metadata != ""
 }
 
+// tooLate reports whether a grant that took this long to arrive is of no use.
+func (t *Terms) tooLate(took time.Duration) bool { return took >= lease.ValidFor(t.TTL) }
+
+func (t *Terms) request(key, token string) backend.AcquireRequest {
+	return backend.AcquireRequest{
+		Key: key, Token: token, TTL: t.lasts(), Mode: t.Mode, Weight: t.Weight,
+		Resizable: t.Resizable, Metadata: t.Metadata, Once: t.Once, WantValue: t.WantValue,
+	}
+}
+
 // Grant is a key that a call has won.
 type Grant struct {
 	Lease *lease.Lease
 	// Fence is the holder's, which after a local hand-off is not the lease's.
 	Fence int64
 	Turn  *Turn
+}
+
+// keep makes a lease of the store's grant. If the key is not all that its call wants, even a
+// fixed lease is renewed while the call waits for the others.
+func (t *Table) keep(g lease.Grant, terms *Terms, alone bool) Grant {
+	return Grant{Lease: t.Keeper.Add(g, terms.TTL, !terms.NoRenewal || !alone), Fence: g.Fence}
 }
 
 // Call is the progress of one request towards its lock, across attempts. One
@@ -105,6 +121,9 @@ func (c *Call) Attempt(ctx context.Context) ([]Grant, error) {
 // HandedOver says that the grants have a holder.
 func (c *Call) HandedOver() { c.grants = nil }
 
+// alone reports whether one key is all that the call wants.
+func (c *Call) alone() bool { return len(c.keys) == 1 || c.terms.Any }
+
 func (c *Call) satisfied() bool {
 	return len(c.grants) == len(c.keys) || c.terms.Any && len(c.grants) > 0
 }
@@ -139,10 +158,16 @@ func (c *Call) take(ctx context.Context, keys []string) error {
 	if t.Life.Accepting.Err() != nil {
 		return rpc.ErrClosed
 	}
-	if c.waiter == nil {
-		c.waiter = t.newWaiter(keys, &c.terms, len(c.keys) == 1 || c.terms.Any)
+	if c.waiter == nil && (len(keys) > 1 || c.terms.Ticket != "" || t.sharingOf(&c.terms, c.alone()) != private) {
+		c.waiter = t.newWaiter(keys, &c.terms, c.alone())
 	}
-	g, err := c.waiter.try(ctx)
+	var g Grant
+	var err error
+	if c.waiter == nil {
+		g, err = c.arrive(ctx, keys)
+	} else {
+		g, err = c.waiter.try(ctx, attempt{})
+	}
 	if err == nil {
 		c.grants = append(c.grants, g)
 		c.leave()

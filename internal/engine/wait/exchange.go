@@ -20,6 +20,8 @@ type exchange struct {
 	ticket string             // the token to take the key from, for Resume
 	cancel context.CancelFunc // nil unless it runs in the background
 
+	abandoned error // the failure after which it gave up a token, and so asked no more
+
 	// The table's mutex guards these.
 	places  []*place        // including some that have left
 	active  int             // how many have not left
@@ -65,24 +67,18 @@ func (e *exchange) drop(p *place) {
 
 // run returns an error if some place was left without an answer.
 func (e *exchange) run(ctx context.Context) error {
-	t := e.group.table
-	var abandoned error
-	round := func(op context.Context) error {
-		err := e.round(op)
-		if err != nil && len(e.owed) > 0 {
-			// Don't retry yet: the abandoned token may still hold the key.
-			abandoned = t.sender.Failed(ctx, op, err)
-			return nil
-		}
-		return err
-	}
-	var err error
+	sender := e.group.table.sender
+	round := func(op context.Context) error { return e.round(ctx, op) }
 	if e.routine {
-		err = t.sender.SendOnce(ctx, round)
-	} else {
-		err = t.sender.Send(ctx, round)
+		return e.finish(ctx, sender.SendOnce(ctx, round))
 	}
-	err = cmp.Or(abandoned, err)
+	return e.finish(ctx, sender.Send(ctx, round))
+}
+
+// finish ends an exchange whose rounds came to err, and returns what run does.
+func (e *exchange) finish(ctx context.Context, err error) error {
+	t := e.group.table
+	err = cmp.Or(e.abandoned, err)
 	storeFailed := ctx.Err() == nil && errors.Is(err, rpc.ErrUnavailable)
 
 	t.mu.Lock()
@@ -110,12 +106,12 @@ func (e *exchange) remaining() []*place {
 	return e.places
 }
 
-// round sends one request for each remaining place, and returns the first failure
-// that may pass.
-func (e *exchange) round(ctx context.Context) error {
+// round sends one request for each remaining place, and returns the outcome. The caller's
+// context is ctx, and the requests' is op.
+func (e *exchange) round(ctx, op context.Context) error {
 	t := e.group.table
 	if e.newWork {
-		if err := t.Keeper.Admit(ctx, e.group.keys[0]); err != nil {
+		if err := t.Keeper.Admit(op, e.group.keys[0]); err != nil {
 			return err
 		}
 	}
@@ -130,18 +126,30 @@ func (e *exchange) round(ctx context.Context) error {
 
 	if len(reqs) == 1 {
 		// On this goroutine, which spares a lone caller two switches.
-		res, err := e.acquire(ctx, reqs[0])
+		res, err := e.acquire(op, reqs[0])
 		t.mu.Lock()
 		e.note(0, res, err)
+		t.mu.Unlock()
 	} else {
-		e.acquireAll(ctx, slices.Clone(reqs))
-		t.mu.Lock()
+		e.acquireAll(op, slices.Clone(reqs))
 	}
+	return e.outcome(ctx, op)
+}
+
+// outcome returns the round's first failure, if that calls for another round.
+func (e *exchange) outcome(ctx, op context.Context) error {
+	t := e.group.table
+	t.mu.Lock()
 	defer t.mu.Unlock()
-	if e.active == 0 {
-		return nil
+	switch {
+	case e.active == 0 || e.failure == nil:
+	case len(e.owed) > 0:
+		// Don't ask again yet: the abandoned token may still hold the key.
+		e.abandoned = t.sender.Failed(ctx, op, e.failure)
+	default:
+		return e.failure
 	}
-	return e.failure
+	return nil
 }
 
 func (e *exchange) acquire(ctx context.Context, req backend.AcquireRequest) (backend.AcquireResult, error) {

@@ -60,25 +60,39 @@ const (
 	pollAsOne         // their requests could split a vote
 )
 
-// groupIDOf says which group a new waiter belongs in.
-func (t *Table) groupIDOf(keys []string, terms *Terms, alone bool) groupID {
+// sharingOf says whether a waiter with these terms shares its group, and why.
+func (t *Table) sharingOf(terms *Terms, alone bool) sharing {
 	exclusive := terms.Mode == backend.Mode{} && !terms.Once
 	switch {
 	case !terms.Patient || terms.Ticket != "":
 	case terms.Any && exclusive:
+		return anyKey
+	case terms.Any:
+	case t.Turn > 0 && alone && exclusive && !terms.NoRenewal && terms.MinHold == 0:
+		return handOff
+	case t.Features.SplitVotes:
+		return pollAsOne
+	}
+	return private
+}
+
+// groupIDOf says which group a new waiter belongs in.
+func (t *Table) groupIDOf(keys []string, terms *Terms, alone bool) groupID {
+	switch t.sharingOf(terms, alone) {
+	case anyKey:
 		var h maphash.Hash
 		h.SetSeed(t.seed)
 		for _, key := range keys {
 			maphash.WriteComparable(&h, key)
 		}
 		return groupID{sharing: anyKey, keys: h.Sum64(), terms: *terms}
-	case terms.Any:
-	case t.Turn > 0 && alone && exclusive && !terms.NoRenewal && terms.MinHold == 0:
+	case handOff:
 		return groupID{sharing: handOff, key: keys[0], terms: *terms}
-	case t.Features.SplitVotes:
+	case pollAsOne:
 		return groupID{sharing: pollAsOne, key: keys[0], terms: Terms{Mode: terms.Mode, Weight: terms.Weight, Once: terms.Once}}
+	default:
+		return groupID{}
 	}
-	return groupID{}
 }
 
 // sharedGroup returns the group for id, or nil if another list of keys has its hash.
@@ -215,10 +229,7 @@ func (g *group) tellHolders() {
 
 func (g *group) inQueue() bool { return slices.ContainsFunc(g.places, (*place).inQueue) }
 
-// joinsQueues reports whether the group's requests ask for places in the store's queues.
-func (g *group) joinsQueues() bool {
-	return g.terms.Patient && g.terms.Ticket == "" && g.table.Features.Listen != nil
-}
+func (g *group) joinsQueues() bool { return g.table.joinsQueues(&g.terms) }
 
 // settled reports whether some place has a grant or a final answer.
 func (g *group) settled() bool {

@@ -227,7 +227,7 @@ func (h *heartbeats) noteResult(part *partition, beat int64, res *backend.Heartb
 	}
 	t, now := h.table, h.table.Keeper.Now()
 	for _, wake := range res.Wakes {
-		switch p := t.places[wake.Token]; {
+		switch p := t.placeOf(wake.Token); {
 		case p != nil:
 			p.wake(wake)
 			part.pause = 0

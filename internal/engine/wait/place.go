@@ -43,7 +43,7 @@ const (
 // place is a group's pursuit of one key, under one token. The table's mutex guards
 // it. Its times are readings of [lease.Keeper.Now].
 type place struct {
-	group *group
+	group *group // nil if it only keeps a wake-up for a first request; see [Table.placeOf]
 	key   string
 	token string // empty until the first request
 	state state
@@ -91,18 +91,10 @@ func (p *place) request(join bool) backend.AcquireRequest {
 	p.attempt++
 	p.unheard++
 	p.sent = t.Keeper.Now()
-	req := backend.AcquireRequest{
-		Key: p.key, Token: p.token, TTL: terms.lasts(), Mode: terms.Mode, Weight: terms.Weight,
-		Resizable: terms.Resizable, Metadata: terms.Metadata, Once: terms.Once, WantValue: terms.WantValue,
-	}
+	req := terms.request(p.key, p.token)
 	if join {
-		t.places[p.token] = p // before the request, since a wake-up can overtake the answer
-		req.Place = backend.Place{
-			Address: t.address, Attempt: p.attempt, AskFirst: terms.asksFirst(), Purpose: p.purpose(), KnownHolder: p.holder.Fence,
-		}
-		if t.Features.QueueHeartbeat != nil {
-			req.Place.Beat = beatAt(p.sent)
-		}
+		req.Place = t.expect(p.token, p, terms, p.sent)
+		req.Place.Attempt, req.Place.Purpose, req.Place.KnownHolder = p.attempt, p.purpose(), p.holder.Fence
 	}
 	switch p.state {
 	case untried:
@@ -139,7 +131,7 @@ func (p *place) note(res backend.AcquireResult, err error) (failure error) {
 		p.state, p.answer, p.joined = refused, &DoneError{res.Value, res.Fingerprint}, false
 	case res.Outcome != backend.Granted || res.Abandon:
 		p.noteBusy(&res)
-	case t.Keeper.Now()-p.sent >= lease.ValidFor(p.group.terms.TTL):
+	case p.group.terms.tooLate(t.Keeper.Now() - p.sent):
 		p.unheard++ // the token may still have the key, and then asking again extends it
 		return errLateGrant
 	default:
@@ -213,8 +205,9 @@ func (p *place) wake(wake backend.Wake) {
 	if p.exchange != nil && p.exchange.routine && wake.Token != "" && p.group.table.Features.Tombstones {
 		p.exchange.drop(p)
 	}
-	p.state = woken
-	p.group.ring()
+	if p.state = woken; p.group != nil {
+		p.group.ring()
+	}
 }
 
 // grant returns the grant that the place has, by an answer or by a claim.
@@ -266,9 +259,8 @@ func (p *place) reset() {
 		p.exchange.drop(p)
 	}
 	if t.places[p.token] == p {
-		delete(t.places, p.token)
 		t.heartbeats.remove(p)
-		t.heartbeats.retire(p.token)
+		t.forget(p.token)
 	}
 	*p = place{group: p.group, key: p.key}
 }

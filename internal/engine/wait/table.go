@@ -92,6 +92,40 @@ func NewTable(c Config) *Table {
 	return t
 }
 
+// joinsQueues reports whether requests with these terms ask for places in the store's queues.
+func (t *Table) joinsQueues(terms *Terms) bool {
+	return terms.Patient && terms.Ticket == "" && t.Features.Listen != nil
+}
+
+// expect gets ready for a token's wake-ups, which can overtake the answer to its request. It
+// returns how a first request asks for a place. If the call is no waiter yet, p is nil.
+// The caller holds the mutex.
+func (t *Table) expect(token string, p *place, terms *Terms, now time.Duration) backend.Place {
+	t.places[token] = p
+	asked := backend.Place{Address: t.address, Attempt: 1, AskFirst: terms.asksFirst()}
+	if t.Features.QueueHeartbeat != nil {
+		asked.Beat = beatAt(now)
+	}
+	return asked
+}
+
+// forget undoes expect. The caller holds the mutex.
+func (t *Table) forget(token string) {
+	delete(t.places, token)
+	t.heartbeats.retire(token)
+}
+
+// placeOf returns the place that takes in a token's wake-ups, or nil if none are expected.
+// If the call is no waiter yet, it makes one that only keeps them. The caller holds the mutex.
+func (t *Table) placeOf(token string) *place {
+	p, expected := t.places[token]
+	if expected && p == nil {
+		p = new(place)
+		t.places[token] = p
+	}
+	return p
+}
+
 // listen starts the client's listener and its heartbeats, if they have not started yet.
 // The caller holds the mutex.
 func (t *Table) listen() {
@@ -109,7 +143,7 @@ func (t *Table) listen() {
 func (t *Table) deliver(wake backend.Wake) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	switch p := t.places[wake.Token]; {
+	switch p := t.placeOf(wake.Token); {
 	case p != nil:
 		p.wake(wake)
 	case wake.Token == "" && t.Features.QueueHeartbeat != nil:
@@ -118,8 +152,8 @@ func (t *Table) deliver(wake backend.Wake) {
 		t.heartbeats.hurry()
 	case wake.Token == "":
 		// Wake-ups may have been missed, so every place asks again.
-		for _, p := range t.places {
-			if p.inQueue() || p.exchange != nil {
+		for token := range t.places {
+			if p := t.placeOf(token); p.group == nil || p.inQueue() || p.exchange != nil {
 				p.wake(wake)
 			}
 		}

@@ -85,11 +85,10 @@ type attempt struct {
 	following time.Time // since when it has waited for the leader's answer
 }
 
-// try makes one attempt. It asks the store only about keys where the group has no
+// try takes an attempt to its end. It asks the store only about keys where the group has no
 // place in a queue. For the others it repeats the store's last answer.
-func (w *waiter) try(ctx context.Context) (Grant, error) {
+func (w *waiter) try(ctx context.Context, a attempt) (Grant, error) {
 	t := w.table
-	var a attempt
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for {
@@ -264,8 +263,7 @@ func (w *waiter) collect(p *place) (Grant, bool) {
 	}
 	p.reset()
 	w.group.sweep.misses = 0
-	// Even a fixed lease is renewed while its call waits for other keys.
-	g := Grant{Lease: w.table.Keeper.Add(won, w.terms.TTL, !w.terms.NoRenewal || !w.alone), Fence: won.Fence}
+	g := w.table.keep(won, w.terms, w.alone)
 	if w.group.id.sharing != private {
 		g.Turn = w.group.startTurn(p, g)
 	}
