@@ -35,35 +35,62 @@ func (s *Store) acquireOp(req *backend.AcquireRequest) *op {
 	if req.Once || req.Mode != (backend.Mode{}) || req.MinFence != 0 || req.Repair || req.Place.Purpose != backend.Arrive {
 		o.name = opAcquire
 	}
-	o.args = append(o.args, req.Token, s.terms(req, s.partitionOf(o.slot)))
+	o.args = append(o.args, req.Token, s.termsOf(req, s.partitionOf(o.slot)))
 	if facts := s.checks.hooks.known.Load(); facts == nil || facts.renames {
 		o.args = append(o.args, req.Key) // the script could not tell it from the key that it sees
 	}
 	return o
 }
 
-// terms puts most of a request in one argument, which costs Redis less than many.
-func (s *Store) terms(req *backend.AcquireRequest, partition int) string {
-	mode := int64(req.Mode.Permits)
-	if req.Mode.Shared {
+// terms is all of a request but its key and token.
+type terms struct {
+	backend.AcquireRequest
+	stamp int64
+}
+
+type writtenTerms struct {
+	terms
+	text string
+}
+
+// termsOf returns the terms as one argument, which costs Redis less than many. Requests
+// that come together mostly have the same, which are then written once, and read once
+// by their script.
+func (s *Store) termsOf(req *backend.AcquireRequest, partition int) string {
+	t := terms{AcquireRequest: *req}
+	t.Key, t.Token = "", ""
+	if req.Place.Attempt > 0 {
+		t.stamp = s.stamps.highest(req.Place.Address, partition)
+	}
+	last := s.lastTerms.Load()
+	if last == nil || last.terms != t {
+		last = &writtenTerms{t, t.write(!s.polling)}
+		s.lastTerms.Store(last)
+	}
+	return last.text
+}
+
+func (t *terms) write(listens bool) string {
+	mode := int64(t.Mode.Permits)
+	if t.Mode.Shared {
 		mode = modeShared
 	}
-	terms := make([]byte, 0, 256)
-	for _, n := range [...]int64{ceilMillis(req.TTL), mode, int64(max(req.Weight, 1)), req.MinFence, req.Place.Attempt, req.Place.KnownHolder} {
-		terms = append(strconv.AppendInt(terms, n, 10), ' ')
+	text := make([]byte, 0, 256)
+	for _, n := range [...]int64{ceilMillis(t.TTL), mode, int64(max(t.Weight, 1)), t.MinFence, t.Place.Attempt, t.Place.KnownHolder} {
+		text = append(strconv.AppendInt(text, n, 10), ' ')
 	}
-	for _, flag := range [...]bool{req.Resizable && mode > 0, req.WantValue, req.Repair, req.Place.AskFirst, !s.polling} {
-		terms = strconv.AppendInt(terms, bit(flag), 10)
+	for _, flag := range [...]bool{t.Resizable && mode > 0, t.WantValue, t.Repair, t.Place.AskFirst, listens} {
+		text = strconv.AppendInt(text, bit(flag), 10)
 	}
-	var number, stamp int64
-	if req.Place.Attempt > 0 {
-		number, stamp = addressNumber(req.Place.Address), s.stamps.highest(req.Place.Address, partition)
+	var number int64
+	if t.Place.Attempt > 0 {
+		number = addressNumber(t.Place.Address)
 	}
-	terms = append(append(terms, ' '), req.Place.Address...)
-	for _, n := range [...]int64{number, req.Place.Beat, stamp} {
-		terms = strconv.AppendInt(append(terms, ' '), n, 10)
+	text = append(append(text, ' '), t.Place.Address...)
+	for _, n := range [...]int64{number, t.Place.Beat, t.stamp} {
+		text = strconv.AppendInt(append(text, ' '), n, 10)
 	}
-	return string(append(append(terms, ':'), req.Metadata...))
+	return string(append(append(text, ':'), t.Metadata...))
 }
 
 func bit(set bool) int64 {

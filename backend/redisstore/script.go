@@ -52,9 +52,9 @@ type program struct{ source, digest string }
 
 var (
 	// mainProgram runs every operation but a waiting client's heartbeat.
-	// Redis defines a script's functions anew for every call, so it goes by stages: the short
-	// cuts for a free lock, then those for a contended one, and only then the full operations.
-	mainProgram = newProgram(lua("base", "common", "delay", "eviction") +
+	// Redis defines a script's functions anew for every call, so it goes by stages: one free
+	// lock, the short cuts for many, those for a contended one, and only then the full operations.
+	mainProgram = newProgram(lua("base", "common", "delay", "eviction", "lone") +
 		"local function defineWaiting(onlyShortCuts)\n" + lua("wake") +
 		"if onlyShortCuts then\n" + lua("routine", "contended") + "end\n" +
 		lua("encode", "server", "holders", "partition", "queue", "handoff", "run", "acquire", "lease") +

@@ -13,6 +13,7 @@ package redisstore
 import (
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/locker/locker/backend"
 	"github.com/locker/locker/internal/store/batch"
@@ -38,6 +39,7 @@ type Store struct {
 	direct  direct
 	checks  checks
 
+	lastTerms atomic.Pointer[writtenTerms]
 	stamps    stamps
 	advancing advancing
 }

@@ -36,10 +36,11 @@ const (
 )
 
 // beatAt numbers a heartbeat by when it is sent. A claim names that number, so the
-// client needs no table of past heartbeats to know when the claim ends.
-func beatAt(now time.Duration) int64 { return now.Microseconds() + 1 }
+// client needs no table of past heartbeats to know when the claim ends. The unit is coarse
+// so that the requests of a batch mostly differ only in their keys and tokens.
+func beatAt(now time.Duration) int64 { return now.Milliseconds() + 1 }
 
-func timeOfBeat(beat int64) time.Duration { return time.Duration(beat-1) * time.Microsecond }
+func timeOfBeat(beat int64) time.Duration { return time.Duration(beat-1) * time.Millisecond }
 
 // partition is the client's places that one heartbeat keeps alive.
 type partition struct {
