@@ -54,7 +54,7 @@ var (
 	// mainProgram runs every operation but a waiting client's heartbeat.
 	// Redis defines a script's functions anew for every call, so it goes by stages: one free
 	// lock, the short cuts for many, those for a contended one, and only then the full operations.
-	mainProgram = newProgram(lua("base", "common", "delay", "eviction", "lone") +
+	mainProgram = newProgram(lua("base", "lone", "common", "delay", "eviction") +
 		"local function defineWaiting(onlyShortCuts)\n" + lua("wake") +
 		"if onlyShortCuts then\n" + lua("routine", "contended") + "end\n" +
 		lua("encode", "server", "holders", "partition", "queue", "handoff", "run", "acquire", "lease") +

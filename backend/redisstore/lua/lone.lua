@@ -1,19 +1,39 @@
 -- A script that only takes or frees one key that nobody else wants. A lone caller sends
--- little else, and so does a Cluster's client, whose keys seldom share a slot. For these,
--- reading the plan and defining shortcuts.lua would take a third of the script's time.
+-- little else, and so does a Cluster's client, whose keys seldom share a slot. Defining the
+-- functions of the later parts would nearly double its time, so this part uses none.
 --
--- If anything is unusual, nothing is written here, and the rest of the script decides.
+-- If anything is unusual, it writes nothing, and the rest of the script decides. common.lua
+-- describes the arguments, and shortcuts.lua the two operations.
 
-if ARGV[3] == 'unlock 1 2 1 ' and not hasEndsKey then
-  local value = try('EXISTS', KEYS[3]) == 0 and try('GET', KEYS[2])
-  if type(value) == 'string' and find(value, 'locker1:h:' .. ARGV[5] .. ':', 1, true) == 1 and try('DEL', KEYS[2]) == 1 then
-    return OK
+local noDelay = ARGV[4] == ''
+
+if ARGV[3] == 'unlock 1 2 1 ' and (noDelay or sub(ARGV[4], 2, 2) == '-') then
+  local lock, queue, token = KEYS[2], KEYS[3], ARGV[5]
+  local value = try('EXISTS', queue) == 0 and try('GET', lock)
+  if type(value) == 'string' and find(value, 'locker1:h:' .. token .. ':', 1, true) == 1 and try('DEL', lock) == 1 then
+    return 'K'
   end
-elseif ARGV[3] == 'lock 1 3 2 ' and not hasEndsKey and isOpen and serverID ~= UNIDENTIFIED
-  and try('EXISTS', KEYS[2], KEYS[3], KEYS[4]) == 0 and pcall(nextFence) then
-  local ttl, metadata = match(ARGV[6], '^%d+'), sub(ARGV[6], (find(ARGV[6], ':', 1, true)))
-  if try('SET', KEYS[2], 'locker1:h:' .. ARGV[5] .. ':' .. fenceText .. metadata, 'PX', ttl).ok then
-    try('SET', KEYS[1], fenceText)
-    return serverID and '@' .. serverID .. '\n' .. fenceText or fenceText
+elseif ARGV[3] == 'lock 1 3 2 ' and (noDelay or sub(ARGV[4], 1, 3) == '1- ') and try('EXISTS', KEYS[2], KEYS[3], KEYS[4]) == 0 then
+  -- The client must have listed this server as open, and as one that evicts nothing; see delay.lua.
+  local header = noDelay and ''
+  local info = not noDelay and try('INFO', 'replication')
+  local at = type(info) == 'string' and find(info, 'master_replid:', 1, true)
+  local id = at and sub(info, at + 14, at + 29)
+  if id and find(ARGV[4], id .. '+n', 3, true) then
+    header = '@' .. id .. '\n'
+  end
+
+  -- The fence is the time in microseconds, provided that the counter is behind that.
+  local time = header and try('TIME')
+  local fence = time and time[1] and time[1] .. sub('00000' .. time[2], -6)
+  local counter = fence and tonumber(try('GET', KEYS[1]) or 0)
+  if counter and counter < tonumber(fence) then
+    local token, terms = ARGV[5], ARGV[6]
+    local ttl, tail = match(terms, '^%d+'), sub(terms, (find(terms, ':', 1, true)))
+    if try('SET', KEYS[2], 'locker1:h:' .. token .. ':' .. fence .. tail, 'PX', ttl).ok then
+      try('SET', KEYS[1], fence)
+      return header .. fence
+    end
   end
 end
+

@@ -22,9 +22,10 @@ type arrival struct {
 // arrive makes the first attempt for a key, which is the only one of keys.
 func (c *Call) arrive(ctx context.Context, keys []string) (won Grant, err error) {
 	t := c.table
+	var e *exchange // once the call is a waiter
 	err = t.sender.Send(ctx, func(op context.Context) error {
-		if c.waiter != nil {
-			return c.waiter.exchange.round(ctx, op)
+		if e != nil {
+			return e.round(ctx, op)
 		}
 		if err := t.Keeper.Admit(op, keys[0]); err != nil {
 			return err
@@ -37,8 +38,10 @@ func (c *Call) arrive(ctx context.Context, keys []string) (won Grant, err error)
 			t.mu.Unlock()
 		}
 		res, err := t.Store.Acquire(op, req)
-		if err != nil || res.Outcome != backend.Granted || res.Abandon || c.terms.tooLate(t.Keeper.Now()-a.sent) {
-			return c.becomeWaiter(keys, a, res, err).outcome(ctx, op)
+		now := t.Keeper.Now()
+		if err != nil || res.Outcome != backend.Granted || res.Abandon || c.terms.tooLate(now-a.sent) {
+			e = c.becomeWaiter(keys, a, res, err)
+			return e.outcome(ctx, op)
 		}
 		if a.join {
 			t.mu.Lock()
@@ -49,10 +52,10 @@ func (c *Call) arrive(ctx context.Context, keys []string) (won Grant, err error)
 		won = t.keep(grant, &c.terms, c.alone())
 		return nil
 	})
-	if c.waiter == nil {
+	if e == nil {
 		return won, err
 	}
-	return c.waiter.try(ctx, attempt{asked: true, failure: c.waiter.exchange.finish(ctx, err)})
+	return c.waiter.try(ctx, attempt{asked: true, failure: e.finish(ctx, err)})
 }
 
 // becomeWaiter gives the call a waiter whose exchange has just had the outcome of the first
@@ -72,7 +75,7 @@ func (c *Call) becomeWaiter(keys []string, a arrival, res backend.AcquireResult,
 		}
 		t.places[a.token] = p
 	}
-	w.exchange.start(w.group, plan{join: a.join, newWork: true}, w.group.places)
-	w.exchange.note(0, res, err)
-	return &w.exchange
+	e := w.group.newExchange(plan{join: a.join, newWork: true}, w.group.places)
+	e.note(0, res, err)
+	return e
 }

@@ -27,7 +27,6 @@ type exchange struct {
 	active  int             // how many have not left
 	failure error           // the first of the present round of requests
 	owed    []lease.Release // for abandoned tokens
-	room    [1]*place       // backs places while there is only one
 }
 
 // plan says what an exchange is for.
@@ -37,21 +36,20 @@ type plan struct {
 	routine bool // no wake-up prompted it, so it is not resent
 }
 
-// start gives an exchange its places. The caller holds the mutex, and must then run it.
-func (e *exchange) start(g *group, plan plan, places []*place) {
-	*e = exchange{group: g, plan: plan, ticket: g.terms.Ticket, active: len(places)}
-	e.places = append(e.room[:0], places...)
+// newExchange returns an exchange for the places. The caller holds the mutex, and must then run it.
+func (g *group) newExchange(plan plan, places []*place) *exchange {
+	e := &exchange{group: g, plan: plan, ticket: g.terms.Ticket, places: slices.Clone(places), active: len(places)}
 	for _, p := range places {
 		p.exchange = e
 	}
 	g.exchanges++
+	return e
 }
 
 // askInBackground starts an exchange that outlasts the caller, whose context only
 // lends its values. It ends when all its places have left. The caller holds the mutex.
 func (g *group) askInBackground(ctx context.Context, plan plan, places []*place) {
-	e := new(exchange)
-	e.start(g, plan, places)
+	e := g.newExchange(plan, places)
 	ctx, e.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	g.table.Life.Go(func() { _ = e.run(ctx) }) // the places have the outcome
 }
@@ -117,8 +115,7 @@ func (e *exchange) round(ctx, op context.Context) error {
 	}
 	t.mu.Lock()
 	e.failure = nil
-	var one [1]backend.AcquireRequest
-	reqs := one[:0]
+	var reqs []backend.AcquireRequest
 	for _, p := range e.remaining() {
 		reqs = append(reqs, p.request(e.join))
 	}
@@ -131,7 +128,7 @@ func (e *exchange) round(ctx, op context.Context) error {
 		e.note(0, res, err)
 		t.mu.Unlock()
 	} else {
-		e.acquireAll(op, slices.Clone(reqs))
+		e.acquireAll(op, reqs)
 	}
 	return e.outcome(ctx, op)
 }

@@ -36,10 +36,6 @@ type group struct {
 	turns map[string]*Turn // the latest for each key that a shared group holds
 	// wanted is closed, and set to nil, when a member has to wait; see [Turn.Wanted].
 	wanted chan struct{}
-
-	// Most groups have one place, which then needs no allocation.
-	firstPlace place
-	room       [1]*place
 }
 
 // groupID is what the members of a shared group have in common.
@@ -125,17 +121,10 @@ func (g *group) add(w *waiter) {
 
 // open gives the group its places.
 func (g *group) open() {
-	g.firstPlace.group, g.firstPlace.key = g, g.keys[0]
-	g.places = append(g.room[:0], &g.firstPlace)
-	others := make([]place, len(g.keys)-1)
-	for i, key := range g.keys[1:] {
-		others[i] = place{group: g, key: key}
-		g.places = append(g.places, &others[i])
-	}
-	if len(g.turns) > 0 {
-		for _, p := range g.places {
-			g.turns[p.key].markHeld(p)
-		}
+	g.places = make([]*place, len(g.keys))
+	for i, key := range g.keys {
+		g.places[i] = &place{group: g, key: key}
+		g.turns[key].markHeld(g.places[i])
 	}
 }
 

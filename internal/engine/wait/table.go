@@ -62,9 +62,7 @@ type Table struct {
 	address    string
 	seed       maphash.Seed
 
-	// Calls and waiters are pooled. They would be half of a lock's allocations, and
-	// garbage collection is the largest cost of a client with many callers.
-	spareCalls, spareWaiters sync.Pool
+	spareCalls sync.Pool
 
 	// mu guards what follows, and every waiter, group, place, exchange and turn.
 	mu         sync.Mutex
@@ -84,9 +82,8 @@ func NewTable(c Config) *Table {
 	t := &Table{
 		Config: c, sender: rpc.NewSender(c.Life.Accepting, c.Timeout), acquireAll: batch.Acquire,
 		address: rand.Text(), seed: maphash.MakeSeed(),
-		spareCalls:   sync.Pool{New: func() any { return new(Call) }},
-		spareWaiters: sync.Pool{New: func() any { return new(waiter) }},
-		places:       make(map[string]*place), groups: make(map[groupID]*group),
+		spareCalls: sync.Pool{New: func() any { return new(Call) }},
+		places:     make(map[string]*place), groups: make(map[groupID]*group),
 	}
 	t.heartbeats = heartbeats{table: t, partitions: make(map[int]*partition), earlier: make(chan struct{}, 1), poll: true}
 	return t

@@ -16,22 +16,18 @@ type waiter struct {
 	terms *Terms
 	alone bool        // what it wins is all that its call wants
 	timer *time.Timer // for sleep
+	bell  chan struct{}
 
 	// The table's mutex guards the rest.
 	group      *group
 	prev, next *waiter
-	bell       chan struct{} // made when it first has to wait
-	prompted   bool          // to make an attempt now, as the group's leader
-	passed     *Turn         // whose lease it has been given
-
-	own      group    // its group, unless it is in a shared one
-	exchange exchange // the one that runs on the waiter's own goroutine
+	prompted   bool  // to make an attempt now, as the group's leader
+	passed     *Turn // whose lease it has been given
 }
 
 // newWaiter returns a waiter for all of keys or for any one of them, as terms say.
 func (t *Table) newWaiter(keys []string, terms *Terms, alone bool) *waiter {
-	w := t.spareWaiters.Get().(*waiter)
-	w.table, w.terms, w.alone = t, terms, alone
+	w := &waiter{table: t, terms: terms, alone: alone, bell: make(chan struct{}, 1)}
 	if id := t.groupIDOf(keys, terms, alone); id.sharing != private {
 		t.mu.Lock()
 		defer t.mu.Unlock()
@@ -40,8 +36,7 @@ func (t *Table) newWaiter(keys []string, terms *Terms, alone bool) *waiter {
 			return w
 		}
 	}
-	w.own.table, w.own.keys = t, keys
-	w.own.add(w)
+	(&group{table: t, keys: keys}).add(w)
 	return w
 }
 
@@ -51,14 +46,6 @@ func (w *waiter) ring() {
 	case w.bell <- struct{}{}:
 	default:
 	}
-}
-
-// bellLocked returns the channel that ring sends on.
-func (w *waiter) bellLocked() <-chan struct{} {
-	if w.bell == nil {
-		w.bell = make(chan struct{}, 1)
-	}
-	return w.bell
 }
 
 // sleep waits for the bell, for d at most. It also returns when ctx ends or closing is closed.
@@ -111,8 +98,7 @@ func (w *waiter) try(ctx context.Context, a attempt) (Grant, error) {
 			continue
 		}
 
-		bell := w.bellLocked()
-		w.unlocked(func() { sleep(ctx, t.Life.Accepting.Done(), bell, &w.timer, pause) })
+		w.unlocked(func() { sleep(ctx, t.Life.Accepting.Done(), w.bell, &w.timer, pause) })
 		switch {
 		case ctx.Err() != nil:
 			return Grant{}, w.waitEnded(ctx)
@@ -205,7 +191,7 @@ func (w *waiter) pursue(ctx context.Context, a *attempt) (pause time.Duration, _
 		answer = a.failure
 	case !a.asked && sweeps:
 		a.asked = true
-		if places := g.outside(nil); len(places) > 0 && g.joinsQueues() {
+		if places := g.outside(); len(places) > 0 && g.joinsQueues() {
 			g.askInBackground(ctx, plan{join: true, newWork: true}, places)
 		}
 	case !a.asked:
@@ -226,8 +212,8 @@ func (w *waiter) pursue(ctx context.Context, a *attempt) (pause time.Duration, _
 	return 0, answer
 }
 
-// outside appends the places that an attempt has to ask about.
-func (g *group) outside(places []*place) []*place {
+// outside returns the places that an attempt has to ask about.
+func (g *group) outside() (places []*place) {
 	for _, p := range g.places {
 		if p.state <= outside && p.exchange == nil {
 			places = append(places, p)
@@ -247,10 +233,9 @@ func (g *group) awaitsAnswers() bool {
 // The caller holds the mutex, which ask gives up meanwhile.
 func (w *waiter) ask(ctx context.Context) (err error) {
 	g := w.group
-	var one [1]*place
-	if places := g.outside(one[:0]); len(places) > 0 {
-		w.exchange.start(g, plan{join: g.joinsQueues(), newWork: g.terms.Ticket == ""}, places)
-		w.unlocked(func() { err = w.exchange.run(ctx) })
+	if places := g.outside(); len(places) > 0 {
+		e := g.newExchange(plan{join: g.joinsQueues(), newWork: g.terms.Ticket == ""}, places)
+		w.unlocked(func() { err = e.run(ctx) })
 	}
 	return err
 }
@@ -329,7 +314,7 @@ func (w *waiter) tend(ctx context.Context, limit time.Duration) (news bool, idle
 	if leads {
 		limit = min(limit, g.followUp(ctx))
 	}
-	return false, limit, w.bellLocked()
+	return false, limit, w.bell
 }
 
 // leave ends the waiter, which must not be used again, and returns the releases that
@@ -338,13 +323,9 @@ func (w *waiter) leave() []lease.Release {
 	t := w.table
 	t.mu.Lock()
 	owed := w.group.remove(w)
-	passed, reusable := w.passed, w.own.exchanges == 0 && len(w.own.keys) <= 1
+	passed := w.passed
 	t.mu.Unlock()
 
-	if reusable {
-		*w = waiter{bell: w.bell, timer: w.timer}
-		t.spareWaiters.Put(w)
-	}
 	if passed != nil && !passed.Pass() {
 		owed = append(owed, passed.abort())
 	}
