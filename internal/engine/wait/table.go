@@ -62,8 +62,6 @@ type Table struct {
 	address    string
 	seed       maphash.Seed
 
-	spareCalls sync.Pool
-
 	// mu guards what follows, and every waiter, group, place, exchange and turn.
 	mu         sync.Mutex
 	listening  bool
@@ -82,8 +80,7 @@ func NewTable(c Config) *Table {
 	t := &Table{
 		Config: c, sender: rpc.NewSender(c.Life.Accepting, c.Timeout), acquireAll: batch.Acquire,
 		address: rand.Text(), seed: maphash.MakeSeed(),
-		spareCalls: sync.Pool{New: func() any { return new(Call) }},
-		places:     make(map[string]*place), groups: make(map[groupID]*group),
+		places: make(map[string]*place), groups: make(map[groupID]*group),
 	}
 	t.heartbeats = heartbeats{table: t, partitions: make(map[int]*partition), earlier: make(chan struct{}, 1), poll: true}
 	return t
