@@ -2,6 +2,7 @@ package wait
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/locker/locker/backend"
@@ -17,39 +18,26 @@ type arrival struct {
 	token string
 	sent  time.Duration
 	join  bool // it asks for a place in the queue
+
+	res backend.AcquireResult
+	err error
 }
+
+var errUnanswered = errors.New("the request was not answered")
 
 // arrive makes the first attempt for a key, which is the only one of keys.
 func (c *Call) arrive(ctx context.Context, keys []string) (won Grant, err error) {
-	t := c.table
 	var e *exchange // once the call is a waiter
-	err = t.sender.Send(ctx, func(op context.Context) error {
+	err = c.table.sender.Send(ctx, func(op context.Context) error {
 		if e != nil {
 			return e.round(ctx, op)
 		}
-		if err := t.Keeper.Admit(op, keys[0]); err != nil {
+		if err := c.table.Keeper.Admit(op, keys[0]); err != nil {
 			return err
 		}
-		a := arrival{token: newToken(), sent: t.Keeper.Now(), join: t.joinsQueues(&c.terms)}
-		req := c.terms.request(keys[0], a.token)
-		if a.join {
-			t.mu.Lock()
-			req.Place = t.expect(a.token, nil, &c.terms, a.sent)
-			t.mu.Unlock()
-		}
-		res, err := t.Store.Acquire(op, req)
-		now := t.Keeper.Now()
-		if err != nil || res.Outcome != backend.Granted || res.Abandon || c.terms.tooLate(now-a.sent) {
-			e = c.becomeWaiter(keys, a, res, err)
+		if won, e = c.askFirst(op, keys); e != nil {
 			return e.outcome(ctx, op)
 		}
-		if a.join {
-			t.mu.Lock()
-			t.forget(a.token)
-			t.mu.Unlock()
-		}
-		grant := lease.Grant{Key: keys[0], Token: a.token, Fence: res.Fence, Weight: c.terms.Weight, Sent: a.sent, Length: c.terms.TTL}
-		won = t.keep(grant, &c.terms, c.alone())
 		return nil
 	})
 	if e == nil {
@@ -58,16 +46,48 @@ func (c *Call) arrive(ctx context.Context, keys []string) (won Grant, err error)
 	return c.waiter.try(ctx, attempt{asked: true, failure: e.finish(ctx, err)})
 }
 
-// becomeWaiter gives the call a waiter whose exchange has just had the outcome of the first
-// request. It returns that exchange.
-func (c *Call) becomeWaiter(keys []string, a arrival, res backend.AcquireResult, err error) *exchange {
+// askFirst sends the first request. It returns a grant, or else the exchange of the waiter
+// that the call has become.
+func (c *Call) askFirst(ctx context.Context, keys []string) (won Grant, e *exchange) {
+	t, terms := c.table, &c.terms
+	a := arrival{token: newToken(), sent: t.Keeper.Now(), join: t.joinsQueues(terms), err: errUnanswered}
+	req := terms.request(keys[0], a.token)
+	if a.join {
+		t.mu.Lock()
+		req.Place = t.expect(a.token, nil, terms, a.sent)
+		t.mu.Unlock()
+	}
+	// Deferred, so that the token is given back even if the store panics.
+	defer func() {
+		if won.Lease == nil {
+			e = c.becomeWaiter(keys, &a)
+		}
+	}()
+
+	a.res, a.err = t.Store.Acquire(ctx, req)
+	took := t.Keeper.Now() - a.sent
+	if a.err != nil || a.res.Outcome != backend.Granted || a.res.Abandon || terms.tooLate(took) {
+		return Grant{}, nil
+	}
+	t.mu.Lock()
+	if t.trip = took; a.join {
+		t.forget(a.token)
+	}
+	t.mu.Unlock()
+	grant := lease.Grant{Key: keys[0], Token: a.token, Fence: a.res.Fence, Weight: terms.Weight, Sent: a.sent, Length: terms.TTL}
+	return t.keep(grant, terms, c.alone()), nil
+}
+
+// becomeWaiter gives the call a waiter, in the state that it would be in if it had sent the
+// first request itself. It returns that request's exchange.
+func (c *Call) becomeWaiter(keys []string, a *arrival) *exchange {
 	t := c.table
-	w := t.newWaiter(keys, &c.terms, c.alone())
-	c.waiter = w
+	c.waiter = t.newWaiter(keys, &c.terms, c.alone())
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	p := w.group.places[0]
+	g := c.waiter.group
+	p := g.places[0]
 	p.token, p.state, p.attempt, p.unheard, p.sent = a.token, outside, 1, 1, a.sent
 	if a.join {
 		if early := t.places[a.token]; early != nil {
@@ -75,7 +95,7 @@ func (c *Call) becomeWaiter(keys []string, a arrival, res backend.AcquireResult,
 		}
 		t.places[a.token] = p
 	}
-	e := w.group.newExchange(plan{join: a.join, newWork: true}, w.group.places)
-	e.note(0, res, err)
+	e := g.newExchange(plan{join: a.join, newWork: true}, g.places)
+	e.note(0, a.res, a.err)
 	return e
 }

@@ -150,6 +150,7 @@ func (c *Call) take(ctx context.Context, keys []string) error {
 	if t.Life.Accepting.Err() != nil {
 		return rpc.ErrClosed
 	}
+	// A waiter asks for several keys, redeems a ticket, or shares its requests with others.
 	if c.waiter == nil && (len(keys) > 1 || c.terms.Ticket != "" || t.sharingOf(&c.terms, c.alone()) != private) {
 		c.waiter = t.newWaiter(keys, &c.terms, c.alone())
 	}

@@ -2,9 +2,10 @@
 // in the store's queues, the wake-ups and heartbeats for those places, and the
 // turns of a local hand-off.
 //
-// A [Call] is one request for a lock. For each key that it wants next, it is a waiter
-// in a group. A group has a place for each of its keys, and exchanges carry the places'
-// requests to the store. One mutex, the table's, guards all of those.
+// A [Call] is one request for a lock. If the key that it wants next is not granted at
+// once, it becomes a waiter in a group. A group has a place for each of its keys, and
+// exchanges carry the places' requests to the store. One mutex, the table's, guards all
+// of those.
 package wait
 
 import (
@@ -65,7 +66,7 @@ type Table struct {
 	// mu guards what follows, and every waiter, group, place, exchange and turn.
 	mu         sync.Mutex
 	listening  bool
-	places     map[string]*place // by token, if a wake-up may come for it
+	places     map[string]*place // by token, if a wake-up may come for it; see expect
 	groups     map[groupID]*group
 	heartbeats heartbeats
 	trip       time.Duration // how long the last request took

@@ -106,7 +106,7 @@ func (r *rig) queue(key string) (q caller) {
 	q.stop, q.won = stop, make(chan Grant, 1)
 	go func() {
 		c := r.table.Start([]string{key}, Terms{TTL: 10 * time.Second, Patient: true})
-		defer c.End()
+		defer c.GiveUp()
 		for {
 			grants, err := c.Attempt(ctx)
 			if err == nil {
@@ -239,7 +239,7 @@ func TestAClaimIsUsedOnlyWhileMostOfItIsLeft(t *testing.T) {
 			q := r.queue("k")
 			time.Sleep(time.Minute)
 			wake := r.claim(q.token)
-			wake.Beat -= age.Microseconds()
+			wake.Beat = beatAt(r.table.Keeper.Now() - age)
 			r.table.deliver(wake)
 			r.with(func() {
 				assert.Equal(r, asks, len(r.requests) == 2, "at an age of %v", age)

@@ -195,7 +195,7 @@ func (s *sender[T]) writeOff() {
 
 // growStack gives a new goroutine, in one step and while it has little to copy,
 // the stack that a store's client needs. Growing on the way down costs a lone
-// caller a tenth of its time.
+// caller on go-redis about 6% of its time.
 //
 //go:noinline
 func growStack(i int) byte {
