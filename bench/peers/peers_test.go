@@ -15,7 +15,7 @@ import (
 	"github.com/locker/locker/internal/testkit/testproc"
 )
 
-var rounds = flag.Int("rounds", 3, "how many turns each library gets at each benchmark, unless -short")
+var rounds = flag.Int("rounds", 7, "how many turns each library gets at each benchmark, unless -short")
 
 var (
 	peers      = slices.Concat(redsyncs, []workload.Subject{redislockSubject, rueidislockSubject})

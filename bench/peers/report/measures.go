@@ -22,6 +22,7 @@ func (m measure) higherIsBetter() bool { return strings.HasSuffix(m.unit, "/s") 
 
 var (
 	manyKeys  = median("256 keys, cycles/s", "ManyKeys", "0ms", "cycles/s", 0)
+	clientCPU = median("256 keys, client's CPU in µs a cycle", "ManyKeys", "0ms", "cpu-µs/cycle", 1)
 	crowded   = median("256 keys beside a busy loop, cycles/s", "ShortOfCPU", "0ms", "cycles/s", 0)
 	oneCaller = median("One caller, cycles/s", "OneCaller", "0ms", "cycles/s", 0)
 	hotWait   = median("Hot key, p99 wait in ms", "HotKey", "0ms", "p99-wait-ms", 0)
@@ -32,7 +33,7 @@ var (
 
 	// general is a table at each latency.
 	general = []measure{
-		manyKeys, oneCaller, median("Allocations a cycle", "OneCaller", "0ms", "allocs/cycle", 0),
+		manyKeys, clientCPU, oneCaller, median("Allocations a cycle", "OneCaller", "0ms", "allocs/cycle", 0),
 		hotWait, median("Hot key, Jain's index", "HotKey", "0ms", "jain", 3), hotRate, handOff,
 	}
 	extremes = []measure{
@@ -78,6 +79,7 @@ type rivals struct {
 var (
 	bestPeer    = rivals{"the best peer", func(s subject, _ string) bool { return s.peer() }}
 	rueidislock = rivals{"rueidislock", func(s subject, _ string) bool { return s.library == "rueidislock" }}
+	sameFloor   = rivals{"the floor on the same client", func(s subject, client string) bool { return s == subject{floor, client} }}
 	redsync     = rivals{"redsync on the same client, or on rueidis for valkeygo", func(s subject, client string) bool {
 		if client == "valkeygo" {
 			client = "rueidis" // of which valkey-go is a fork; redsync is not measured on it
@@ -86,13 +88,16 @@ var (
 	}}
 
 	comparisons = []comparison{
-		{saleNear, lockerLocal, bestPeer},
-		{saleFar, lockerLocal, bestPeer},
 		{manyKeys, locker, bestPeer},
+		{clientCPU, locker, sameFloor},
 		{crowded, locker, bestPeer},
 		{oneCaller, locker, redsync},
 		{hotRate, locker, bestPeer},
 		{hotWait, locker, bestPeer},
 		{handOff, locker, rueidislock},
+		{saleNear, locker, bestPeer},
+		{saleNear, lockerLocal, bestPeer},
+		{saleFar, locker, bestPeer},
+		{saleFar, lockerLocal, bestPeer},
 	}
 )

@@ -10,8 +10,9 @@ import (
 )
 
 const output = `goos: linux
-BenchmarkManyKeys/added=0ms/library=locker/client=redigo/round=1-2   10  5 ns/op  900 cycles/s
-BenchmarkManyKeys/added=0ms/library=floor/client=redisv9/round=1-2   10  5 ns/op  100 cycles/s
+BenchmarkManyKeys/added=0ms/library=locker/client=redigo/round=1-2   10  5 ns/op  900 cycles/s  12 cpu-µs/cycle
+BenchmarkManyKeys/added=0ms/library=floor/client=redisv9/round=1-2   10  5 ns/op  100 cycles/s  3 cpu-µs/cycle
+BenchmarkManyKeys/added=0ms/library=floor/client=redigo/round=1-2    10  5 ns/op  6 cpu-µs/cycle
 BenchmarkManyKeys/added=0ms/library=locker/client=redigo/round=2-2   10  5 ns/op  100 cycles/s
 BenchmarkManyKeys/added=0ms/library=locker/client=redigo/round=3-2   10  5 ns/op  200 cycles/s
 BenchmarkHandOff/added=1ms/library=locker/client=redigo/round=1-2    10  1.256 median-ms
@@ -30,7 +31,7 @@ func TestTablesHaveMedians(t *testing.T) {
 	res, err := parse(strings.NewReader(output))
 	require.NoError(t, err)
 	near, far, _ := strings.Cut(tables(res), "| 1ms added |")
-	assert.Contains(t, near, "| locker on redigo | 200 | 9 |")
+	assert.Contains(t, near, "| locker on redigo | 200 | 12.0 | 9 |")
 	assert.Contains(t, far, "|  | 1.26 |\n")
 }
 
@@ -38,6 +39,7 @@ func TestRatiosAreToTheRightPeer(t *testing.T) {
 	res, err := parse(strings.NewReader(output))
 	require.NoError(t, err)
 	assert.Contains(t, tables(res), "| 256 keys, cycles/s | the best peer | 2.50× |", "the floor is no peer")
+	assert.Contains(t, tables(res), "| the floor on the same client | 2.00× |")
 	assert.Contains(t, tables(res), "| One caller, cycles/s | redsync on the same client, or on rueidis for valkeygo | 0.90× |")
 }
 

@@ -18,11 +18,12 @@ type subject struct{ library, client string }
 func (s subject) String() string { return s.library + " on " + s.client }
 
 func (s subject) ours() bool { return s.library == locker || s.library == lockerLocal }
-func (s subject) peer() bool { return !s.ours() && s.library != "floor" }
+func (s subject) peer() bool { return !s.ours() && s.library != floor }
 
 const (
 	locker      = "locker"
 	lockerLocal = "locker-local"
+	floor       = "floor"
 )
 
 type cell struct {
