@@ -48,14 +48,14 @@ type terms struct {
 	stamp int64
 }
 
-type writtenTerms struct {
+type formattedTerms struct {
 	terms
 	text string
 }
 
 // termsOf returns the terms as one argument, which costs Redis less than many. Requests
-// that come together mostly have the same, which are then written once, and read once
-// by their script.
+// that come together mostly have equal terms. The store then formats them once, and the
+// script parses them once.
 func (s *Store) termsOf(req *backend.AcquireRequest, partition int) string {
 	t := terms{AcquireRequest: *req}
 	t.Key, t.Token = "", ""
@@ -64,13 +64,13 @@ func (s *Store) termsOf(req *backend.AcquireRequest, partition int) string {
 	}
 	last := s.lastTerms.Load()
 	if last == nil || last.terms != t {
-		last = &writtenTerms{t, t.write(!s.polling)}
+		last = &formattedTerms{t, t.format(!s.polling)}
 		s.lastTerms.Store(last)
 	}
 	return last.text
 }
 
-func (t *terms) write(listens bool) string {
+func (t *terms) format(listens bool) string {
 	mode := int64(t.Mode.Permits)
 	if t.Mode.Shared {
 		mode = modeShared

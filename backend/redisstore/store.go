@@ -39,7 +39,7 @@ type Store struct {
 	direct  direct
 	checks  checks
 
-	lastTerms atomic.Pointer[writtenTerms]
+	lastTerms atomic.Pointer[formattedTerms]
 	stamps    stamps
 	advancing advancing
 }

@@ -12,6 +12,8 @@ import (
 
 	"github.com/locker/locker/backend"
 	"github.com/locker/locker/backend/redisstore"
+	"github.com/locker/locker/internal/testkit/redistest"
+	"github.com/locker/locker/redisv9"
 )
 
 // These tests are of lua/lone.lua, which a golden store's counter would keep from granting.
@@ -84,6 +86,23 @@ func TestALoneLockIsNotGrantedByAServerThatHasRestarted(t *testing.T) {
 	}
 	assert.GreaterOrEqual(t, delayed, 2)
 	assert.NotContains(t, g.keys(), v1Lock)
+}
+
+func TestALoneLockTriesADeniedTIMEOnce(t *testing.T) {
+	g := startLone(t)
+	require.NoError(t, g.server.Do("ACL", "SETUSER", "default", "-time").Err())
+	acquire(t, g, job("ALICE", "", exclusive), backend.Granted)
+	denials := g.server.Admin.ACLLog(t.Context(), 10).Val()
+	require.Len(t, denials, 1)
+	assert.EqualValues(t, 1, denials[0].Count)
+}
+
+func TestALoneLockWorksInTheFirstSecondOfAFakeClock(t *testing.T) {
+	server := redistest.Mini(t)
+	server.SetTime(time.Unix(0, 5000))
+	store := redisv9.New(dial(t, server.Addr()), redisstore.WithLockDelay(0))
+	fence := acquire(t, store, request("job", "T"), backend.Granted).Fence
+	assert.NoError(t, store.Extend(t.Context(), backend.ExtendRequest{Key: "job", Token: "T", TTL: ttl, Fence: fence}))
 }
 
 func TestALoneUnlockFreesOnlyItsOwnLock(t *testing.T) {

@@ -18,7 +18,7 @@ local unfinished -- the set of operations, by number, that have left a hand-off 
 
 -- serverMicros returns nil where scripts may not call TIME.
 local function serverMicros()
-  local time = try('TIME')
+  local time = timeDenied and {} or try('TIME')
   return time[1] and time[1] * 1000000 + time[2]
 end
 

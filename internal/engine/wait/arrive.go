@@ -25,9 +25,9 @@ type arrival struct {
 
 var errUnanswered = errors.New("the request was not answered")
 
-// arrive makes the first attempt for a key, which is the only one of keys.
+// arrive makes the first attempt for a key. keys has one element.
 func (c *Call) arrive(ctx context.Context, keys []string) (won Grant, err error) {
-	var e *exchange // once the call is a waiter
+	var e *exchange // nil until the call becomes a waiter
 	err = c.table.sender.Send(ctx, func(op context.Context) error {
 		if e != nil {
 			return e.round(ctx, op)

@@ -3,6 +3,7 @@ package wait
 import (
 	"context"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -96,6 +97,29 @@ func TestAFirstRequestThatPanicsIsGivenBack(t *testing.T) {
 			require.Len(r, r.releases, 1)
 			assert.True(r, r.releases[0].Tombstone)
 			assert.Empty(r, r.table.places)
+		})
+	})
+}
+
+func TestRequestsShareARecentBeatThatIsNeverBehindAHeartbeat(t *testing.T) {
+	inRig(t, func(r *rig) {
+		beat := func() (beat int64) {
+			r.queue("k")
+			r.with(func() { beat = r.requests[len(r.requests)-1].Place.Beat })
+			return beat
+		}
+		first := beat()
+		assert.Positive(r, first)
+		time.Sleep(time.Millisecond / 2)
+		assert.Equal(r, first, beat())
+
+		r.table.deliver(backend.Wake{}) // which brings the heartbeat forward
+		synctest.Wait()
+		next := beat()
+		r.with(func() {
+			require.Len(r, r.heartbeats, 1)
+			assert.Greater(r, r.heartbeats[0].Beat, first)
+			assert.Equal(r, r.heartbeats[0].Beat, next)
 		})
 	})
 }

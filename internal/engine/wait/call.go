@@ -60,8 +60,8 @@ type Grant struct {
 	Turn  *Turn
 }
 
-// keep makes a lease of the store's grant. If the key is not all that its call wants, even a
-// fixed lease is renewed while the call waits for the others.
+// keep makes a lease of the store's grant. Unless the call wants this key alone, even a
+// fixed lease is renewed while it waits for the others.
 func (t *Table) keep(g lease.Grant, terms *Terms, alone bool) Grant {
 	return Grant{Lease: t.Keeper.Add(g, terms.TTL, !terms.NoRenewal || !alone), Fence: g.Fence}
 }
@@ -150,7 +150,7 @@ func (c *Call) take(ctx context.Context, keys []string) error {
 	if t.Life.Accepting.Err() != nil {
 		return rpc.ErrClosed
 	}
-	// A waiter asks for several keys, redeems a ticket, or shares its requests with others.
+	// These need a waiter from the start: a choice of keys, a ticket, and a shared group.
 	if c.waiter == nil && (len(keys) > 1 || c.terms.Ticket != "" || t.sharingOf(&c.terms, c.alone()) != private) {
 		c.waiter = t.newWaiter(keys, &c.terms, c.alone())
 	}

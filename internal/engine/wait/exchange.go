@@ -133,7 +133,8 @@ func (e *exchange) round(ctx, op context.Context) error {
 	return e.outcome(ctx, op)
 }
 
-// outcome returns the round's first failure, if that calls for another round.
+// outcome returns the round's first failure, if that calls for another round. After an
+// abandoned token it keeps the failure for finish instead.
 func (e *exchange) outcome(ctx, op context.Context) error {
 	t := e.group.table
 	t.mu.Lock()

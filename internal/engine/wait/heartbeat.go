@@ -36,11 +36,10 @@ const (
 )
 
 // beatAt numbers a heartbeat by when it is sent. A claim names that number, so the
-// client needs no table of past heartbeats to know when the claim ends. The unit is coarse
-// so that the requests of a batch mostly differ only in their keys and tokens.
-func beatAt(now time.Duration) int64 { return now.Milliseconds() + 1 }
+// client needs no table of past heartbeats to know when the claim ends.
+func beatAt(now time.Duration) int64 { return now.Microseconds() + 1 }
 
-func timeOfBeat(beat int64) time.Duration { return time.Duration(beat-1) * time.Millisecond }
+func timeOfBeat(beat int64) time.Duration { return time.Duration(beat-1) * time.Microsecond }
 
 // partition is the client's places that one heartbeat keeps alive.
 type partition struct {
@@ -69,6 +68,16 @@ type heartbeats struct {
 	earlier    chan struct{}         // signals that the first of those has moved
 	poll       bool                  // wake-ups may not be arriving
 	retired    retired
+	latest     time.Duration // the time of the highest number so far
+}
+
+// recentBeat numbers a request for a place, which counts as a heartbeat. Those that are sent
+// within a millisecond share a number, so that a store can share the rest of their terms.
+func (h *heartbeats) recentBeat(now time.Duration) int64 {
+	if now-h.latest >= time.Millisecond {
+		h.latest = now
+	}
+	return beatAt(h.latest)
 }
 
 // add has a place kept alive. The store has just said that it has one.
@@ -173,7 +182,7 @@ func (h *heartbeats) takeDue(now time.Duration) (parts []*partition, reqs []back
 			delete(h.partitions, part.id)
 			continue
 		}
-		part.used = false
+		part.used, h.latest = false, now
 		h.schedule.Set(&part.due, int64(nextBeat(part.id, now)))
 		parts = append(parts, part)
 		reqs = append(reqs, backend.HeartbeatRequest{Address: h.table.address, Partition: part.id, Beat: beatAt(now), Received: part.received})

@@ -66,7 +66,7 @@ type Table struct {
 	// mu guards what follows, and every waiter, group, place, exchange and turn.
 	mu         sync.Mutex
 	listening  bool
-	places     map[string]*place // by token, if a wake-up may come for it; see expect
+	places     map[string]*place // by token, if a wake-up may come for it; nil before its call is a waiter
 	groups     map[groupID]*group
 	heartbeats heartbeats
 	trip       time.Duration // how long the last request took
@@ -92,26 +92,26 @@ func (t *Table) joinsQueues(terms *Terms) bool {
 	return terms.Patient && terms.Ticket == "" && t.Features.Listen != nil
 }
 
-// expect gets ready for a token's wake-ups, which can overtake the answer to its request. It
-// returns how a first request asks for a place. If the call is no waiter yet, p is nil.
-// The caller holds the mutex.
+// expect gets ready for a token's wake-ups, which can overtake the answer to its request.
+// It returns the Place of a first request, which later ones amend. If the call is not yet
+// a waiter, p is nil. The caller holds the mutex.
 func (t *Table) expect(token string, p *place, terms *Terms, now time.Duration) backend.Place {
 	t.places[token] = p
 	asked := backend.Place{Address: t.address, Attempt: 1, AskFirst: terms.asksFirst()}
 	if t.Features.QueueHeartbeat != nil {
-		asked.Beat = beatAt(now)
+		asked.Beat = t.heartbeats.recentBeat(now)
 	}
 	return asked
 }
 
-// forget undoes expect. The caller holds the mutex.
+// forget takes a token out of the table, and retires it. The caller holds the mutex.
 func (t *Table) forget(token string) {
 	delete(t.places, token)
 	t.heartbeats.retire(token)
 }
 
 // placeOf returns the place that takes in a token's wake-ups, or nil if none are expected.
-// If the call is no waiter yet, it makes one that only keeps them. The caller holds the mutex.
+// If the call is not yet a waiter, it makes one that only keeps them. The caller holds the mutex.
 func (t *Table) placeOf(token string) *place {
 	p, expected := t.places[token]
 	if expected && p == nil {
