@@ -24,6 +24,9 @@ func BenchmarkShards(b *testing.B) {
 	for _, workers := range []int{20, 200} {
 		b.Run("shards="+strconv.Itoa(50*workers)+"/workers="+strconv.Itoa(workers), func(b *testing.B) {
 			kinds := []siteKind{oneRedis, onCluster, onPostgres}
+			if workers > 20 {
+				kinds = kinds[:2] // PostgreSQL would need more cores than it can share with the workers
+			}
 			if testing.Short() {
 				if kinds = kinds[:1]; workers > 20 {
 					b.Skip("one size shows that it runs")
