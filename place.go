@@ -193,7 +193,7 @@ func (p *Place) Leave(err error) {
 	}
 	defer p.client.life.Tasks.Done()
 	defer p.client.life.Owed.Done()
-	defer p.call.GiveUp()
+	defer p.call.End()
 	p.call = nil
 
 	if p.waiting != nil {

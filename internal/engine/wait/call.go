@@ -67,7 +67,7 @@ func (t *Table) keep(g lease.Grant, terms *Terms, alone bool) Grant {
 }
 
 // Call is the progress of one request towards its lock, across attempts. One
-// goroutine at a time calls its methods, and GiveUp must follow the last.
+// goroutine at a time calls its methods, and End must follow the last.
 type Call struct {
 	table *Table
 	keys  []string
@@ -85,9 +85,17 @@ type Call struct {
 // Start returns a call for keys. Unless any will do, they must be sorted, which
 // is what rules out deadlock.
 func (t *Table) Start(keys []string, terms Terms) *Call {
-	c := &Call{table: t, keys: keys, terms: terms, stride: len(keys)}
-	c.grants = c.first[:0]
+	c := t.spareCalls.Get().(*Call)
+	c.table, c.keys, c.terms, c.grants, c.stride = t, keys, terms, c.first[:0], len(keys)
 	return c
+}
+
+// End is GiveUp for a call that is not used again.
+func (c *Call) End() {
+	c.GiveUp()
+	t := c.table
+	*c = Call{timer: c.timer}
+	t.spareCalls.Put(c)
 }
 
 // Terms returns those that the call was started with.

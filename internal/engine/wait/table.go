@@ -63,6 +63,10 @@ type Table struct {
 	address    string
 	seed       maphash.Seed
 
+	// Calls and waiters are pooled, with their timers and bells. Local hand-off would be a sixth
+	// slower without that.
+	spareCalls, spareWaiters sync.Pool
+
 	// mu guards what follows, and every waiter, group, place, exchange and turn.
 	mu         sync.Mutex
 	listening  bool
@@ -81,7 +85,9 @@ func NewTable(c Config) *Table {
 	t := &Table{
 		Config: c, sender: rpc.NewSender(c.Life.Accepting, c.Timeout), acquireAll: batch.Acquire,
 		address: rand.Text(), seed: maphash.MakeSeed(),
-		places: make(map[string]*place), groups: make(map[groupID]*group),
+		spareCalls:   sync.Pool{New: func() any { return new(Call) }},
+		spareWaiters: sync.Pool{New: func() any { return &waiter{bell: make(chan struct{}, 1)} }},
+		places:       make(map[string]*place), groups: make(map[groupID]*group),
 	}
 	t.heartbeats = heartbeats{table: t, partitions: make(map[int]*partition), earlier: make(chan struct{}, 1), poll: true}
 	return t

@@ -106,7 +106,7 @@ func (r *rig) queue(key string) (q caller) {
 	q.stop, q.won = stop, make(chan Grant, 1)
 	go func() {
 		c := r.table.Start([]string{key}, Terms{TTL: 10 * time.Second, Patient: true})
-		defer c.GiveUp()
+		defer c.End()
 		for {
 			grants, err := c.Attempt(ctx)
 			if err == nil {

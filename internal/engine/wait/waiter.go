@@ -27,7 +27,8 @@ type waiter struct {
 
 // newWaiter returns a waiter for all of keys or for any one of them, as terms say.
 func (t *Table) newWaiter(keys []string, terms *Terms, alone bool) *waiter {
-	w := &waiter{table: t, terms: terms, alone: alone, bell: make(chan struct{}, 1)}
+	w := t.spareWaiters.Get().(*waiter)
+	w.table, w.terms, w.alone = t, terms, alone
 	if id := t.groupIDOf(keys, terms, alone); id.sharing != private {
 		t.mu.Lock()
 		defer t.mu.Unlock()
@@ -326,6 +327,8 @@ func (w *waiter) leave() []lease.Release {
 	passed := w.passed
 	t.mu.Unlock()
 
+	*w = waiter{bell: w.bell, timer: w.timer}
+	t.spareWaiters.Put(w)
 	if passed != nil && !passed.Pass() {
 		owed = append(owed, passed.abort())
 	}
