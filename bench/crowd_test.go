@@ -63,9 +63,11 @@ func (c *crowd) settle() {
 	}
 }
 
+// leave closes the clients one by one. Together they may have so many places
+// to give up that the store would not answer the holder in time.
 func (c *crowd) leave() {
 	for _, locks := range c.clients {
-		c.calls.Go(func() { _ = locks.Close() }) // a place that it has no time to give up lapses
+		_ = locks.Close() // a place that it has no time to give up lapses
 	}
 	c.calls.Wait()
 }

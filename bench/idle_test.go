@@ -67,8 +67,8 @@ func BenchmarkIdleClients(b *testing.B) {
 	}, oneRedis, onPostgres)
 }
 
-// BenchmarkStandbys has 64 clients each wait for any of 1,024 held keys. It reports what
-// that costs the store, and the time from an unlock until one of them has the key.
+// BenchmarkStandbys has 64 clients each wait for any of 1,024 held keys. It reports what that costs
+// the store, the time from an unlock until one of them has the key, and what it costs when all leave.
 func BenchmarkStandbys(b *testing.B) {
 	onSites(b, func(b *testing.B, s *site) {
 		h, crowd := take(b, s.client(), scaled(1024), 256), newCrowd(s)
@@ -87,7 +87,9 @@ func BenchmarkStandbys(b *testing.B) {
 		start := time.Now()
 		require.NoError(b, h.locks[0].Unlock())
 		b.ReportMetric((<-crowd.served).Sub(start).Seconds()*1000, "take-over-ms")
+		before := s.cpu[0]()
 		crowd.leave()
+		b.ReportMetric(s.cpu[0]()-before, "leave-cpu-s")
 		h.locks = h.locks[1:]
 		h.end()
 	}, oneRedis, onPostgres)
