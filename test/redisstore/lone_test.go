@@ -3,6 +3,7 @@ package redisstore_test
 import (
 	"fmt"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -31,16 +32,19 @@ func TestALoneLockWritesWhatABatchWould(t *testing.T) {
 	for name, opts := range map[string][]redisstore.Option{"with the delay": nil, "without": {redisstore.WithLockDelay(0)}} {
 		t.Run(name, func(t *testing.T) {
 			g := startLone(t, opts...)
-			g.server.Do("CONFIG", "RESETSTAT")
-			before := g.server.Admin.Time(t.Context()).Val()
-			fence := acquire(t, g, job("ALICE", "host: a\n1%", exclusive), backend.Granted).Fence
-			assert.WithinRange(t, time.UnixMicro(fence), before, g.server.Admin.Time(t.Context()).Val())
-			g.assertString(v1Lock, fmt.Sprintf("locker1:h:ALICE:%d:host: a\n1%%", fence), ttl)
-			assert.Equal(t, strconv.FormatInt(fence, 10), g.server.Do("GET", v1Counter).Val())
+			// Once a second, the delay sends a request the long way.
+			g.await("a cycle has run without the short cuts", func() bool {
+				g.server.Do("CONFIG", "RESETSTAT")
+				before := g.server.Admin.Time(t.Context()).Val()
+				fence := acquire(t, g, job("ALICE", "host: a\n1%", exclusive), backend.Granted).Fence
+				assert.WithinRange(t, time.UnixMicro(fence), before, g.server.Admin.Time(t.Context()).Val())
+				g.assertString(v1Lock, fmt.Sprintf("locker1:h:ALICE:%d:host: a\n1%%", fence), ttl)
+				assert.Equal(t, strconv.FormatInt(fence, 10), g.server.Do("GET", v1Counter).Val())
 
-			g.release(backend.ReleaseRequest{Token: "ALICE"})
-			assert.Equal(t, []string{v1Counter}, g.keys())
-			assert.NotContains(t, g.server.Admin.Info(t.Context(), "commandstats").Val(), "mget", "the short cuts have run")
+				g.release(backend.ReleaseRequest{Token: "ALICE"})
+				assert.Equal(t, []string{v1Counter}, g.keys())
+				return !strings.Contains(g.server.Admin.Info(t.Context(), "commandstats").Val(), "mget")
+			})
 		})
 	}
 }
@@ -89,7 +93,7 @@ func TestALoneLockIsNotGrantedByAServerThatHasRestarted(t *testing.T) {
 }
 
 func TestALoneLockTriesADeniedTIMEOnce(t *testing.T) {
-	g := startLone(t)
+	g := startLone(t, redisstore.WithLockDelay(0))
 	require.NoError(t, g.server.Do("ACL", "SETUSER", "default", "-time").Err())
 	acquire(t, g, job("ALICE", "", exclusive), backend.Granted)
 	denials := g.server.Admin.ACLLog(t.Context(), 10).Val()

@@ -63,7 +63,7 @@ func TestIdleWaitersCostOneSmallScriptForEachClient(t *testing.T) {
 
 func TestIdleKeysAreCheckedCheaplyAndDoNotSlowAFreeOne(t *testing.T) {
 	const keys = 10_000
-	g := startGolden(t)
+	g := startGolden(t, redisstore.WithLockDelay(0)) // whose look at the server costs more once a second
 	cycle := func() {
 		g.takes(job("FREE", "", exclusive))
 		g.releases("FREE")
