@@ -87,9 +87,7 @@ func BenchmarkStandbys(b *testing.B) {
 		start := time.Now()
 		require.NoError(b, h.locks[0].Unlock())
 		b.ReportMetric((<-crowd.served).Sub(start).Seconds()*1000, "take-over-ms")
-		before := s.cpu[0]()
-		crowd.leave()
-		b.ReportMetric(s.cpu[0]()-before, "leave-cpu-s")
+		b.ReportMetric(s.cpuDuring(crowd.leave), "leave-cpu-s")
 		h.locks = h.locks[1:]
 		h.end()
 	}, oneRedis, onPostgres)

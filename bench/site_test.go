@@ -125,14 +125,20 @@ func (s *site) clientOf(store backend.Backend, opts ...locker.Option) *locker.Cl
 
 // busy returns the percentage of a core that the busiest server uses for the next d.
 func (s *site) busy(d time.Duration) float64 {
+	start := time.Now()
+	seconds := s.cpuDuring(func() { time.Sleep(d) })
+	return 100 * seconds / time.Since(start).Seconds()
+}
+
+// cpuDuring returns the seconds of CPU that the busiest server uses while work runs.
+func (s *site) cpuDuring(work func()) (most float64) {
 	before := make([]float64, len(s.cpu))
 	for i, cpu := range s.cpu {
 		before[i] = cpu()
 	}
-	start, most := time.Now(), 0.0
-	time.Sleep(d)
+	work()
 	for i, cpu := range s.cpu {
 		most = max(most, cpu()-before[i])
 	}
-	return 100 * most / time.Since(start).Seconds()
+	return most
 }
