@@ -93,7 +93,7 @@ func TestALoneLockIsNotGrantedByAServerThatHasRestarted(t *testing.T) {
 }
 
 func TestALoneLockTriesADeniedTIMEOnce(t *testing.T) {
-	g := startLone(t, redisstore.WithLockDelay(0))
+	g := startLone(t)
 	require.NoError(t, g.server.Do("ACL", "SETUSER", "default", "-time").Err())
 	acquire(t, g, job("ALICE", "", exclusive), backend.Granted)
 	denials := g.server.Admin.ACLLog(t.Context(), 10).Val()
