@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/locker/locker/backend"
 	"github.com/locker/locker/backend/redisstore"
 	"github.com/locker/locker/conformance"
 	"github.com/locker/locker/internal/testkit/adapters"
@@ -21,7 +22,6 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
 
-func mini(t *testing.T) string   { return redistest.Mini(t).Addr() }
 func server(t *testing.T) string { return redistest.Start(t).Addr }
 
 // evicting has the store keep the ends of leases.
@@ -50,7 +50,6 @@ func setups() (all []setup) {
 		all = append(all, setup{"server", adapter, server, nil, []conformance.Option{onTime}})
 	}
 	return append(all,
-		setup{"miniredis", adapters.GoRedis, mini, nil, nil},
 		setup{"evicting", adapters.ValkeyGo, evicting, nil, []conformance.Option{onTime}},
 		setup{"prefix", adapters.Rueidis, server, []redisstore.Option{redisstore.WithPrefix("app:")}, nil},
 		setup{"sharding", adapters.Redigo, slotted, []redisstore.Option{redisstore.WithSharding()}, nil},
@@ -70,4 +69,14 @@ func TestConformance(t *testing.T) {
 			conformance.Run(t, adaptertest.TwoStores(first, second), append(s.suite, conformance.WithSharedStore())...)
 		})
 	}
+	// Each of its commands goes through all its keys, so cases that shared one would stall each other.
+	t.Run("miniredis", func(t *testing.T) {
+		if testing.Short() {
+			t.Skip("a short run has one set-up")
+		}
+		t.Parallel()
+		conformance.Run(t, func(t *testing.T) backend.Backend {
+			return adapters.GoRedis.Open(t, adapters.Config{Addr: redistest.Mini(t).Addr()})
+		})
+	})
 }
