@@ -21,7 +21,8 @@ type Redialer interface {
 	// Redial returns nil once the server for key has answered on a connection that
 	// no command was waiting for, which is a new one if need be. Later commands for that
 	// server must not wait for the connections that were in use or idle before. Until then,
-	// Redial must leave those alone, since the server may only be slow.
+	// Redial must leave those alone, since the server may only be slow. It may close one
+	// whose reply is seconds late, to make room in a pool.
 	//
 	// The store calls it about once a second while a reply is overdue, whether or not the
 	// last call has returned. After a success it sends the overdue commands again.

@@ -187,6 +187,20 @@ func TestSubscriptionMakesRoomInABlockingPoolOfOne(t *testing.T) {
 	})
 }
 
+// The subscription has one place in the pool, and an attempt that waits for replicas takes the other.
+func TestRenewalsGetPastABlockingPoolThatIsFullOfSilentConnections(t *testing.T) {
+	slow(t)
+	server := redistest.Start(t)
+	server.WaitForReplica(server.StartReplica())
+	proxy := faultproxy.Start(t, server.Addr)
+	holdThrough(t, adapters.Rueidis.Open(t, adapters.Config{Addr: proxy.Addr, PoolSize: 2}, oneReplica), "key", func(locks *locker.Client) {
+		eventually(t, "the subscription", func(c *assert.CollectT) { assert.Positive(c, proxy.Subscribed()) })
+		require.NoError(t, try(t, locks, "another key")) // this leaves an idle connection in the pool
+		proxy.SilenceExisting()
+		_ = try(t, locks, "another key")
+	})
+}
+
 // The client takes a round trip to put a connection back in its pool. A subscription that
 // tries again meanwhile finds the pool empty at first, and then finds that connection.
 func TestSubscriptionLeavesRenewalsTheirConnectionWhileNoOtherCanBeMade(t *testing.T) {

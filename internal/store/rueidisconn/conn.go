@@ -76,6 +76,7 @@ type conn[C any, R result, D dedicated[C, R]] struct {
 	dedicates            atomic.Bool // commands have gone over dedicated connections
 	comparing            sync.Once
 	unsubscribe          chan struct{} // asks the subscription, if there is one, to end
+	evict                chan struct{} // asks one overdue command, if there is one, to close its connection
 }
 
 // IsNil reports whether a client is nil, or a nil pointer such as NewClient can
@@ -89,7 +90,7 @@ func IsNil[T any](client T) bool {
 func New[C any, R result, D dedicated[C, R], A builder[A, C]](
 	client client[C, R, D], arbitrary func(...string) A, lib Library[C, D], opts []redisstore.Option,
 ) *redisstore.Store {
-	c := &conn[C, R, D]{Library: lib, client: client, unsubscribe: make(chan struct{})}
+	c := &conn[C, R, D]{Library: lib, client: client, unsubscribe: make(chan struct{}), evict: make(chan struct{})}
 	t := reflect.TypeOf(client)
 	c.wrapped = t.Kind() != reflect.Pointer || t.Elem().PkgPath() != reflect.TypeFor[D]().PkgPath()
 	routed := func(args []string, key int) A {
@@ -204,9 +205,11 @@ func (c *conn[C, R, D]) sendDedicated(ctx context.Context, cmds []redisstore.Com
 	}
 	dedicated, release := c.client.Dedicate()
 	defer release()
+	stop := c.evictable(dedicated)
 	for i, result := range dedicated.DoMulti(ctx, built...) {
 		read(&cmds[i], result)
 	}
+	stop()
 	if connkit.ReadOnly(cmds) {
 		dedicated.Close()
 	}

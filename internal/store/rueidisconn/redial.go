@@ -27,6 +27,8 @@ const (
 	maxClusterProbes = 4
 	// starvedTime is how long the probes wait before the subscription is suspected.
 	starvedTime = 500 * time.Millisecond
+	// evictTime is how long they wait before an overdue command gives up its connection.
+	evictTime = 2 * time.Second
 )
 
 var errPoolFull = fmt.Errorf("%w: the client's blocking pool has no room for a subscription", backend.ErrRefused)
@@ -36,6 +38,7 @@ func (c *conn[C, R, D]) Redial(ctx context.Context, key string) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer time.AfterFunc(starvedTime, func() { c.makeRoom(ctx, key) }).Stop()
+	defer time.AfterFunc(evictTime, func() { signal(c.evict) }).Stop()
 
 	outcome := make(chan error, 1)
 	go c.probe(ctx, key, outcome)
@@ -107,9 +110,34 @@ func (c *conn[C, R, D]) makeRoom(ctx context.Context, key string) {
 	select {
 	case <-ctx.Done(): // the server had only paused
 	case <-time.After(probePause):
+		signal(c.unsubscribe)
+	}
+}
+
+// evictable lets Redial close a dedicated connection whose reply is overdue, until stop is
+// called. Silent connections can fill a small pool, which then has no room for a probe.
+func (c *conn[C, R, D]) evictable(dedicated D) (stop func()) {
+	stopping, stopped := make(chan struct{}), make(chan struct{})
+	overdue := time.AfterFunc(evictTime, func() {
+		defer close(stopped)
 		select {
-		case c.unsubscribe <- struct{}{}:
-		default:
+		case <-c.evict:
+			dedicated.Close()
+		case <-stopping:
 		}
+	})
+	return func() {
+		if !overdue.Stop() {
+			close(stopping)
+			<-stopped // once the connection is back in the pool, it is not ours to close
+		}
+	}
+}
+
+// signal wakes one receiver of ch, if any is waiting.
+func signal(ch chan<- struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
 	}
 }
