@@ -3,6 +3,7 @@ package servers
 
 import (
 	"flag"
+	"sync"
 	"testing"
 	"time"
 
@@ -22,6 +23,7 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
 
+func mini(t *testing.T) string   { return redistest.Mini(t).Addr() }
 func server(t *testing.T) string { return redistest.Start(t).Addr }
 
 // evicting has the store keep the ends of leases.
@@ -41,19 +43,47 @@ type setup struct {
 	start   func(*testing.T) (addr string)
 	store   []redisstore.Option
 	suite   []conformance.Option
+	perCase bool // each case has a server of its own
+}
+
+type opener = func(*testing.T) backend.Backend
+
+// open starts a server, and gives each case the same two stores on it.
+func (s setup) open(t *testing.T) opener {
+	cfg := adapters.Config{Addr: s.start(t)}
+	return adaptertest.TwoStores(s.adapter.Open(t, cfg, s.store...), s.adapter.Open(t, cfg, s.store...))
+}
+
+// opener is open for the whole suite, or else for each case.
+func (s setup) opener(t *testing.T) opener {
+	if !s.perCase {
+		return s.open(t)
+	}
+	var mu sync.Mutex
+	byCase := make(map[*testing.T]opener)
+	return func(t *testing.T) backend.Backend {
+		mu.Lock()
+		defer mu.Unlock()
+		if byCase[t] == nil {
+			byCase[t] = s.open(t)
+		}
+		return byCase[t](t)
+	}
 }
 
 // setups has a plain server for each adapter. The rest vary only the script and
 // the store, so one adapter serves for each.
 func setups() (all []setup) {
 	for _, adapter := range adapters.All {
-		all = append(all, setup{"server", adapter, server, nil, []conformance.Option{onTime}})
+		all = append(all, setup{"server", adapter, server, nil, []conformance.Option{onTime}, false})
 	}
 	return append(all,
-		setup{"evicting", adapters.ValkeyGo, evicting, nil, []conformance.Option{onTime}},
-		setup{"prefix", adapters.Rueidis, server, []redisstore.Option{redisstore.WithPrefix("app:")}, nil},
-		setup{"sharding", adapters.Redigo, slotted, []redisstore.Option{redisstore.WithSharding()}, nil},
-		setup{"polling", adapters.GoRedis, server, []redisstore.Option{redisstore.WithPolling()}, []conformance.Option{conformance.WithoutWakeUps()}},
+		// Each command of miniredis goes through all its keys, so cases that shared one would stall each other.
+		setup{"miniredis", adapters.GoRedis, mini, nil, nil, true},
+		setup{"evicting", adapters.ValkeyGo, evicting, nil, []conformance.Option{onTime}, false},
+		setup{"prefix", adapters.Rueidis, server, []redisstore.Option{redisstore.WithPrefix("app:")}, nil, false},
+		setup{"sharding", adapters.Redigo, slotted, []redisstore.Option{redisstore.WithSharding()}, nil, false},
+		setup{"polling", adapters.GoRedis, server, []redisstore.Option{redisstore.WithPolling()}, []conformance.Option{conformance.WithoutWakeUps()}, false},
 	)
 }
 
@@ -64,19 +94,7 @@ func TestConformance(t *testing.T) {
 				t.Skip("a short run has one set-up")
 			}
 			t.Parallel()
-			cfg := adapters.Config{Addr: s.start(t)}
-			first, second := s.adapter.Open(t, cfg, s.store...), s.adapter.Open(t, cfg, s.store...)
-			conformance.Run(t, adaptertest.TwoStores(first, second), append(s.suite, conformance.WithSharedStore())...)
+			conformance.Run(t, s.opener(t), append(s.suite, conformance.WithSharedStore())...)
 		})
 	}
-	// Each of its commands goes through all its keys, so cases that shared one would stall each other.
-	t.Run("miniredis", func(t *testing.T) {
-		if testing.Short() {
-			t.Skip("a short run has one set-up")
-		}
-		t.Parallel()
-		conformance.Run(t, func(t *testing.T) backend.Backend {
-			return adapters.GoRedis.Open(t, adapters.Config{Addr: redistest.Mini(t).Addr()})
-		})
-	})
 }
