@@ -15,6 +15,7 @@ import (
 	"github.com/locker/locker/internal/engine/lifecycle"
 	"github.com/locker/locker/internal/engine/rpc"
 	"github.com/locker/locker/internal/engine/wait"
+	"github.com/locker/locker/internal/process"
 )
 
 // Client takes locks in one backend. It is safe for concurrent use, and a
@@ -61,9 +62,11 @@ func New(b backend.Backend, opts ...Option) *Client {
 	c.life = lifecycle.New()
 	c.sender = rpc.NewSender(c.life.Accepting, c.timeout)
 	c.leases = lease.NewKeeper(b, c.features, c.life, clock.New(c.machine), c.timeout)
-	c.waiters = wait.NewTable(wait.Config{
-		Store: b, Features: c.features, Life: c.life, Keeper: c.leases, Timeout: c.timeout, Turn: c.turn, Busy: busy,
-	})
+	waiting := wait.Config{Store: b, Features: c.features, Life: c.life, Keeper: c.leases, Timeout: c.timeout, Turn: c.turn, Busy: busy}
+	if c.features.Metadata {
+		waiting.Anonymous = process.Anonymous()
+	}
+	c.waiters = wait.NewTable(waiting)
 
 	c.chain = Func(c.attempt)
 	for _, wrap := range slices.Backward(append(c.middleware, c.reentrant, c.retry)) {

@@ -32,7 +32,7 @@ func (l *Lock) Detach(ctx context.Context, ttl time.Duration) (ticket string, er
 		return "", err
 	}
 
-	t := tickets.Ticket{Key: h.key(), Token: g.Lease.Token}
+	t := tickets.Ticket{Key: h.key(), Token: g.Lease.Token, Anonymous: g.anonymous}
 	if g.holdUntil != nil {
 		t.MinHold = max(time.Until(*g.holdUntil), 0)
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/locker/locker/backend"
 	"github.com/locker/locker/internal/engine/rpc"
 	"github.com/locker/locker/internal/engine/wait"
+	"github.com/locker/locker/internal/process"
 )
 
 var (
@@ -48,7 +49,8 @@ var (
 // BusyError is the error for a key that is taken. It matches [ErrBusy].
 type BusyError struct {
 	Key string
-	// Holder is what the store told of the holder, or of one of them.
+	// Holder is what the store told of the holder, or of one of them. Its Metadata is
+	// empty unless the holder gave any.
 	Holder Holder
 }
 
@@ -75,7 +77,13 @@ func (e *BusyError) Unwrap() error { return ErrBusy }
 // that has only just met the server, unless its context ends first.
 type DelayError = backend.DelayError
 
-func busy(key string, holder Holder) error { return &BusyError{Key: key, Holder: holder} }
+// busy leaves out the process of an anonymous holder, since errors reach end users.
+func busy(key string, holder Holder) error {
+	if process.IsAnonymous(holder.Metadata) {
+		holder.Metadata = ""
+	}
+	return &BusyError{Key: key, Holder: holder}
+}
 
 func invalid(reason string) error { return fmt.Errorf("%w: %s", ErrInvalid, reason) }
 

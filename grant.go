@@ -20,6 +20,7 @@ type grant struct {
 	holdUntil *time.Time // the end of the minimum hold, if any
 	once      bool
 	portable  bool // a ticket can stand for it
+	anonymous bool
 
 	// mu guards these, and every hold. A lock's may be taken under it. The
 	// lease must not be called under it, since that may report a loss.
@@ -57,7 +58,7 @@ func (c *Client) handOver(ctx context.Context, req *Request, terms *wait.Terms, 
 	for _, w := range won {
 		g := &grant{
 			Grant: w, client: c, report: c.newReporter(ctx, req, w.Lease.Key, w.Fence),
-			once: terms.Once, portable: terms.Weight == 0 && !terms.Resizable,
+			once: terms.Once, portable: terms.Weight == 0 && !terms.Resizable, anonymous: terms.Anonymous,
 		}
 		if terms.MinHold > 0 {
 			g.holdUntil = new(time.Now().Add(terms.MinHold))

@@ -3,14 +3,12 @@ package locker
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"iter"
 	"slices"
 	"time"
 
 	"github.com/locker/locker/backend"
-	"github.com/locker/locker/internal/engine/rpc"
+	"github.com/locker/locker/internal/process"
 )
 
 // Kind is the way in which a key is held.
@@ -29,11 +27,14 @@ const (
 // left of its lease, its Weight if that is more than one, whether it has
 // Released a key that is kept for a minimum hold, and whether it has only Claimed the
 // key as a waiter that has yet to show that it is alive.
+//
+// In an [Info], a holder that gave no metadata has that of its process, such as
+// "host=web1 pid=4121 program=api".
 type Holder = backend.Holder
 
 // Info describes a key at one moment.
 type Info struct {
-	// Key is set by [Client.List] and [Client.Watch].
+	// Key is set by [Client.List], [Client.ListRecords] and [Client.Watch].
 	Key  string
 	Kind Kind
 	// Permits is the limit on holders, for KindPermits. If their limits differ,
@@ -53,7 +54,34 @@ type Info struct {
 }
 
 func newInfo(key string, s backend.State) Info {
-	return Info{Key: key, Kind: s.Kind, Permits: s.Permits, Holders: s.Holders, TTL: s.TTL, Waiters: s.Waiters, Remembered: s.Remembered}
+	holders := slices.Clone(s.Holders)
+	for i := range holders {
+		holders[i].Metadata = process.Shown(holders[i].Metadata)
+	}
+	return Info{Key: key, Kind: s.Kind, Permits: s.Permits, Holders: holders, TTL: s.TTL, Waiters: s.Waiters, Remembered: s.Remembered}
+}
+
+// Waiter describes one place in a key's queue.
+type Waiter struct {
+	// Kind is the hold that it wants: KindExclusive, KindShared or KindPermits.
+	Kind Kind
+	// Permits is its limit on holders, for KindPermits. Weight is how many of those it
+	// wants, if that is more than one.
+	Permits, Weight int
+	// Metadata is as in a [Holder] of an [Info].
+	Metadata string
+	// Waited is how long it has had its place.
+	Waited time.Duration
+}
+
+func newWaiter(w backend.Waiter) Waiter {
+	kind := KindExclusive
+	if w.Mode.Shared {
+		kind = KindShared
+	} else if w.Mode.Permits > 0 {
+		kind = KindPermits
+	}
+	return Waiter{Kind: kind, Permits: w.Mode.Permits, Weight: w.Weight, Metadata: process.Shown(w.Metadata), Waited: w.Waited}
 }
 
 // Inspect describes key without taking it or waiting for it.
@@ -67,10 +95,7 @@ func (c *Client) Inspect(ctx context.Context, key string) (Info, error) {
 
 // inspect is the first step of call, if that is supported.
 func (c *Client) inspect(ctx context.Context, key, call string, supported bool) (state backend.State, err error) {
-	if !supported || c.features.Inspect == nil {
-		return state, cmp.Or(c.invalid, unsupported(call))
-	}
-	if err := cmp.Or(c.invalid, validateKey(key)); err != nil {
+	if err := c.admitKey(key, call, supported && c.features.Inspect != nil); err != nil {
 		return state, err
 	}
 	err = c.operate(ctx, func(ctx context.Context) (err error) {
@@ -80,26 +105,28 @@ func (c *Client) inspect(ctx context.Context, key, call string, supported bool) 
 	return state, err
 }
 
-// Break frees key for an operator, by ending the leases that it finds there.
-// The next waiter proceeds at once. The old holder is told at once too, if it has
-// held the key for a second and the backend can say so, and otherwise at its
-// next renewal. Until it has stopped, both may be at work.
-//
-// Breaking a free key does nothing. A key that this library did not write is
-// [ErrInvalid], because another library's lock cannot be told from data. To
-// remove such a lock, run "lockctl break --force".
-func (c *Client) Break(ctx context.Context, key string) error {
-	seen, err := c.inspect(ctx, key, "Break", c.features.Break != nil)
-	switch {
-	case err != nil || seen.Kind == KindFree && seen.Waiters == 0:
-		return err
-	case seen.Kind == KindForeign:
-		return invalid(fmt.Sprintf("%.100q was not written by this library, and may be data; "+
-			"if it is another library's lock, remove it with lockctl break --force", key))
+// maxWaiters is the most places that a backend describes.
+const maxWaiters = 1000
+
+// Waiters describes the first 1,000 places in the queue of key, in order. A waiter that
+// has died keeps its place until its turn comes. Calls that share a place, as those of
+// [Client.LockAny] and [WithLocalHandOff] do, are one waiter.
+func (c *Client) Waiters(ctx context.Context, key string) ([]Waiter, error) {
+	if err := c.admitKey(key, "Waiters", c.features.Waiters != nil); err != nil {
+		return nil, err
 	}
-	return c.operate(ctx, func(ctx context.Context) error {
-		return c.features.Break(ctx, backend.BreakRequest{Key: key, Version: seen.Version})
-	})
+	var places []backend.Waiter
+	if err := c.operate(ctx, func(ctx context.Context) (err error) {
+		places, err = c.features.Waiters(ctx, backend.WaitersRequest{Key: key, Limit: maxWaiters})
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	var waiters []Waiter
+	for _, w := range places {
+		waiters = append(waiters, newWaiter(w))
+	}
+	return waiters, nil
 }
 
 // List yields the keys that start with prefix and are held, each once and in no
@@ -109,10 +136,21 @@ func (c *Client) Break(ctx context.Context, key string) error {
 // List reads a page at a time, so it is no snapshot: it is sure to yield only
 // the keys that are held throughout. On Redis its time grows with the database.
 func (c *Client) List(ctx context.Context, prefix string) iter.Seq2[Info, error] {
+	return c.list(ctx, prefix, "List", c.features.List)
+}
+
+// ListRecords is [Client.List] for the keys that have a record from [Client.Once],
+// whether or not they are held.
+func (c *Client) ListRecords(ctx context.Context, prefix string) iter.Seq2[Info, error] {
+	return c.list(ctx, prefix, "ListRecords", c.features.ListRecords)
+}
+
+// list yields the keys on each page that read returns. That is nil if call is not supported.
+func (c *Client) list(ctx context.Context, prefix, call string, read func(context.Context, backend.ListRequest) (backend.ListResult, error)) iter.Seq2[Info, error] {
 	return func(yield func(Info, error) bool) {
 		err := c.invalid
-		if c.features.List == nil {
-			err = cmp.Or(err, unsupported("List"))
+		if read == nil {
+			err = cmp.Or(err, unsupported(call))
 		} else if prefix != "" {
 			err = cmp.Or(err, validateKey(prefix))
 		}
@@ -120,7 +158,7 @@ func (c *Client) List(ctx context.Context, prefix string) iter.Seq2[Info, error]
 		for req := (backend.ListRequest{Prefix: prefix}); err == nil; {
 			var page backend.ListResult
 			if err = c.operate(ctx, func(ctx context.Context) (err error) {
-				page, err = c.features.List(ctx, req)
+				page, err = read(ctx, req)
 				return err
 			}); err != nil {
 				break
@@ -139,100 +177,12 @@ func (c *Client) List(ctx context.Context, prefix string) iter.Seq2[Info, error]
 	}
 }
 
-const (
-	// A watcher looks at its key at least this often, since a push may be lost,
-	// and neither an old release nor a lease that lapses sends one.
-	maxWatchPause = time.Second
-	// It looks no more often than this, however hot the key.
-	minWatchPause = 20 * time.Millisecond
-	// It gives a waiter this long to confirm its claim, so that a hand-off is one change.
-	claimPatience = 100 * time.Millisecond
-)
-
-// Watch yields the state of key, and then its state after each change of holders:
-// usually within 100 ms, and otherwise within about a second. Changes that come
-// faster than the loop reads them are merged, so it always sees the latest.
-//
-// Watch yields [ErrUnavailable] once for each outage, and if the loop goes on,
-// the state when the store is back. Any other error is the last element, and so
-// is the context's when that ends.
-func (c *Client) Watch(ctx context.Context, key string) iter.Seq2[Info, error] {
-	return func(yield func(Info, error) bool) {
-		watching, stop := context.WithCancel(ctx)
-		defer stop()
-		defer context.AfterFunc(c.life.Accepting, stop)()
-		var changed chan struct{}
-		var shown *backend.State // nil before the first, and after an error
-		var failing bool
-		var heldBack time.Time // since when a change has waited for a claim to be confirmed
-
-		for {
-			state, err := c.inspect(ctx, key, "Watch", c.features.Watch != nil)
-			switch {
-			case err != nil && (ctx.Err() != nil || !errors.Is(err, ErrUnavailable)):
-				yield(Info{}, err)
-				return
-			case changed == nil:
-				changed = c.hearChanges(watching, key)
-			}
-
-			next := time.Now().Add(maxWatchPause)
-			for _, h := range state.Holders {
-				if lapse := time.Now().Add(h.TTL); h.TTL >= 0 && lapse.Before(next) {
-					next = lapse
-				}
-			}
-			heldBack = cmp.Or(heldBack, time.Now())
-			switch claimed := slices.ContainsFunc(state.Holders, func(h Holder) bool { return h.Claimed }); {
-			case err != nil:
-				if !failing && !yield(Info{}, err) {
-					return
-				}
-				shown = nil
-			case shown != nil && sameHolders(shown, &state):
-				heldBack = time.Time{}
-			case shown != nil && claimed && time.Since(heldBack) < claimPatience:
-				next = heldBack.Add(claimPatience)
-			default:
-				info := newInfo(key, state)
-				info.Holders, shown, heldBack = slices.Clone(state.Holders), &state, time.Time{}
-				if !yield(info, nil) {
-					return
-				}
-			}
-			failing = err != nil
-			awaitChange(watching, changed, next)
-		}
+// admitKey reports why the client cannot make a call about key, if it cannot.
+func (c *Client) admitKey(key, call string, supported bool) error {
+	if !supported {
+		return cmp.Or(c.invalid, unsupported(call))
 	}
-}
-
-// awaitChange pauses a watcher until its key may have changed, or until next. It reports
-// whether a notice came.
-func awaitChange(ctx context.Context, changed <-chan struct{}, next time.Time) bool {
-	pause, cancel := context.WithDeadline(ctx, next)
-	defer cancel()
-	return rpc.Sleep(ctx, minWatchPause) && rpc.Await(pause, changed)
-}
-
-// hearChanges returns a channel that is ready when key may have changed.
-func (c *Client) hearChanges(ctx context.Context, key string) chan struct{} {
-	changed := make(chan struct{}, 1)
-	c.life.Go(func() {
-		c.features.Watch(ctx, key, func() {
-			select {
-			case changed <- struct{}{}:
-			default:
-			}
-		})
-	})
-	return changed
-}
-
-func sameHolders(a, b *backend.State) bool {
-	return a.Kind == b.Kind && a.Permits == b.Permits && slices.EqualFunc(a.Holders, b.Holders, func(a, b Holder) bool {
-		a.TTL, b.TTL = 0, 0
-		return a == b
-	})
+	return cmp.Or(c.invalid, validateKey(key))
 }
 
 // operate sends a request about keys that the client does not hold.

@@ -191,6 +191,10 @@ func (l *link) Features() backend.Features {
 	f.Inspect = func(ctx context.Context, req backend.InspectRequest) (backend.State, error) {
 		return carry(ctx, l.record(opInspect, ""), store.Inspect, req)
 	}
+	breakFence := f.BreakFence
+	f.BreakFence = func(ctx context.Context, req backend.BreakFenceRequest) error {
+		return carryStatus(ctx, l.record(opBreak, ""), breakFence, req)
+	}
 	f.Break = func(ctx context.Context, req backend.BreakRequest) error {
 		return carryStatus(ctx, l.record(opBreak, ""), store.Break, req)
 	}

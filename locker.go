@@ -124,7 +124,7 @@ func (r *Request) mode() backend.Mode {
 // terms is what the engine is to ask of the request's keys.
 func (r *Request) terms(patient bool) wait.Terms {
 	t := wait.Terms{
-		TTL: r.TTL, MinHold: r.MinHold, Mode: r.mode(), Metadata: r.Metadata,
+		TTL: r.TTL, MinHold: r.MinHold, Mode: r.mode(), Metadata: r.Metadata, Anonymous: r.Metadata == "",
 		NoRenewal: r.NoRenewal, Once: r.once, WantValue: r.wantValue, Any: r.Any, Patient: patient,
 	}
 	if r.Permits > 0 && r.Weight > 1 {
@@ -133,6 +133,7 @@ func (r *Request) terms(patient bool) wait.Terms {
 	t.Resizable = r.Permits > 0 && r.Resizable
 	if r.resume != nil {
 		t.Ticket, t.MinHold = r.resume.Token, max(r.MinHold, r.resume.MinHold)
+		t.Anonymous = t.Anonymous && r.resume.Anonymous
 	}
 	return t
 }

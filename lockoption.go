@@ -61,6 +61,9 @@ func WithMaxHold(d time.Duration) LockOption {
 // WithMetadata describes the holder, in up to 4 KiB, to those who find the key
 // busy or inspect it, and in events. It is not secret. A waiter that has metadata
 // confirms a hand-off with one request, so that a dead one is not shown as the holder.
+//
+// Without it, those who inspect the key see the holder's host, pid and program. Errors
+// and events leave that out.
 func WithMetadata(s string) LockOption {
 	return func(r *Request) { r.Metadata = s }
 }

@@ -60,8 +60,11 @@ func TestTicketFormatIsStillRead(t *testing.T) {
 
 func TestTicketFormatIsStillWritten(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
-		ticket := w.detach(w.hold("a key", locker.Shared(), locker.WithMinHold(1500*time.Microsecond)))
+		ticket := w.detach(w.hold("a key", locker.Shared(), locker.WithMinHold(1500*time.Microsecond), locker.WithMetadata("me")))
 		assert.Equal(t, seal("-1 2 "+w.link.sent(opAcquire)[0]+" a key"), ticket)
+
+		ticket = w.detach(w.hold("anonymous"))
+		assert.Equal(t, seal("0 +0 "+w.link.sent(opAcquire)[1]+" anonymous"), ticket)
 	})
 }
 

@@ -80,7 +80,7 @@ type AcquireRequest struct {
 	// It is granted only if all weights together stay within its own limit and
 	// that of every holder. It needs [Features.Resizable].
 	Resizable bool
-	// Metadata describes the holder. It needs [Features.Metadata].
+	// Metadata describes the holder, or else its process. It needs [Features.Metadata].
 	Metadata string
 	// MinFence is a floor for this grant's fence, and so for all later ones.
 	// It also raises the fence of a grant that the token already has.

@@ -99,6 +99,10 @@ type Features struct {
 	// foreign keys. A key that is held throughout is on at least one page.
 	List func(ctx context.Context, req ListRequest) (ListResult, error)
 
+	// ListRecords, if set, is List for the keys that have a record of Once, whether or
+	// not they have holders. It needs Forget.
+	ListRecords func(ctx context.Context, req ListRequest) (ListResult, error)
+
 	// Watch, if set, calls changed soon after each grant, release or break on key,
 	// and when a [Holder.Claimed] is confirmed, until ctx ends. With WatchQueue, it
 	// does so too when a token takes a place in the key's empty queue. It also calls

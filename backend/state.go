@@ -49,11 +49,14 @@ type Waiter struct {
 	// Weight is how many permits it wants, if that is more than one.
 	Weight   int
 	Metadata string
+	// Waited is how long it has had its place, by the store's clock. Repeating its
+	// request does not start that anew. It is 0 if the store does not know.
+	Waited time.Duration
 }
 
 // State describes a key. It never includes a token.
 type State struct {
-	// Key is set by [Features.List].
+	// Key is set by [Features.List] and [Features.ListRecords].
 	Key  string
 	Kind Kind
 	// Permits is the limit on holders, for KindPermits. If their limits differ,

@@ -272,6 +272,9 @@ var flaws = []struct {
 			}
 		})
 	}},
+	{"gives a wait in the wrong unit", "Waited", func(b *broken) {
+		after(&b.features.Waiters, func(_ backend.WaitersRequest, w *[]backend.Waiter) { (*w)[0].Waited /= 1000 })
+	}},
 	{"shows waiters backwards", "Waiters", func(b *broken) {
 		after(&b.features.Waiters, func(_ backend.WaitersRequest, w *[]backend.Waiter) { slices.Reverse(*w) })
 	}},
@@ -541,6 +544,7 @@ var flaws = []struct {
 	{"takes a prefix for a pattern", "ListPrefix ClientList", func(b *broken) {
 		before(&b.features.List, func(r *backend.ListRequest) { r.Prefix, _, _ = strings.Cut(r.Prefix, "*") })
 	}},
+	{"lists holders for records", "ListRecords", func(b *broken) { b.features.ListRecords = b.features.List }},
 	{"lists keys without their holders", "List", func(b *broken) {
 		after(&b.features.List, func(_ backend.ListRequest, res *backend.ListResult) {
 			for i := range res.States {

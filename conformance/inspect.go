@@ -120,7 +120,7 @@ var inspectRules = []rule{
 		t.needs(t.Inspect != nil && t.List != nil && t.Linger, "Inspect, List and Linger")
 		holder := t.actor("holder").takes()
 		shows := func(released bool) {
-			for _, s := range []backend.State{t.inspect(), t.list(t.key)[t.key]} {
+			for _, s := range []backend.State{t.inspect(), t.pages("List", t.List, t.key)[t.key]} {
 				t.require(len(s.Holders) == 1 && s.Holders[0].Released == released, "the state is %+v, want Released to be %v", s, released)
 			}
 		}

@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"context"
 	"maps"
 	"slices"
 	"strconv"
@@ -60,15 +61,34 @@ var listRules = []rule{
 		})
 		t.lists(t.key, keys)
 	}},
+	{"ListRecords", "ListRecords describes the keys that start with Prefix and have a record, whether or not they have holders.", func(t *trial) {
+		t.needs(t.ListRecords != nil, "ListRecords")
+		prefix := t.key + "*}:done:\xff"
+		keys := []string{prefix, prefix + "held"}
+		for _, key := range append([]string{t.key + "}:done:\xff", "x" + prefix}, keys...) {
+			t.actor("worker", onKey(key)).takes().release(remember, nil)
+		}
+		t.actor("holder", onKey(keys[1])).takes()
+		t.actor("holder with no record", onKey(prefix+"plain")).takes()
+		t.actor("worker", onKey(prefix+"lapsed")).takes().release(backend.ReleaseRequest{Remember: t.short}, nil)
+		t.outlast()
+
+		listed := t.pages("ListRecords", t.ListRecords, prefix)
+		t.onlyLists(listed, prefix, keys)
+		for i, key := range keys {
+			s := listed[key]
+			t.require(s.Remembered > 0 && len(s.Holders) == i, "the state is %+v for a key with a record and %d holders", s, i)
+		}
+	}},
 }
 
-// list reads every page, and returns the states by key.
-func (t *trial) list(prefix string) map[string]backend.State {
+// pages reads every page of List or ListRecords, and returns the states by key.
+func (t *trial) pages(call string, read func(context.Context, backend.ListRequest) (backend.ListResult, error), prefix string) map[string]backend.State {
 	states := make(map[string]backend.State)
 	for req := (backend.ListRequest{Prefix: prefix}); ; {
-		page, err := t.List(t.ctx, req)
-		t.note("List(%q, cursor %.60q) = %d keys, %s", prefix, req.Cursor, len(page.States), errorText(err))
-		t.expect("List", err, nil)
+		page, err := read(t.ctx, req)
+		t.note("%s(%q, cursor %.60q) = %d keys, %s", call, prefix, req.Cursor, len(page.States), errorText(err))
+		t.expect(call, err, nil)
 		for _, s := range page.States {
 			states[s.Key] = s
 		}
@@ -78,15 +98,19 @@ func (t *trial) list(prefix string) map[string]backend.State {
 	}
 }
 
-// lists is list, and requires these keys and no others.
+// lists requires that List has these keys and no others, and returns their states.
 func (t *trial) lists(prefix string, keys []string) map[string]backend.State {
-	states := t.list(prefix)
+	states := t.pages("List", t.List, prefix)
+	t.onlyLists(states, prefix, keys)
+	return states
+}
+
+func (t *trial) onlyLists(states map[string]backend.State, prefix string, keys []string) {
 	for _, key := range keys {
 		_, listed := states[key]
-		t.require(listed, "%q is held, and is not listed under %q", key, prefix)
+		t.require(listed, "%q is not listed under %q", key, prefix)
 	}
 	for key := range states {
 		t.require(slices.Contains(keys, key), "%.100q is listed under %q", key, prefix)
 	}
-	return states
 }

@@ -199,6 +199,9 @@ var queueRules = []rule{
 			got, err := t.Waiters(t.ctx, backend.WaitersRequest{Key: t.key, Limit: limit})
 			t.expect("Waiters", err, nil)
 			t.keepsSecret(got, waiters...)
+			for i := range got {
+				got[i].Waited = 0 // which has a rule of its own
+			}
 			var want []backend.Waiter
 			for _, w := range waiters {
 				want = append(want, backend.Waiter{Mode: w.req.Mode, Weight: w.req.Weight, Metadata: w.req.Metadata})
@@ -219,6 +222,20 @@ var queueRules = []rule{
 		shows(1000, waiters...)
 		waiters[0].withdraw(backend.ReleaseRequest{})
 		shows(1000, waiters[1:]...)
+	}},
+	{"Waited", "Waiter.Waited, unless it is 0, is how long the waiter has had its place, however often it has repeated its request.", func(t *trial) {
+		t.needs(t.Waiters != nil, "Waiters")
+		t.actor("holder").takes()
+		before := time.Now()
+		waiter := t.lineUp(1)[0]
+		t.sleep(shortLeases[0])
+		waiter.waits()
+		got, err := t.Waiters(t.ctx, backend.WaitersRequest{Key: t.key, Limit: 1})
+		t.expect("Waiters", err, nil)
+		t.require(len(got) == 1, "there are %d waiters, want 1", len(got))
+		waited, most := got[0].Waited, time.Since(before)
+		t.needs(waited != 0, "Waiter.Waited")
+		t.require(waited >= atLeast(shortLeases[0]) && atLeast(waited) <= most, "Waited is %v, want from %v to %v", waited, shortLeases[0], most)
 	}},
 }
 

@@ -39,7 +39,8 @@ func (l *link) Features() backend.Features {
 	f.Batch = nil
 
 	f.Transfer, f.Reserve, f.Result = query(l, f.Transfer), query(l, f.Reserve), query(l, f.Result)
-	f.Inspect, f.List, f.Waiters = query(l, f.Inspect), query(l, f.List), query(l, f.Waiters)
+	f.Inspect, f.Waiters = query(l, f.Inspect), query(l, f.Waiters)
+	f.List, f.ListRecords = query(l, f.List), query(l, f.ListRecords)
 	f.Break, f.BreakFence = command(l, f.Break), command(l, f.BreakFence)
 	f.Forget, f.Downgrade = command(l, f.Forget), command(l, f.Downgrade)
 

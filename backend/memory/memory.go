@@ -61,7 +61,7 @@ func (b *Backend) Features() backend.Features {
 
 		Listen: b.listen, QueueHeartbeat: b.heartbeat, ListenBreaks: b.listenBreaks, Watch: b.watch,
 		Transfer: b.transfer, Downgrade: b.downgrade, Reserve: b.reserve,
-		Inspect: b.inspect, List: b.list, Waiters: b.waiters,
+		Inspect: b.inspect, List: b.listHeld, ListRecords: b.listRecords, Waiters: b.waiters,
 		Break: b.breakSeen, BreakFence: b.breakFence, Forget: b.forget, Result: b.result,
 		Batch: &backend.Batch{Of: b, Acquire: b.acquireAll, Extend: b.extendAll},
 	}

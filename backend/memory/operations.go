@@ -85,15 +85,23 @@ func (b *Backend) inspect(ctx context.Context, req backend.InspectRequest) (stat
 	return state, err
 }
 
-// list returns a single page, in order of keys.
-func (b *Backend) list(ctx context.Context, req backend.ListRequest) (res backend.ListResult, err error) {
+func (b *Backend) listHeld(ctx context.Context, req backend.ListRequest) (backend.ListResult, error) {
+	return b.list(ctx, req, func(s backend.State) bool { return s.Kind != backend.KindFree })
+}
+
+func (b *Backend) listRecords(ctx context.Context, req backend.ListRequest) (backend.ListResult, error) {
+	return b.list(ctx, req, func(s backend.State) bool { return s.Remembered > 0 })
+}
+
+// list returns a single page of the wanted keys, in order.
+func (b *Backend) list(ctx context.Context, req backend.ListRequest, wanted func(backend.State) bool) (res backend.ListResult, err error) {
 	err = b.operate(ctx, func(now time.Time) error {
 		for name := range b.keys {
 			if !strings.HasPrefix(name, req.Prefix) {
 				continue
 			}
 			b.step(name, now, func(s *machine.Step) {
-				if state := s.Inspect(); state.Kind != backend.KindFree {
+				if state := s.Inspect(); wanted(state) {
 					state.Key = name
 					res.States = append(res.States, state)
 				}

@@ -81,16 +81,3 @@ func TestFingerprintIsStoredAfterItsTokensHash(t *testing.T) {
 	require.NoError(t, s.store.Release(s.ctx, backend.ReleaseRequest{Key: "k", Token: holder.Token, Remember: long, Value: "v", Fingerprint: fingerprint}))
 	assert.EqualValues(t, 1, s.number("SELECT count(*) FROM records WHERE substr(token_hash, 17) = $1 AND value = 'v'", []byte(fingerprint)))
 }
-
-func TestMigrationToVersion5WaitsForNoTransaction(t *testing.T) {
-	s := newOldSite(t)
-	for _, script := range s.scripts()[1:4] {
-		s.exec(script)
-	}
-	s.execIn(s.begin(pgx.ReadCommitted), "LOCK leases, records, recordings, waiters, queues, watches IN ROW EXCLUSIVE MODE")
-	ctx, cancel := context.WithTimeout(s.ctx, patience)
-	defer cancel()
-	_, err := s.pool.Exec(ctx, s.scripts()[4])
-	require.NoError(t, err)
-	s.take(once(wish("k", exclusive)))
-}

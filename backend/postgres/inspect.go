@@ -52,12 +52,20 @@ func (s *Store) inspect(ctx context.Context, req backend.InspectRequest) (backen
 	return rep.States[0].describe(), nil
 }
 
-func (s *Store) list(ctx context.Context, req backend.ListRequest) (res backend.ListResult, err error) {
+func (s *Store) listHeld(ctx context.Context, req backend.ListRequest) (backend.ListResult, error) {
+	return s.list(ctx, req, "list")
+}
+
+func (s *Store) listRecords(ctx context.Context, req backend.ListRequest) (backend.ListResult, error) {
+	return s.list(ctx, req, "list_records")
+}
+
+func (s *Store) list(ctx context.Context, req backend.ListRequest, op string) (res backend.ListResult, err error) {
 	after, err := hex.DecodeString(req.Cursor)
 	if err != nil {
 		return res, fmt.Errorf("%w: cursor %.100q is not one that List gave", backend.ErrInvalid, req.Cursor)
 	}
-	rep, err := s.do(ctx, newCall(batch.Normal, request{Op: "list", Key: bytea(req.Prefix), After: bytea(after), Count: pageKeys}))
+	rep, err := s.do(ctx, newCall(batch.Normal, request{Op: op, Key: bytea(req.Prefix), After: bytea(after), Count: pageKeys}))
 	if err != nil {
 		return res, err
 	}
@@ -75,7 +83,7 @@ func (s *Store) waiters(ctx context.Context, req backend.WaitersRequest) (waiter
 	}
 	for _, w := range rep.Waiters {
 		mode := backend.Mode{Shared: w.Mode == modeShared, Permits: w.Permits}
-		waiters = append(waiters, backend.Waiter{Mode: mode, Weight: w.shownWeight(), Metadata: string(w.Metadata)})
+		waiters = append(waiters, backend.Waiter{Mode: mode, Weight: w.shownWeight(), Metadata: string(w.Metadata), Waited: w.Waited.duration()})
 	}
 	return waiters, nil
 }

@@ -42,10 +42,7 @@ func (s *Store) acquireCall(req *backend.AcquireRequest) *call {
 	r.Key, r.Metadata, r.TTL, r.MinFence = bytea(req.Key), bytea(req.Metadata), toMicros(req.TTL), req.MinFence
 	r.Mode, r.Permits, r.Weight, r.Resizable = modeName(req.Mode), req.Mode.Permits, max(req.Weight, 1), req.Resizable
 	r.Once, r.WantValue, r.KnownHolder = req.Once, req.WantValue, req.Place.KnownHolder
-	switch {
-	case req.Once:
-		r.Op = "once"
-	case req.Repair:
+	if req.Repair {
 		r.Op = "repair"
 	}
 	if place := req.Place; place.Attempt > 0 {

@@ -16,7 +16,7 @@ import (
 
 // schemaVersion is the number of migrations. Each is a directory of sql, whose
 // files run in order of their names and never change once they are released.
-const schemaVersion = 5
+const schemaVersion = 2
 
 //go:embed sql
 var sqlFiles embed.FS

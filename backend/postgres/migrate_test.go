@@ -169,10 +169,7 @@ func TestBadArgumentsAreErrInvalid(t *testing.T) {
 func TestReleasedMigrationsNeverChange(t *testing.T) {
 	released := []string{
 		"7370dc5f5f17da104c3e17634cc09d03eb0b1deea476f6830eece4cdfc463fee",
-		"12ee6593c645e67f88933585382628350cb5d1fad5b8b42db5bb3793bb5c0e83",
-		"fbd6ecebeb403cd60e4bb8fff25d995b445b3e747d4f55557860a6922a68c98d",
-		"099d14e411e5f475faf5c85f6a8329f189e0c96fd8e88347863489c5b75f9681",
-		"c5a5c1a8d45658b9d21ef963429e965905c125396cf368fc572d44c0a292d4f2",
+		"46e89ecf6dd3f496f916200670a73c7d7412ad4f67bd42cc99b9ab5adb47b515",
 	}
 	scripts, err := postgres.Migrations()
 	require.NoError(t, err)

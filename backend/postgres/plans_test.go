@@ -30,8 +30,8 @@ func (s *site) addCrowd(n int, key string) {
 		), more_shares AS (
 			INSERT INTO shares (key_hash, fence, token_hash, expires) SELECT key_hash, i, hash, later FROM crowd
 		), more_waiters AS (
-			INSERT INTO waiters (key_hash, token_hash, key, attempt, channel, wake, mode, weight, resizable, once)
-			SELECT key_hash, hash, 'k', 1, '', '', 'exclusive', 1, false, true FROM crowd
+			INSERT INTO waiters (key_hash, token_hash, key, attempt, channel, wake, mode, weight, resizable, once, joined)
+			SELECT key_hash, hash, 'k', 1, '', '', 'exclusive', 1, false, true, clock() FROM crowd
 		)
 		INSERT INTO queues (key_hash, due, head, length) SELECT hash, later, 0, 1 FROM crowd`, n, key)
 }

@@ -266,26 +266,19 @@ func TestRecordThatCommitsDuringATakeoverByVersion1AnswersIt(t *testing.T) {
 	assert.Zero(t, s.rowsOf("leases"))
 }
 
-func TestOnceAndRecordNeedVersion5AndNoNewGrant(t *testing.T) {
+func TestRecordNeedsTheMigrationAndNoNewGrant(t *testing.T) {
 	s := newOldSite(t)
-	for _, script := range s.scripts()[1:4] {
-		s.exec(script)
-	}
-	holder := s.take(wish("k", exclusive))
+	holder := s.send("acquire", wish("k", exclusive), oldExclusive, "granted")
 	record := func() error {
 		return pgx.BeginFunc(s.ctx, s.app, func(tx pgx.Tx) error { return s.store.Record(s.believing(holder), tx, "k", []byte("v")) })
 	}
-	_, onceErr := s.store.Acquire(s.ctx, once(wish("other", exclusive)))
-	_, resultErr := s.store.Features().Result(s.ctx, backend.ResultRequest{Key: "k"})
-	for _, err := range []error{onceErr, resultErr, record()} {
-		require.ErrorIs(t, err, locker.ErrRefused)
-		require.ErrorContains(t, err, "with postgres.Migrate")
-	}
-	require.NoError(t, s.guarded(holder).Commit(s.ctx))
+	require.ErrorIs(t, record(), locker.ErrRefused)
+	require.ErrorContains(t, record(), "with postgres.Migrate")
 
 	require.NoError(t, s.migrate(s.server.URL()))
 	require.NoError(t, record())
 	s.answered(wish("k", exclusive), "v")
+	assert.EqualValues(t, 1, s.number("SELECT count(*) FROM records WHERE key = 'k'"))
 
 	s.exec(fmt.Sprintf("REVOKE EXECUTE ON FUNCTION guard FROM %q", s.schema))
 	err := record()

@@ -115,7 +115,7 @@ func (s *Store) Features() backend.Features {
 
 		Listen: s.listen, QueueHeartbeat: s.queueHeartbeat, ListenBreaks: s.listenBreaks, Watch: s.watch,
 		Transfer: s.transfer, Downgrade: s.downgrade, Reserve: s.reserve,
-		Inspect: s.inspect, List: s.list, Waiters: s.waiters,
+		Inspect: s.inspect, List: s.listHeld, ListRecords: s.listRecords, Waiters: s.waiters,
 		Break: s.breakSeen, BreakFence: s.breakFence, Forget: s.forget, Result: s.result,
 		Batch: &backend.Batch{Of: s, Acquire: s.acquireAll, Extend: s.extendAll, Release: s.releaseAll},
 	}

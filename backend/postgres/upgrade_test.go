@@ -74,7 +74,8 @@ const (
 // contents returns the rows of each table of version 1.
 func (s oldSite) contents() map[string]string {
 	tables := make(map[string]string)
-	for _, table := range []string{"leases", "places", "tombstones", "records", "dismissals", "watches", "fences"} {
+	const records = "(SELECT fence, expires, key_hash, token_hash, value FROM records) own_columns"
+	for _, table := range []string{"leases", "places", "tombstones", records, "dismissals", "watches", "fences"} {
 		var rows string
 		require.NoError(s.t, s.pool.QueryRow(s.ctx, "SELECT string_agg(r::text, ' ' ORDER BY r::text) FROM (SELECT * FROM "+table+") r").Scan(&rows), table)
 		tables[table] = rows
@@ -82,7 +83,7 @@ func (s oldSite) contents() map[string]string {
 	return tables
 }
 
-func TestOlderSchemasAreRefusedWithTheCureAndGrantNothing(t *testing.T) {
+func TestOlderSchemaIsRefusedWithTheCureAndGrantsNothing(t *testing.T) {
 	s := newOldSite(t)
 	refused := func(store *postgres.Store) {
 		_, err := s.client(store).Lock(s.ctx, "k")
@@ -90,12 +91,10 @@ func TestOlderSchemasAreRefusedWithTheCureAndGrantNothing(t *testing.T) {
 		require.ErrorContains(t, err, "older than this release")
 		require.ErrorContains(t, err, "postgres.Migrate")
 	}
-	for _, script := range s.scripts()[1:3] {
-		refused(s.store)
-		refused(s.open(s.server.URL(), postgres.WithLockDelay(0)))
-		assert.Zero(t, s.number("SELECT count(*) FROM leases"))
-		s.exec(script)
-	}
+	refused(s.store)
+	refused(s.open(s.server.URL(), postgres.WithLockDelay(0)))
+	assert.Zero(t, s.number("SELECT count(*) FROM leases"))
+	s.exec(s.scripts()[1])
 	s.take(wish("k", exclusive))
 }
 
@@ -116,10 +115,9 @@ func TestAllThatAMigrationAddsBelongsToTheSchemasOwner(t *testing.T) {
 // Such a snapshot may lack a permit, which would then never be counted.
 func TestMigrationRefusesAnOldSnapshot(t *testing.T) {
 	s := newOldSite(t)
-	s.exec(s.scripts()[1])
 	tx := s.begin(pgx.RepeatableRead)
 	s.execIn(tx, "SELECT 1")
-	_, err := tx.Exec(s.ctx, s.scripts()[2])
+	_, err := tx.Exec(s.ctx, s.scripts()[1])
 	require.ErrorContains(t, err, "ISOLATION LEVEL")
 }
 
@@ -196,6 +194,9 @@ func TestAllThatVersion1StoredOpensAfterTheMigration(t *testing.T) {
 	s.refuse(wish("lingering", exclusive))
 	s.take(claimant)
 	assert.Equal(t, backend.AcquireResult{Outcome: backend.Done, Value: "\x00\xff"}, s.acquire(once(wish("once", exclusive))))
+	listed, err := s.store.Features().ListRecords(s.ctx, backend.ListRequest{})
+	require.NoError(t, err)
+	assert.Empty(t, listed.States, "version 1 kept only the hash of a record's key")
 	s.refuse(worker.AcquireRequest) // by its tombstone
 	s.release(holder)
 	s.send("acquire", second, oldWaiter, "busy")

@@ -207,8 +207,8 @@ func TestDeadWaitersGoInBoundedStepsThatNeedNoFurtherRequest(t *testing.T) {
 	s.refuse(waiting("k", exclusive, "dead"))
 	s.exec(`
 		WITH copies AS (
-			INSERT INTO waiters (key_hash, token_hash, key, attempt, channel, wake, mode, weight, resizable, once)
-			SELECT key_hash, i::text::bytea, key, attempt, channel, wake, mode, weight, resizable, once FROM waiters, generate_series(1, $1::integer) i)
+			INSERT INTO waiters (key_hash, token_hash, key, attempt, channel, wake, mode, weight, resizable, once, joined)
+			SELECT key_hash, i::text::bytea, key, attempt, channel, wake, mode, weight, resizable, once, joined FROM waiters, generate_series(1, $1::integer) i)
 		UPDATE queues SET length = length + $1`, dead)
 	s.refuse(living)
 	for range 3 {

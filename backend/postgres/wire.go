@@ -127,6 +127,7 @@ type state struct {
 type party struct {
 	Fence    int64  `json:"fence"`
 	TTL      micros `json:"ttl"`
+	Waited   micros `json:"waited"`
 	Mode     string `json:"mode"`
 	Permits  int    `json:"permits"`
 	Weight   int    `json:"weight"`

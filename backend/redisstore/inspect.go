@@ -98,7 +98,7 @@ func (s *Store) waiters(ctx context.Context, req backend.WaitersRequest) (all []
 	for after := "0"; after != "" && len(all) < req.Limit; {
 		out := s.complete(ctx, func() *op {
 			o := s.newSideOp(opWaiters, req.Key)
-			s.declare(o, s.queueKind(), req.Key)
+			s.declareQueue(o, req.Key)
 			o.args = append(o.args, after, strconv.Itoa(req.Limit-len(all)))
 			return o
 		})
@@ -123,7 +123,7 @@ func parseWaiters(line string) (waiters []backend.Waiter, last string, err error
 		mode := f.number(modeShared, math.MaxInt32)
 		waiters = append(waiters, backend.Waiter{
 			Mode:   backend.Mode{Shared: mode == modeShared, Permits: int(max(mode, 0))},
-			Weight: f.weight(), Metadata: f.text(),
+			Weight: f.weight(), Waited: f.duration(), Metadata: f.text(),
 		})
 	}
 	if f.bad {

@@ -51,15 +51,43 @@ func parseListCursor(text string) (listCursor, error) {
 	return c, nil
 }
 
+// A listing is a kind of key that can be listed.
+type listing struct {
+	// pattern is a glob for the Redis keys that stand for locks' keys with a prefix.
+	pattern string
+	// keyOf returns the lock's key that a Redis key stands for, if any.
+	keyOf  func(name string) (key string, ok bool)
+	wanted func(backend.State) bool
+}
+
+func (s *Store) listHeld(ctx context.Context, req backend.ListRequest) (backend.ListResult, error) {
+	return s.list(ctx, req, listing{
+		pattern: globEscaper.Replace(s.prefix+req.Prefix) + "*",
+		keyOf:   func(name string) (string, bool) { return strings.CutPrefix(name, s.prefix) },
+		wanted:  func(state backend.State) bool { return len(state.Holders) > 0 },
+	})
+}
+
+func (s *Store) listRecords(ctx context.Context, req backend.ListRequest) (backend.ListResult, error) {
+	return s.list(ctx, req, listing{
+		pattern: globEscaper.Replace(s.namespace) + "{*" + globEscaper.Replace(recordKey+req.Prefix) + "*",
+		keyOf: func(name string) (string, bool) {
+			_, key, found := strings.Cut(strings.TrimPrefix(name, s.namespace), recordKey)
+			return key, found
+		},
+		wanted: func(state backend.State) bool { return state.Remembered > 0 },
+	})
+}
+
 // list scans for names, and then inspects each, so that a script touches only
 // keys that it has declared. It fails if a key may have moved between masters
 // meanwhile, since it could have been missed on both.
-func (s *Store) list(ctx context.Context, req backend.ListRequest) (backend.ListResult, error) {
+func (s *Store) list(ctx context.Context, req backend.ListRequest, l listing) (backend.ListResult, error) {
 	cursor, err := s.startOfPage(ctx, req)
 	if err != nil {
 		return backend.ListResult{}, err
 	}
-	keys, next, err := s.scan(ctx, cursor, req.Prefix)
+	keys, next, err := s.scan(ctx, cursor, req.Prefix, l)
 	if err != nil {
 		return backend.ListResult{}, err
 	}
@@ -68,7 +96,7 @@ func (s *Store) list(ctx context.Context, req backend.ListRequest) (backend.List
 			return backend.ListResult{}, err
 		}
 	}
-	states, err := s.inspectHeld(ctx, keys)
+	states, err := s.inspectAll(ctx, keys, l.wanted)
 	if err != nil {
 		return backend.ListResult{}, err
 	}
@@ -97,8 +125,8 @@ func (s *Store) startOfPage(ctx context.Context, req backend.ListRequest) (listC
 	return cursor, err
 }
 
-// scan returns the names on one page that can be locks' keys.
-func (s *Store) scan(ctx context.Context, cursor listCursor, prefix string) (keys []string, next string, err error) {
+// scan returns the locks' keys that the names on one page stand for.
+func (s *Store) scan(ctx context.Context, cursor listCursor, prefix string, l listing) (keys []string, next string, err error) {
 	o := s.newSlotOp(opScan, cursor.slots[0])
 	o.Size = maxExchangeBytes / 4
 	// Two keys, of which one is missing, fail with TRYAGAIN while their slot migrates.
@@ -106,8 +134,7 @@ func (s *Store) scan(ctx context.Context, cursor listCursor, prefix string) (key
 	s.declare(o, counterKey, "")
 	s.declare(o, trialKey, "")
 	// miniredis takes only patterns in UTF-8, so the names are checked again below.
-	pattern := strings.ToValidUTF8(globEscaper.Replace(s.prefix+prefix), "*") + "*"
-	o.args = append(o.args, o.keys[0], cursor.scan, pattern, strconv.Itoa(scanCount))
+	o.args = append(o.args, o.keys[0], cursor.scan, strings.ToValidUTF8(l.pattern, "*"), strconv.Itoa(scanCount))
 	out := s.do(ctx, o)
 	if out.err != nil {
 		return nil, "", out.err
@@ -117,7 +144,7 @@ func (s *Store) scan(ctx context.Context, cursor listCursor, prefix string) (key
 	f.expect(replyNames)
 	next = f.optional()
 	for f.more() {
-		key, ours := strings.CutPrefix(f.text(), s.prefix)
+		key, ours := l.keyOf(f.text())
 		if ours && strings.HasPrefix(key, prefix) && canBeLocked(key) {
 			keys = append(keys, key)
 		}
@@ -136,8 +163,8 @@ func canBeLocked(key string) bool {
 	return key != "" && len(key) <= maxKeyBytes && !strings.HasPrefix(key, backend.ReservedPrefix)
 }
 
-// inspectHeld returns the states of those keys that have holders.
-func (s *Store) inspectHeld(ctx context.Context, keys []string) (states []backend.State, err error) {
+// inspectAll returns those of the keys' states that are wanted.
+func (s *Store) inspectAll(ctx context.Context, keys []string, wanted func(backend.State) bool) (states []backend.State, err error) {
 	type answer struct {
 		key string
 		out outcome
@@ -159,7 +186,7 @@ func (s *Store) inspectHeld(ctx context.Context, keys []string) (states []backen
 		case hasCode(err, "NOPERM "): // SCAN also names keys that this user may not touch
 		case err != nil:
 			return nil, err
-		case len(state.Holders) > 0:
+		case wanted(state):
 			state.Key = a.key
 			states = append(states, state)
 		}

@@ -112,7 +112,7 @@ func (s *Store) declare(o *op, kind, name string) {
 	o.keys = append(o.keys, s.companion(o.slot, kind, name))
 }
 
-// declareQueue is for an operation that may change a key's queue.
+// declareQueue declares a key's queue, and the partition that goes with it.
 func (s *Store) declareQueue(o *op, key string) {
 	o.key, o.needsPartition = key, true
 	s.declare(o, s.queueKind(), key)

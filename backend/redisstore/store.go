@@ -82,7 +82,7 @@ func (s *Store) Features() backend.Features {
 
 		Listen: s.listenAt, QueueHeartbeat: s.queueHeartbeat,
 		Transfer: s.transfer, Downgrade: s.downgrade, Reserve: s.reserve,
-		Inspect: s.inspect, Waiters: s.waiters, List: s.list, Watch: s.watch,
+		Inspect: s.inspect, Waiters: s.waiters, List: s.listHeld, ListRecords: s.listRecords, Watch: s.watch,
 		Break: s.evict, BreakFence: s.evictOne, ListenBreaks: s.listenBreaks, Forget: s.forget, Result: s.result,
 		Batch: s.many(),
 	}

@@ -149,13 +149,17 @@ func (l *leaseData) fields(c *codec) {
 }
 
 // placeData is a place's entry. Its token and its address have columns of their own.
-type placeData backend.AcquireRequest
+type placeData struct {
+	backend.AcquireRequest
+	joined micros
+}
 
 func (p *placeData) fields(c *codec) {
 	c.flags(&p.Mode.Shared, &p.Resizable, &p.Once)
 	number(c, &p.Mode.Permits)
 	number(c, &p.Weight)
 	number(c, &p.Place.Attempt)
+	number(c, &p.joined)
 	c.text(&p.Metadata)
 }
 

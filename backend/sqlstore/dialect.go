@@ -19,8 +19,8 @@ type dialect interface {
 	extend(context.Context, *sqlconn.Conn, []extension) ([]extended, error)
 	// takeDue returns keys that are due, and puts them off by putOffTime.
 	takeDue(context.Context, *sqlconn.Conn, dueKeys) ([]hash, error)
-	// list returns the names of the first keys with leases whose hashes follow after.
-	list(ctx context.Context, c *sqlconn.Conn, after []byte, most int) ([]string, error)
+	// list returns the names of the first keys whose hashes follow after, or of the first with leases.
+	list(ctx context.Context, c *sqlconn.Conn, after []byte, most int, leased bool) ([]string, error)
 
 	// guard ties tx to a lease, and reports whether the lease is there.
 	guard(context.Context, Tx, *guardRequest) (held bool, err error)

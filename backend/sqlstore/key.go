@@ -86,7 +86,7 @@ func (k *key) restoreEntry(st *machine.Stored, e *loadedEntry, guarded []string)
 		var p placeData
 		err = decode([]byte(e.data), p.fields)
 		p.Token, p.Place.Address, p.Place.AskFirst = e.token, e.address, true
-		st.Places = append(st.Places, backend.AcquireRequest(p))
+		st.Places = append(st.Places, machine.Place{Request: p.AcquireRequest, Joined: p.joined.time()})
 	case tombstoneEntry:
 		st.Tombstones = append(st.Tombstones, mark)
 	case foundEntry:

@@ -141,8 +141,8 @@ func (mysql) takeDue(ctx context.Context, c *sqlconn.Conn, which dueKeys) (hashe
 	return hashes, err
 }
 
-func (mysql) list(ctx context.Context, c *sqlconn.Conn, after []byte, most int) (names []string, err error) {
-	err = procedure(ctx, c, "CALL locker_list(?, ?)", []any{after, most}, func(rows *sql.Rows) (err error) {
+func (mysql) list(ctx context.Context, c *sqlconn.Conn, after []byte, most int, leased bool) (names []string, err error) {
+	err = procedure(ctx, c, "CALL locker_list(?, ?, ?)", []any{after, most, leased}, func(rows *sql.Rows) (err error) {
 		names, err = scanNames(rows)
 		return err
 	})

@@ -480,16 +480,20 @@ BEGIN
     COMMIT AND NO CHAIN NO RELEASE;
 END;
 
--- Returns the names of the next keys that have leases, in the order of their hashes.
-CREATE PROCEDURE IF NOT EXISTS locker_list(after64 LONGTEXT CHARACTER SET ascii, most INT) SQL SECURITY INVOKER
+-- Returns the names of the next keys, or of the next that have leases, in the order of their hashes.
+CREATE PROCEDURE IF NOT EXISTS locker_list(after64 LONGTEXT CHARACTER SET ascii, most INT, leased BOOLEAN) SQL SECURITY INVOKER
 BEGIN
     DECLARE after_hash VARBINARY(32) DEFAULT COALESCE(FROM_BASE64(after64), x'00');
     DECLARE t BIGINT;
     DECLARE own_server VARBINARY(400);
     DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN ROLLBACK AND NO CHAIN NO RELEASE; RESIGNAL; END;
     CALL locker_begin(t, own_server);
-    SELECT k.name FROM (SELECT DISTINCT hash FROM locker_guards WHERE hash > after_hash ORDER BY hash LIMIT most) held
-    STRAIGHT_JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = held.hash ORDER BY held.hash;
+    IF leased THEN
+        SELECT k.name FROM (SELECT DISTINCT hash FROM locker_guards WHERE hash > after_hash ORDER BY hash LIMIT most) held
+        STRAIGHT_JOIN locker_keys k FORCE INDEX (PRIMARY) ON k.hash = held.hash ORDER BY held.hash;
+    ELSE
+        SELECT name FROM locker_keys FORCE INDEX (PRIMARY) WHERE hash > after_hash ORDER BY hash LIMIT most;
+    END IF;
     COMMIT AND NO CHAIN NO RELEASE;
 END;
 

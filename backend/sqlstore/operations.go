@@ -138,8 +138,20 @@ func (s *Store) result(ctx context.Context, req backend.ResultRequest) (backend.
 	return operate(ctx, s, batch.Normal, req.Key, need{wantValue: true}, func(s *machine.Step) (backend.Result, error) { return s.Result(), nil })
 }
 
-// list inspects those of the next keys with leases that have the prefix.
-func (s *Store) list(ctx context.Context, req backend.ListRequest) (res backend.ListResult, err error) {
+func (s *Store) listHeld(ctx context.Context, req backend.ListRequest) (backend.ListResult, error) {
+	res, err := s.list(ctx, req, true)
+	res.States = slices.DeleteFunc(res.States, func(s backend.State) bool { return s.Kind == backend.KindFree })
+	return res, err
+}
+
+func (s *Store) listRecords(ctx context.Context, req backend.ListRequest) (backend.ListResult, error) {
+	res, err := s.list(ctx, req, false)
+	res.States = slices.DeleteFunc(res.States, func(s backend.State) bool { return s.Remembered == 0 })
+	return res, err
+}
+
+// list takes the next keys, or the next with leases, and inspects those that have the prefix.
+func (s *Store) list(ctx context.Context, req backend.ListRequest, leased bool) (res backend.ListResult, err error) {
 	if s.invalid != nil {
 		return res, s.invalid
 	}
@@ -148,7 +160,7 @@ func (s *Store) list(ctx context.Context, req backend.ListRequest) (res backend.
 		return res, fmt.Errorf("%w: cursor %.100q is not one that List gave", backend.ErrInvalid, req.Cursor)
 	}
 	names, err := read(ctx, s, func(ctx context.Context, c *sqlconn.Conn) ([]string, error) {
-		return s.dialect.list(ctx, c, after, pageKeys)
+		return s.dialect.list(ctx, c, after, pageKeys, leased)
 	})
 	if err != nil {
 		return res, err
@@ -158,25 +170,19 @@ func (s *Store) list(ctx context.Context, req backend.ListRequest) (res backend.
 		res.Cursor = hex.EncodeToString(last[:])
 	}
 
-	var calls []*call
-	states := make([]backend.State, len(names))
+	names = slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, req.Prefix) })
+	calls, states := make([]*call, len(names)), make([]backend.State, len(names))
 	for i, name := range names {
-		if strings.HasPrefix(name, req.Prefix) {
-			c := newCall(batch.Normal, name, func(s *machine.Step) error {
-				states[i] = s.Inspect()
-				states[i].Key = name
-				return nil
-			})
-			c.need.leases, calls = allEntries, append(calls, c)
-		}
+		calls[i] = newCall(batch.Normal, name, func(s *machine.Step) error {
+			states[i] = s.Inspect()
+			states[i].Key = name
+			return nil
+		})
+		calls[i].need.leases = allEntries
 	}
 	if err := s.doAll(ctx, calls); err != nil {
 		return backend.ListResult{}, err
 	}
-	for _, state := range states {
-		if state.Kind != backend.KindFree {
-			res.States = append(res.States, state)
-		}
-	}
+	res.States = states
 	return res, nil
 }

@@ -176,8 +176,8 @@ func (d *differ) saveLeases(leases []machine.Lease) {
 
 func (d *differ) savePlaces(st *machine.Stored) {
 	var last int64
-	for i := range st.Places {
-		p := (*placeData)(&st.Places[i])
+	for _, place := range st.Places {
+		p := &placeData{place.Request, at(place.Joined)}
 		e := entryRow{entryID: entryID{placeEntry, p.Token}, address: p.Place.Address, data: string(encode(p.fields))}
 		if was := d.old[e.entryID]; was != nil && was.pos > last {
 			e.pos = was.pos

@@ -188,13 +188,13 @@ func (d sqlite) takeDue(ctx context.Context, c *sqlconn.Conn, which dueKeys) (ha
 	return hashes, err
 }
 
-func (d sqlite) list(ctx context.Context, c *sqlconn.Conn, after []byte, most int) (names []string, err error) {
+func (d sqlite) list(ctx context.Context, c *sqlconn.Conn, after []byte, most int, leased bool) (names []string, err error) {
 	err = d.transact(ctx, c, reading, func(tx *sqliteTx) {
 		tx.query(func(rows *sql.Rows) (err error) {
 			names, err = scanNames(rows)
 			return err
-		}, `SELECT name FROM locker_keys k WHERE hash > coalesce(?, x'') AND EXISTS (SELECT 1 FROM locker_entries WHERE hash = k.hash AND kind = 1)
-			ORDER BY hash LIMIT ?`, after, most)
+		}, `SELECT name FROM locker_keys k WHERE hash > coalesce(?, x'')
+			AND (NOT ? OR EXISTS (SELECT 1 FROM locker_entries WHERE hash = k.hash AND kind = 1)) ORDER BY hash LIMIT ?`, after, leased, most)
 	})
 	return names, err
 }

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"fmt"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -73,6 +74,7 @@ func TestEveryStore(t *testing.T) {
 				return locks
 			}
 			t.Run("Wanted", func(t *testing.T) { testWanted(t, client(), client()) })
+			t.Run("deadlock", func(t *testing.T) { testDeadlock(t, client(), client()) })
 			t.Run("shards", func(t *testing.T) { testShards(t, client) })
 		})
 	}
@@ -98,6 +100,39 @@ func testWanted(t *testing.T, readers, writer *locker.Client) {
 		require.NoError(t, lock.Unlock())
 	}
 	require.NoError(t, <-written)
+}
+
+// testDeadlock has two clients that give no metadata each wait for the other's key.
+func testDeadlock(t *testing.T, a, b *locker.Client) {
+	self := fmt.Sprintf(`^host=\S+ pid=%d program=everystore\.test$`, os.Getpid())
+	first, err := a.Lock(t.Context(), "first", locker.WithTTL(time.Hour))
+	require.NoError(t, err)
+	second, err := b.Lock(t.Context(), "second")
+	require.NoError(t, err)
+	var waits sync.WaitGroup
+	for locks, key := range map[*locker.Client]string{a: "second", b: "first"} {
+		waits.Go(func() { assert.NoError(t, locks.Do(t.Context(), key, func(context.Context) error { return nil })) })
+	}
+
+	for _, key := range []string{"first", "second"} {
+		require.EventuallyWithT(t, func(c *assert.CollectT) {
+			waiters, err := a.Waiters(t.Context(), key)
+			require.NoError(c, err)
+			require.Len(c, waiters, 1)
+			assert.Regexp(c, self, waiters[0].Metadata)
+			assert.Greater(c, waiters[0].Waited, 100*time.Millisecond)
+		}, patience, 20*time.Millisecond)
+		info, err := a.Inspect(t.Context(), key)
+		require.NoError(t, err)
+		assert.Regexp(t, self, info.Holders[0].Metadata)
+		_, err = a.TryLock(t.Context(), key)
+		require.EqualError(t, err, fmt.Sprintf("locker: lock is busy: %q", key))
+	}
+
+	require.NoError(t, b.BreakFence(t.Context(), "first", first.Fence()))
+	require.ErrorIs(t, first.Unlock(), locker.ErrLost)
+	require.NoError(t, second.Unlock())
+	waits.Wait()
 }
 
 func testShards(t *testing.T, client func() *locker.Client) {

@@ -157,6 +157,10 @@ func (s *side) abstract(o *observation, key string, answered bool) {
 		o.times[fmt.Sprintf("holder %d of %q", i, key)], h.TTL = h.TTL, 0
 		fences = append(fences, &h.Fence)
 	}
+	for i := range k.Waiters {
+		w := &k.Waiters[i]
+		o.times[fmt.Sprintf("waiter %d of %q", i, key)], w.Waited = w.Waited, 0
+	}
 	for i := range k.Wakes {
 		fences = append(fences, &k.Wakes[i].Fence)
 	}

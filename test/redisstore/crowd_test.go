@@ -71,9 +71,9 @@ func TestWaitersGoesThroughALongQueueInPages(t *testing.T) {
 		waiters, err := g.Features().Waiters(t.Context(), backend.WaitersRequest{Key: "job", Limit: limit})
 		require.NoError(t, err)
 		require.Len(t, waiters, want)
-		assert.Equal(t, backend.Waiter{Mode: shared, Metadata: "a\nb"}, waiters[0])
+		assert.Equal(t, backend.Waiter{Mode: shared, Metadata: "a\nb", Waited: waiters[0].Waited}, waiters[0])
 		if want == 451 {
-			assert.Equal(t, backend.Waiter{Mode: backend.Mode{Permits: 5}, Weight: 2}, waiters[450])
+			assert.Equal(t, backend.Waiter{Mode: backend.Mode{Permits: 5}, Weight: 2, Waited: waiters[450].Waited}, waiters[450])
 		}
 	}
 }

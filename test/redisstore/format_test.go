@@ -203,7 +203,7 @@ func TestFormatWritesAQueueAndItsWakeUps(t *testing.T) {
 
 			assert.ElementsMatch(t, []string{v1Counter, v1Lock, v1Queue, v1Waiting}, g.keys())
 			assert.Equal(t, []redis.Z{
-				{Score: test.index, Member: "#BOB"}, {Score: 0, Member: "key:job"}, {Score: 1, Member: "@BOB 7 " + test.terms + " " + home + " HOME:b:c"},
+				{Score: test.index, Member: "#BOB"}, {Score: 0, Member: "key:job"}, {Score: 1, Member: "@BOB 7 " + test.terms + " " + home + " HOME 1200000:b:c"},
 			}, g.members(v1Queue))
 			g.assertLife(v1Queue, 124*time.Second)
 			number, err := strconv.ParseFloat(home, 64)
@@ -396,9 +396,9 @@ func TestFormatReadsAQueue(t *testing.T) {
 	nextMessage := g.subscribe()
 	g.server.Do("SET", v1Lock, "locker1:h:ALICE:41:", "PX", 60000)
 	g.server.Do("ZADD", v1Queue, 0, "key:job",
-		-4, "#DEAD", 4, "@DEAD 1 0 1 h001 5000000000000000 AWAY:d",
-		-5, "#BOB", 5, "@BOB 7 0 1 h001 "+home+" HOME:b:c",
-		-6, "#CAROL", 6, "@CAROL 2 -1 1 c001 "+home+" HOME:")
+		-4, "#DEAD", 4, "@DEAD 1 0 1 h001 5000000000000000 AWAY 1280000:d",
+		-5, "#BOB", 5, "@BOB 7 0 1 h001 "+home+" HOME 1290000:b:c",
+		-6, "#CAROL", 6, "@CAROL 2 -1 1 c001 "+home+" HOME 1300000:")
 	g.server.Do("PEXPIRE", v1Queue, 90000)
 	g.server.Do("ZADD", v1Waiting, -1300000, "h1450000 0 0 0", 1304000, "kjob",
 		5000000000000000, "aAWAY 1290000 3 77 1200000 1", home, "aHOME 1300000 9 78 1200000 2")

@@ -56,8 +56,9 @@ local function join(k, a, args)
 
   local place = format('%.0f', (tonumber(last) or 0) + 1)
   local claim = (asksFirst == '1' or wanted + 0 < ADDRESS_LIFE) and 'c' or 'h'
+  local joined = sub(heard, 2) -- that score is minus the time, which is costly to format again
   call('ZADD', queue, '0', mark, '-' .. place, '#' .. token, place,
-    '@' .. token .. ' ' .. attempt .. ' 0 1 ' .. claim .. '00' .. listens .. ' ' .. number .. ' ' .. address .. ':' .. metadata)
+    '@' .. token .. ' ' .. attempt .. ' 0 1 ' .. claim .. '00' .. listens .. ' ' .. number .. ' ' .. address .. ' ' .. joined .. ':' .. metadata)
   call('ZREM', partitionKey, old)
   call('ZADD', partitionKey, heard, head[1], number, new, keepQueue(queue, ttl, holder), due)
   description = fence == known and '' or description
@@ -68,7 +69,7 @@ end
 local function handOn(k)
   local lock, queue = KEYS[k], KEYS[k + 1]
   local name, first, second = readQueue(queue)
-  local token, attempt, state, listens, number, address, metadata = match(first or '', '^@(%w+) (%d+) 0 1 (.)..(.) (%d+) (%w+):(.*)')
+  local token, attempt, state, listens, number, address, metadata = match(first or '', '^@(%w+) (%d+) 0 1 (.)..(.) (%d+) (%w+) %d+:(.*)')
   if not token then
     return
   end
@@ -101,7 +102,7 @@ local function check(k)
     return
   end
   local name, first = readQueue(KEYS[k + 1])
-  local number, address = match(first or '', '^@%S+ %S+ %S+ %S+ %S+ (%d+) (%w+):')
+  local number, address = match(first or '', '^@%S+ %S+ %S+ %S+ %S+ (%d+) (%w+) %d+:')
   local heard = number and select(3, routineAddress(address, number))
   if heard and now - heard < ADDRESS_MEMORY then
     call('ZADD', partitionKey, keepQueue(KEYS[k + 1], ttl, token), 'k' .. name)

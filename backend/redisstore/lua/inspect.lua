@@ -68,7 +68,8 @@ function operations.waiters(k, _, a)
   for i = 1, #rows, 2 do
     local w = parseEntry(rows[i])
     if w.token then
-      line[#line + 1] = format('%.0f %d ', w.mode, w.weight) .. text(w.metadata)
+      partition.open()
+      line[#line + 1] = format('%.0f %d %.0f ', w.mode, w.weight, max(partition.now - w.joined, 0)) .. text(w.metadata)
     end
   end
   steps, line[2] = steps - #rows / 2, rows[2 * limit] or '-'

@@ -7,9 +7,10 @@
 --   "watch:ENDS:NAME"  0, while somebody watches the lock
 --   the entry          the waiter's number, in order of arrival from 1
 --
--- An entry is "@TOKEN ATTEMPT MODE WEIGHT FLAGS NUMBER ADDRESS:METADATA". NUMBER is the
--- address's. FLAGS are the state of the waiter's claim, and then 1 or 0 for each of:
--- it is resizable, it waits for Once, and its client listens for wake-ups.
+-- An entry is "@TOKEN ATTEMPT MODE WEIGHT FLAGS NUMBER ADDRESS JOINED:METADATA". NUMBER is
+-- the address's, and JOINED is a time on the partition's clock. FLAGS are the state of the
+-- waiter's claim, and then 1 or 0 for each of: it is resizable, it waits for Once, and its
+-- client listens for wake-ups.
 
 local ONCE_BAND = -2 ^ 50
 
@@ -17,11 +18,12 @@ local queues = {}
 
 -- parseEntry returns a waiter. One that is damaged has no token, and counts as dead.
 local function parseEntry(entry)
-  local token, attempt, mode, weight, state, resizable, once, listens, number, address, metadata =
-    match(entry, '^@(%w+) (%d+) (%-?%d+) (%d+) ([hc])([01])([01])([01]) (%d+) (%w*):(.*)')
+  local token, attempt, mode, weight, state, resizable, once, listens, number, address, joined, metadata =
+    match(entry, '^@(%w+) (%d+) (%-?%d+) (%d+) ([hc])([01])([01])([01]) (%d+) (%w*) (%d+):(.*)')
   return {
     entry = entry, token = token, attempt = attempt, mode = token and mode + 0, weight = token and weight + 0, state = state,
-    resizable = resizable == '1', once = once == '1', listens = listens == '1', number = number, address = address, metadata = metadata,
+    resizable = resizable == '1', once = once == '1', listens = listens == '1', number = number, address = address,
+    joined = joined, metadata = metadata,
   }
 end
 
@@ -120,8 +122,10 @@ function queues.join(queue, w)
   else
     call('ZREM', queue.key, old.entry) -- a first write that a full server accepts
   end
-  w.entry = format('@%s %s %s %d %s%d%d%d %s %s:', w.token, w.attempt, digits(w.mode), w.weight, w.state,
-    w.resizable and 1 or 0, w.once and 1 or 0, w.listens and 1 or 0, w.number, w.address) .. w.metadata
+  -- The clock of a partition that was lost starts again, and so may be behind the old entry.
+  local joined = digits(min((old and old.joined or partition.now) + 0, partition.now))
+  w.entry = format('@%s %s %s %d %s%d%d%d %s %s %s:', w.token, w.attempt, digits(w.mode), w.weight, w.state,
+    w.resizable and 1 or 0, w.once and 1 or 0, w.listens and 1 or 0, w.number, w.address, joined) .. w.metadata
   call('ZADD', queue.key, w.once and digits(number + ONCE_BAND) or '-' .. number, '#' .. w.token, number, w.entry)
   if not queue.first or queue.first.token == w.token then
     queue.first = w

@@ -28,6 +28,9 @@ func Usable(b backend.Backend) backend.Features {
 	if f.Inspect == nil {
 		f.Watch, f.Forget = nil, nil
 	}
+	if f.Forget == nil {
+		f.ListRecords = nil
+	}
 	if f.Watch == nil || f.Listen == nil {
 		f.WatchQueue = false
 	}

@@ -62,7 +62,10 @@ func (k *Keeper) checkBreaks() {
 		for _, n := range k.held() {
 			l := n.Value
 			if _, named := broken[l.Key[:min(len(l.Key), backend.BreakNoticeBytes)]]; named {
-				l.verify()
+				_ = l.ifHeld(func(now instant) { // one that has ended needs no check
+					l.broken = true
+					l.verifyLocked(now)
+				})
 			}
 		}
 	}

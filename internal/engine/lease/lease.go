@@ -56,6 +56,7 @@ type Lease struct {
 	// The keeper's mutex guards the rest.
 	renewing bool
 	suspect  bool   // the store may have lost it, and has yet to say
+	broken   bool   // it is suspect because a notice said that its key was broken
 	surveyed bool   // it was held at the last survey
 	resends  uint8  // of the present renewal
 	tries    uint16 // tells the latest renewal from those that it replaced
@@ -311,4 +312,16 @@ func (l *Lease) send(ctx context.Context, request func(ctx context.Context, fenc
 	return err
 }
 
-func (l *Lease) gone() error { return rpc.Lost(l.Key, "is gone from the store") }
+// gone is the cause of loss for a lease that the store no longer has.
+func (l *Lease) gone() error {
+	l.keeper.mu.Lock()
+	defer l.keeper.mu.Unlock()
+	return l.goneLocked()
+}
+
+func (l *Lease) goneLocked() error {
+	if l.broken {
+		return rpc.Lost(l.Key, "was broken, by Break or lockctl break")
+	}
+	return rpc.Lost(l.Key, "is gone from the store")
+}

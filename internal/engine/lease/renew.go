@@ -155,12 +155,12 @@ func (r *round) finish(i int, err error) {
 	r.pending--
 	last := r.pending == 0
 	if err == nil && sent.doubts == l.doubts {
-		l.suspect = false
+		l.suspect, l.broken = false, false
 	}
 	switch holder, late := l.holder, max(now-l.due, 0); {
 	case !l.scheduleNode.Queued() || l.overdueLocked(now) != nil: // the timer is about to tell
 	case errors.Is(err, backend.ErrLost) && sent.fence == l.fence:
-		report = l.loseLocked(l.gone()).tell
+		report = l.loseLocked(l.goneLocked()).tell
 	case sent.probe || errors.Is(err, backend.ErrLost) || err != nil && k.life.Open.Err() != nil:
 	case err == nil:
 		l.confirmLocked(r.sent, l.ttl, now)

@@ -30,8 +30,13 @@ func Final(err error) bool {
 
 // Refused marks err as one that the store will go on giving, and says what to do about it.
 func Refused(err error, cure string) error {
-	return fmt.Errorf("%w: %w; %s", backend.ErrRefused, err, cure)
+	return fmt.Errorf("%w: %w; %w", backend.ErrRefused, err, CureError(cure))
 }
+
+// CureError is the part of a refusal that says what to do about it.
+type CureError string
+
+func (c CureError) Error() string { return string(c) }
 
 // RefusedForNow marks the refusal of a login that has worked before, as while a password
 // is being changed. It still matches [backend.ErrRefused], so a new call fails at once.

@@ -19,11 +19,14 @@ import (
 //	mode SP minimum-hold-in-ms SP token SP key CRC-32
 //
 // where mode is -1 for a shared hold and otherwise the number of permits. The
-// checksum tells a damaged ticket from a used one.
+// minimum hold has a "+" sign if the holder is anonymous, which readers that know
+// nothing of that ignore. The checksum tells a damaged ticket from a used one.
 type Ticket struct {
 	Key, Token string
 	Mode       backend.Mode
 	MinHold    time.Duration
+	// Anonymous means that the holder gave no metadata, so the lease names its process.
+	Anonymous bool
 }
 
 const prefix = "LOCKER1-"
@@ -39,8 +42,11 @@ func (t Ticket) Encode() string {
 	if t.Mode.Shared {
 		mode = -1
 	}
-	ms := (t.MinHold + time.Millisecond - 1).Milliseconds()
-	body := []byte(strconv.Itoa(mode) + " " + strconv.FormatInt(ms, 10) + " " + t.Token + " " + t.Key)
+	ms := strconv.FormatInt((t.MinHold + time.Millisecond - 1).Milliseconds(), 10)
+	if t.Anonymous {
+		ms = "+" + ms
+	}
+	body := []byte(strconv.Itoa(mode) + " " + ms + " " + t.Token + " " + t.Key)
 	return prefix + encoding.EncodeToString(binary.BigEndian.AppendUint32(body, crc32.ChecksumIEEE(body)))
 }
 
@@ -70,6 +76,8 @@ func Parse(text string) (Ticket, error) {
 		Token:   fields[2],
 		Mode:    backend.Mode{Shared: mode < 0, Permits: int(max(mode, 0))},
 		MinHold: time.Duration(ms) * time.Millisecond,
+
+		Anonymous: strings.HasPrefix(fields[1], "+"),
 	}, nil
 }
 

@@ -51,7 +51,7 @@ func (c *Call) arrive(ctx context.Context, keys []string) (won Grant, err error)
 func (c *Call) askFirst(ctx context.Context, keys []string) (won Grant, e *exchange) {
 	t, terms := c.table, &c.terms
 	a := arrival{token: newToken(), sent: t.Keeper.Now(), join: t.joinsQueues(terms), err: errUnanswered}
-	req := terms.request(keys[0], a.token)
+	req := t.request(terms, keys[0], a.token)
 	if a.join {
 		t.mu.Lock()
 		req.Place = t.expect(a.token, nil, terms, a.sent)

@@ -19,6 +19,8 @@ type Terms struct {
 	// Ticket is the token to take the key from, for Resume.
 	Ticket string
 
+	// Anonymous means that the call has no metadata, and inherits none from a ticket.
+	Anonymous            bool
 	NoRenewal, Resizable bool
 	Once, WantValue      bool
 	// Any means that one of the keys will do.
@@ -45,11 +47,15 @@ func (t *Terms) asksFirst() bool {
 // tooLate reports whether a grant that took this long to arrive is of no use.
 func (t *Terms) tooLate(took time.Duration) bool { return took >= lease.ValidFor(t.TTL) }
 
-func (t *Terms) request(key, token string) backend.AcquireRequest {
-	return backend.AcquireRequest{
-		Key: key, Token: token, TTL: t.lasts(), Mode: t.Mode, Weight: t.Weight,
-		Resizable: t.Resizable, Metadata: t.Metadata, Once: t.Once, WantValue: t.WantValue,
+func (t *Table) request(terms *Terms, key, token string) backend.AcquireRequest {
+	req := backend.AcquireRequest{
+		Key: key, Token: token, TTL: terms.lasts(), Mode: terms.Mode, Weight: terms.Weight,
+		Resizable: terms.Resizable, Metadata: terms.Metadata, Once: terms.Once, WantValue: terms.WantValue,
 	}
+	if terms.Anonymous {
+		req.Metadata = t.Anonymous
+	}
+	return req
 }
 
 // Grant is a key that a call has won.

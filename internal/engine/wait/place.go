@@ -91,7 +91,7 @@ func (p *place) request(join bool) backend.AcquireRequest {
 	p.attempt++
 	p.unheard++
 	p.sent = t.Keeper.Now()
-	req := terms.request(p.key, p.token)
+	req := t.request(terms, p.key, p.token)
 	if join {
 		req.Place = t.expect(p.token, p, terms, p.sent)
 		req.Place.Attempt, req.Place.Purpose, req.Place.KnownHolder = p.attempt, p.purpose(), p.holder.Fence

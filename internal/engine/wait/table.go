@@ -51,6 +51,8 @@ type Config struct {
 	Timeout  time.Duration
 	// Turn is the length of a local hand-off, or 0 for none.
 	Turn time.Duration
+	// Anonymous is the metadata that the store gets for a call that has none.
+	Anonymous string
 	// Busy makes the error for a key that is taken. It must match [ErrBusy].
 	Busy func(key string, holder backend.Holder) error
 }

@@ -114,7 +114,7 @@ func (s *Step) enqueue(req *backend.AcquireRequest) backend.AcquireResult {
 		res.Recheck = backend.HeartbeatInterval
 	}
 	s.Changed = s.Changed || k.queue.len() == 0 // a holder may be watching for its first waiter
-	if k.queue.join(req) == k.queue.first() {
+	if k.queue.join(req, s.now) == k.queue.first() {
 		if wait := s.untilChange(); wait <= backend.HeartbeatInterval {
 			res.Recheck = wait + time.Millisecond
 		}

@@ -44,7 +44,9 @@ func (s *Step) Waiters(req *backend.WaitersRequest) (waiters []backend.Waiter) {
 		if len(waiters) >= req.Limit || w.unread > 0 {
 			break
 		}
-		waiters = append(waiters, backend.Waiter{Mode: w.req.Mode, Weight: shownWeight(w.req.Weight), Metadata: w.req.Metadata})
+		waiters = append(waiters, backend.Waiter{
+			Mode: w.req.Mode, Weight: shownWeight(w.req.Weight), Metadata: w.req.Metadata, Waited: max(s.now.Sub(w.joined), 0),
+		})
 	}
 	return waiters
 }

@@ -2,6 +2,7 @@ package machine
 
 import (
 	"container/list"
+	"time"
 
 	"github.com/locker/locker/backend"
 )
@@ -9,6 +10,7 @@ import (
 // waiter is a place in a queue. It lives for as long as its address does.
 type waiter struct {
 	req     backend.AcquireRequest // the one with the highest Place.Attempt
+	joined  time.Time
 	element *list.Element
 	unread  int // if positive, this stands for so many waiters, and nobody behind it is served
 }
@@ -58,11 +60,11 @@ func (q *queue) first() *waiter {
 }
 
 // join takes a place, or keeps the one that the token has.
-func (q *queue) join(req *backend.AcquireRequest) *waiter {
+func (q *queue) join(req *backend.AcquireRequest, now time.Time) *waiter {
 	w := q.byToken[req.Token]
 	switch {
 	case w == nil:
-		w = &waiter{req: *req}
+		w = &waiter{req: *req, joined: now}
 		w.element, q.byToken[req.Token] = q.order.PushBack(w), w
 		if req.Once {
 			q.once++

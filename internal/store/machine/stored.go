@@ -18,7 +18,7 @@ type Stored struct {
 	Unread []Lease
 
 	// Places are in order. After the first Head of them come UnreadPlaces others. Save leaves Head at 0.
-	Places             []backend.AcquireRequest
+	Places             []Place
 	Head, UnreadPlaces int
 	Due                time.Time
 
@@ -44,6 +44,12 @@ type Lease struct {
 	Guarded bool
 	// Restored is set by Save, for a lease that was not granted since Restore.
 	Restored bool
+}
+
+// Place is one waiter.
+type Place struct {
+	Request backend.AcquireRequest
+	Joined  time.Time
 }
 
 // Record is a record of Once.
@@ -77,14 +83,14 @@ func Restore(st *Stored) *Key {
 	if len(st.Places)+st.UnreadPlaces > 0 {
 		k.queue = &queue{byToken: make(map[string]*waiter, len(st.Places))}
 		for i := range st.Places[:st.Head] {
-			k.queue.join(&st.Places[i])
+			k.queue.join(&st.Places[i].Request, st.Places[i].Joined)
 		}
 		if st.UnreadPlaces > 0 {
 			k.queue.gap = &waiter{unread: st.UnreadPlaces}
 			k.queue.order.PushBack(k.queue.gap)
 		}
 		for i := st.Head; i < len(st.Places); i++ {
-			k.queue.join(&st.Places[i])
+			k.queue.join(&st.Places[i].Request, st.Places[i].Joined)
 		}
 	}
 	if r := st.Record; r != nil {
@@ -134,7 +140,7 @@ func (k *Key) Save() *Stored {
 	}
 	for w := range k.queue.all {
 		if w.unread == 0 {
-			st.Places = append(st.Places, w.req)
+			st.Places = append(st.Places, Place{w.req, w.joined})
 		}
 	}
 	if r := k.record; r != nil {

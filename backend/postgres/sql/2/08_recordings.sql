@@ -1,4 +1,4 @@
--- Version 4 lets an application write the record of Once in a transaction of its own.
+-- An application may write the record of Once in a transaction of its own.
 --
 -- That transaction may stay open for long, so it locks nothing that a request waits for.
 -- It guards the lease and adds a recording. Whichever request next looks at the key
@@ -6,8 +6,6 @@
 --
 -- The guard keeps the lease's row until the transaction ends. So a request that looks for
 -- recordings after that row has gone finds every one that will ever commit.
---
--- This migration locks no existing table, so it holds up no request.
 
 -- No two rows have the same key, so adding one never waits. A row stays for as long as its
 -- lease does, to keep that lease's release from changing the record.
@@ -19,6 +17,7 @@ CREATE TABLE {schema}.recordings (
     published  boolean NOT NULL DEFAULT false,
     key_hash   bytea NOT NULL,
     token_hash bytea NOT NULL,
+    key        bytea NOT NULL,
     value      bytea,
     PRIMARY KEY (key_hash, position)
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000, vacuum_truncate = false);
@@ -30,8 +29,20 @@ LANGUAGE sql IMMUTABLE AS $$
     SELECT interval '30 seconds'
 $$;
 
--- As before, guard locks the row of a lease that is in force. Above read committed it sees no
--- renewal since the snapshot, so there it judges the lease as at the transaction's start.
+-- In records and recordings, the 16 bytes of token_hash are followed by the fingerprint if
+-- there is one. So a client of version 1 that replaces a record replaces its fingerprint too.
+CREATE FUNCTION {schema}.writer_of(token_hash bytea) RETURNS bytea
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT substr(token_hash, 1, 16)
+$$;
+
+CREATE FUNCTION {schema}.fingerprint_of(token_hash bytea) RETURNS bytea
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT substr(token_hash, 17)
+$$;
+
+-- Locks the row of a lease that is in force. Above read committed it sees no renewal since
+-- the snapshot, so there it judges the lease as at the transaction's start.
 -- Otherwise work that takes longer than the TTL could not be recorded at its end. It is the
 -- row's lock that keeps others out, whatever the time.
 CREATE OR REPLACE FUNCTION {schema}.guard(k bytea, token bytea, own_fence bigint, idle_ms integer) RETURNS boolean
@@ -69,8 +80,9 @@ END $$;
 --
 -- Roles were granted guard before this function existed. So every role may call it, and it
 -- refuses those that may not call guard.
-CREATE FUNCTION {schema}.guard_and_record(k bytea, token bytea, own_fence bigint, idle_ms integer, remember bigint, result bytea)
-RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER
+CREATE FUNCTION {schema}.add_recording(
+    k bytea, token bytea, own_fence bigint, idle_ms integer, remember bigint, result bytea, fingerprint bytea
+) RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = {schema}, pg_temp
 SET jit = off
 SET enable_seqscan = off
@@ -85,26 +97,27 @@ BEGIN
     IF NOT guard(k, token, own_fence, idle_ms) THEN
         RETURN false;
     END IF;
-    INSERT INTO recordings (key_hash, token_hash, fence, expires, sweep_at, value)
-    SELECT k, token, fence, t + span(remember), t + recording_life(), result FROM leases WHERE key_hash = k AND token_hash = token;
+    INSERT INTO recordings (key_hash, key, token_hash, fence, expires, sweep_at, value)
+    SELECT k, key, token || coalesce(fingerprint, ''), fence, t + span(remember), t + recording_life(), result
+    FROM leases WHERE key_hash = k AND token_hash = token;
     -- Others act on a record as soon as they see it, so a crash must not undo it.
     IF current_setting('synchronous_commit') <> 'remote_apply' THEN
         PERFORM set_config('synchronous_commit', 'on', true);
     END IF;
     RETURN true;
 END $$;
-GRANT EXECUTE ON FUNCTION {schema}.guard_and_record TO PUBLIC;
+GRANT EXECUTE ON FUNCTION {schema}.add_recording TO PUBLIC;
 
 -- Makes a token's last recording the key's record. One that has lapsed ends at t instead,
 -- so that the sweep leaves it for the waiters that it is about to dismiss.
 CREATE FUNCTION {schema}.copy_recording(k bytea, token bytea, t timestamptz) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    INSERT INTO records (key_hash, token_hash, fence, expires, value)
-    SELECT k, token, fence, greatest(expires, t), value FROM recordings
-    WHERE key_hash = k AND token_hash = token ORDER BY position DESC LIMIT 1
+    INSERT INTO records (key_hash, key, token_hash, fence, expires, value)
+    SELECT k, key, token_hash, fence, greatest(expires, t), value FROM recordings
+    WHERE key_hash = k AND writer_of(token_hash) = writer_of(token) ORDER BY position DESC LIMIT 1
     ON CONFLICT (key_hash) DO UPDATE
-    SET token_hash = excluded.token_hash, fence = excluded.fence, expires = excluded.expires, value = excluded.value;
+    SET key = excluded.key, token_hash = excluded.token_hash, fence = excluded.fence, expires = excluded.expires, value = excluded.value;
 END $$;
 
 -- Publishes what has committed for a key, and reports whether there was anything. The record
@@ -141,7 +154,7 @@ BEGIN
         swept := swept + 1;
         PERFORM publish(k, t);
         DELETE FROM recordings r WHERE key_hash = k AND (published AND sweep_at < t) IS TRUE
-            AND (SELECT true FROM leases WHERE key_hash = k AND token_hash = r.token_hash) IS NULL;
+            AND (SELECT true FROM leases WHERE key_hash = k AND token_hash = writer_of(r.token_hash)) IS NULL;
         UPDATE recordings SET sweep_at = t + recording_life() WHERE key_hash = k AND (sweep_at < t) IS TRUE;
     END LOOP;
     RETURN swept > max_keys / 2;

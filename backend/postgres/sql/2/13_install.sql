@@ -3,28 +3,26 @@
 DO $$
 DECLARE
     owner regrole := (SELECT proowner FROM pg_catalog.pg_proc WHERE oid = '{schema}.apply'::regproc);
-    name text;
+    own_schema CONSTANT oid := (SELECT pronamespace FROM pg_catalog.pg_proc WHERE oid = '{schema}.apply'::regproc);
+    migrator CONSTANT oid := (SELECT oid FROM pg_catalog.pg_roles WHERE rolname = current_user);
+    object text;
 BEGIN
-    EXECUTE format('ALTER TYPE {schema}.step OWNER TO %s', owner);
-    FOREACH name IN ARRAY ARRAY['queues', 'waiters', 'dismissed_waiters', 'addresses', 'wakeups', 'pulse', 'shares', 'totals'] LOOP
-        EXECUTE format('ALTER TABLE {schema}.%I OWNER TO %s', name, owner);
-    END LOOP;
-    FOREACH name IN ARRAY ARRAY[
-        'clock', 'step_size', 'address_life', 'address_memory', 'silence', 'address', 'raise_address', 'epoch_after',
-        'change_epoch', 'hear', 'spared_since', 'post_wake', 'do_heartbeat', 'read_holders', 'expire_holders', 'contradicts',
-        'fits', 'have_room', 'add_to_totals', 'track_shares', 'drop_dead', 'store_queue', 'begin_step', 'leave_queue',
-        'dismiss', 'dismiss_found', 'advance_queue', 'until_due', 'schedule', 'hand_off', 'do_advance', 'refuse',
-        'join_queue', 'record_answers', 'grant_lease', 'do_acquire', 'do_renewals', 'do_release', 'do_transfer',
-        'do_downgrade', 'release_unwanted', 'acquire_free', 'describe_key', 'do_inspect', 'do_list', 'do_waiters',
-        'do_break', 'do_forget', 'do_sweep', 'apply_earlier', 'serve_earlier', 'defer_all', 'lock_keys', 'do_requests'
-    ] LOOP
-        EXECUTE format('ALTER FUNCTION {schema}.%I OWNER TO %s', name, owner);
+    FOR object IN
+        SELECT 'TYPE {schema}.step'
+        UNION ALL
+        SELECT 'TABLE ' || oid::regclass FROM pg_catalog.pg_class
+        WHERE relnamespace = own_schema AND relkind = 'r' AND relowner = migrator AND relowner <> owner
+        UNION ALL
+        SELECT 'ROUTINE ' || oid::regprocedure FROM pg_catalog.pg_proc
+        WHERE pronamespace = own_schema AND proowner = migrator AND proowner <> owner
+    LOOP
+        EXECUTE format('ALTER %s OWNER TO %s', object, owner);
     END LOOP;
 END $$;
 
--- Only the rest holds up requests, so it comes last. Adding a trigger waits for those that
--- are under way, though not for guards, and new ones wait behind it. If that takes long, it
--- lets them pass and tries again.
+-- Only the rest holds up requests, so it comes last. It waits for those that are under way,
+-- though not for guards, and new ones wait behind it. If that takes long, it lets them pass
+-- and tries again.
 DO $$
 DECLARE
     own_timeout CONSTANT text := current_setting('lock_timeout');
@@ -33,6 +31,7 @@ BEGIN
     FOR attempt IN 1 .. 100 LOOP
         BEGIN
             LOCK {schema}.leases IN SHARE ROW EXCLUSIVE MODE;
+            LOCK {schema}.records IN ACCESS EXCLUSIVE MODE;
             EXIT;
         EXCEPTION WHEN lock_not_available THEN
             IF attempt = 100 THEN
@@ -43,6 +42,9 @@ BEGIN
     END LOOP;
     PERFORM set_config('lock_timeout', own_timeout, true);
 END $$;
+
+-- The key itself, so that records can be listed. A client of version 1 leaves it null.
+ALTER TABLE {schema}.records ADD COLUMN key bytea;
 
 CREATE TRIGGER track_insert AFTER INSERT ON {schema}.leases
 FOR EACH ROW WHEN (NEW.mode <> 'exclusive') EXECUTE FUNCTION {schema}.track_shares();

@@ -1,36 +1,6 @@
 -- What clients call. The procedure run, and the functions guard and apply, keep their
 -- arguments, owners and grants.
 
--- The apply of version 2 goes on serving the earlier clients, under another name.
-DO $$
-BEGIN
-    EXECUTE format(
-        'CREATE FUNCTION {schema}.apply_earlier(batch jsonb) RETURNS jsonb LANGUAGE plpgsql SET search_path = {schema}, pg_temp AS %L',
-        (SELECT prosrc FROM pg_catalog.pg_proc WHERE oid = '{schema}.apply'::regproc));
-END $$;
-
--- An earlier client hands no key to this version's waiters. So whichever key it may have
--- freed is due at once, and the next heartbeat does that.
-CREATE FUNCTION {schema}.serve_earlier(batch jsonb) RETURNS jsonb
-LANGUAGE plpgsql AS $$
-DECLARE
-    answer CONSTANT jsonb := apply_earlier(batch);
-    t CONSTANT timestamptz := clock();
-    k bytea;
-BEGIN
-    -- A batch that only replaced the marker has locked no key.
-    IF jsonb_typeof(answer) = 'object' AND NOT answer ? 'delay_left' THEN
-        RETURN answer;
-    END IF;
-    FOR k IN
-        SELECT DISTINCT r.key_hash FROM jsonb_to_recordset(coalesce(batch -> 'requests', batch)) r (op text, key_hash bytea)
-        WHERE r.op <> 'extend' AND (SELECT true FROM queues WHERE key_hash = r.key_hash)
-    LOOP
-        UPDATE queues SET due = least(due, t) WHERE key_hash = k;
-    END LOOP;
-    RETURN answer;
-END $$;
-
 CREATE FUNCTION {schema}.defer_all(ops jsonb) RETURNS jsonb[]
 LANGUAGE sql AS $$
     SELECT array_agg(jsonb_build_object('id', op -> 'id', 'outcome', 'deferred')) FROM jsonb_array_elements(ops) op
@@ -103,12 +73,13 @@ BEGIN
             WHEN r.op IN ('acquire', 'repair') THEN
                 reply := do_acquire(r, (ops -> (i - 1) ->> 'attempt')::bigint, (ops -> (i - 1) ->> 'beat')::bigint, t,
                     CASE r.op WHEN 'repair' THEN 0 ELSE delay_left END);
+            WHEN r.op = 'result'    THEN reply := do_result(r, t);
             WHEN r.op = 'release'   THEN reply := do_release(r, t, delay_left);
             WHEN r.op = 'transfer'  THEN reply := do_transfer(r, t, delay_left);
             WHEN r.op = 'downgrade' THEN reply := do_downgrade(r, t, delay_left);
             WHEN r.op = 'reserve'   THEN reply := op_reserve(r, t);
             WHEN r.op = 'inspect'   THEN reply := do_inspect(r, t);
-            WHEN r.op = 'list'      THEN reply := do_list(r, t);
+            WHEN r.op IN ('list', 'list_records') THEN reply := do_list(r, t);
             WHEN r.op = 'waiters'   THEN reply := do_waiters(r, t);
             WHEN r.op IN ('break', 'break_fence') THEN reply := do_break(r, t, delay_left);
             WHEN r.op = 'forget'    THEN reply := do_forget(r, t);
@@ -124,7 +95,7 @@ BEGIN
         -- whose commit makes all earlier ones durable.
         durable := durable OR CASE
             WHEN reply ->> 'outcome' = 'deferred' THEN false
-            WHEN r.op IN ('acquire', 'repair') THEN reply ->> 'outcome' IN ('granted', 'done')
+            WHEN r.op IN ('acquire', 'repair', 'result') THEN reply ->> 'outcome' IN ('granted', 'done')
             WHEN r.op = 'release' THEN num_nonnulls(r.tombstone, r.linger, r.remember) > 0
             WHEN r.op IN ('break', 'break_fence', 'forget') THEN true
             WHEN r.op IN ('transfer', 'downgrade', 'reserve') THEN reply ->> 'outcome' = 'ok'
@@ -143,7 +114,7 @@ END $$;
 --
 -- A batch is {lock_delay, known_epoch, lane, ops}, and its answer is {epoch, delay_left,
 -- replies}. Its lane says what all its requests are: 'heartbeats', 'renewals' or any other
--- 'requests'. Earlier clients send no lane, and earlier schemas reject a batch like this.
+-- 'requests'. A client of version 1 sends no lane, and that schema rejects a batch like this.
 CREATE OR REPLACE FUNCTION {schema}.apply(batch jsonb) RETURNS jsonb
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = {schema}, pg_temp
@@ -219,7 +190,31 @@ BEGIN
     RETURN jsonb_build_object('epoch', epoch, 'delay_left', delay_left, 'replies', replies);
 END $$;
 
+-- Applies each batch in a transaction of its own.
+--
+-- If statement_timeout ends a commit's wait for the synchronous standby, the server only
+-- warns and goes on. database/sql shows no warnings, so run makes that an error.
+CREATE OR REPLACE PROCEDURE {schema}.run(INOUT batches jsonb)
+LANGUAGE plpgsql AS $$
+DECLARE
+    -- The timeout counts from no earlier than the start of this first transaction.
+    times_out CONSTANT timestamptz := transaction_timestamp() + nullif(current_setting('statement_timeout'), '0')::interval;
+    replies jsonb := '[]';
+BEGIN
+    FOR i IN 0 .. jsonb_array_length(batches) - 1 LOOP
+        COMMIT;
+        -- A key's rows must be read as they are once its lock is taken.
+        SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+        replies := replies || {schema}.apply(batches -> i);
+    END LOOP;
+    COMMIT;
+    IF clock_timestamp() >= times_out THEN
+        RAISE query_canceled USING MESSAGE = 'statement_timeout passed before a commit was confirmed by the disk or the synchronous standby';
+    END IF;
+    batches := replies;
+END $$;
+
 CREATE OR REPLACE FUNCTION {schema}.schema_version() RETURNS integer
 LANGUAGE sql STABLE AS $$
-    SELECT 3
+    SELECT 2
 $$;

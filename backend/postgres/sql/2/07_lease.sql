@@ -27,7 +27,8 @@ BEGIN
         FROM unnest(requests) r);
 END $$;
 
-CREATE FUNCTION {schema}.do_release(r {schema}.request, t timestamptz, delay_left bigint) RETURNS jsonb
+-- A release has no metadata, so that field of its request carries the fingerprint.
+CREATE FUNCTION {schema}.release_lease(r {schema}.request, t timestamptz, delay_left bigint) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
     own record;
@@ -39,7 +40,7 @@ BEGIN
     IF r.tombstone THEN
         PERFORM bury(r.token_hash, t);
     END IF;
-    SELECT fence, state, expires INTO own FROM leases WHERE key_hash = r.key_hash AND token_hash = r.token_hash;
+    SELECT fence, state, expires, key INTO own FROM leases WHERE key_hash = r.key_hash AND token_hash = r.token_hash;
     held := (own.expires > t) IS TRUE;
     IF held AND own.state <> 'released' THEN
         IF r.linger > 0 THEN
@@ -51,12 +52,13 @@ BEGIN
     END IF;
 
     IF r.remember > 0 AND held THEN
-        INSERT INTO records (key_hash, token_hash, fence, expires, value)
-        VALUES (r.key_hash, r.token_hash, own.fence, t + span(r.remember), r.value)
+        INSERT INTO records (key_hash, key, token_hash, fence, expires, value)
+        VALUES (r.key_hash, own.key, r.token_hash || coalesce(r.metadata, ''), own.fence, t + span(r.remember), r.value)
         ON CONFLICT (key_hash) DO UPDATE
-        SET token_hash = excluded.token_hash, fence = excluded.fence, expires = excluded.expires, value = excluded.value;
+        SET key = excluded.key, token_hash = excluded.token_hash, fence = excluded.fence, expires = excluded.expires, value = excluded.value;
     ELSIF r.remember > 0 THEN
-        UPDATE records SET expires = t + span(r.remember) WHERE key_hash = r.key_hash AND (token_hash = r.token_hash AND expires > t) IS TRUE;
+        UPDATE records SET expires = t + span(r.remember)
+        WHERE key_hash = r.key_hash AND (writer_of(token_hash) = r.token_hash AND expires > t) IS TRUE;
         resent := FOUND;
     END IF;
 
@@ -70,6 +72,23 @@ BEGIN
         s := hand_off(s);
     END IF;
     RETURN jsonb_build_object('outcome', CASE WHEN held OR resent THEN 'ok' ELSE 'lost' END, 'due', s.unfinished);
+END $$;
+
+-- A release changes neither the value nor the end of a record that its lease has committed.
+CREATE FUNCTION {schema}.do_release(r {schema}.request, t timestamptz, delay_left bigint) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+    reply jsonb;
+BEGIN
+    IF r.remember IS NULL THEN
+        RETURN release_lease(r, t, delay_left);
+    END IF;
+    PERFORM publish(r.key_hash, t);
+    reply := release_lease(r, t, delay_left);
+    IF reply ->> 'outcome' = 'ok' THEN
+        PERFORM copy_recording(r.key_hash, r.token_hash, t);
+    END IF;
+    RETURN reply;
 END $$;
 
 CREATE FUNCTION {schema}.do_transfer(r {schema}.request, t timestamptz, delay_left bigint) RETURNS jsonb

@@ -7,18 +7,19 @@ DECLARE
     max_rows CONSTANT integer := 1000;
     max_keys CONSTANT integer := 64;
     stop_at CONSTANT timestamptz := t + interval '50 milliseconds';
-    -- By then an address has been swept, and so has a place if an earlier version's client runs.
+    -- By then an address has been swept, and so has a place if a client of version 1 runs.
     abandoned CONSTANT timestamptz := t - interval '10 minutes';
     most_rows bigint;
     due_leases tid[];
     k bytea;
     cleared bytea[] := '{}';
-    more boolean := false;
+    more boolean;
 BEGIN
     -- Every client sweeps, and one at a time is enough.
     IF NOT pg_try_advisory_xact_lock(x'6c6f636b'::integer, 'leases'::regclass::oid::integer) THEN
         RETURN '{"outcome": "ok"}';
     END IF;
+    more := sweep_recordings(t);
     WITH tombstone AS (
         DELETE FROM tombstones WHERE ctid = ANY (ARRAY(
             SELECT ctid FROM tombstones WHERE expires < t LIMIT max_rows FOR UPDATE SKIP LOCKED)) RETURNING 1

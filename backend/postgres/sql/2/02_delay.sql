@@ -1,7 +1,5 @@
 -- The lock delay. A standby that was promoted may lack the latest leases, so it
 -- makes no new grant until their holders have had time to stop.
---
--- This migration locks no existing table, so it holds up no request.
 
 -- The marker: one row, which says when the server was last seen to have changed.
 --
@@ -57,51 +55,4 @@ BEGIN
         WHERE marker.epoch = m.epoch;
         SELECT * INTO m FROM marker WHERE only_row;
     END IF;
-END $$;
-
--- Reports whether the running request is under a lock delay. The setting is made
--- by apply, and ends with the transaction.
-CREATE FUNCTION {schema}.delayed() RETURNS boolean
-LANGUAGE sql AS $$
-    SELECT current_setting('locker.delayed', true) IS NOT DISTINCT FROM 'true'
-$$;
-
--- Every new lease or claim, except those of acquire_all, needs admits to agree.
--- Under a delay every key thus looks taken, and its queue stays as it is.
-ALTER FUNCTION {schema}.admits RENAME TO has_room;
-CREATE FUNCTION {schema}.admits(k bytea, want {schema}.mode, own_limit bigint, own_weight bigint, resizable boolean, t timestamptz)
-RETURNS boolean LANGUAGE sql AS $$
-    SELECT NOT {schema}.delayed() AND {schema}.has_room(k, want, own_limit, own_weight, resizable, t)
-$$;
-
--- A waiter under a delay may find a claim: one from before the failover, or from a
--- client with a shorter delay. It keeps the claim as its place, and is not granted
--- the key yet.
-ALTER FUNCTION {schema}.grant_again RENAME TO confirm_grant;
-CREATE FUNCTION {schema}.grant_again(r {schema}.request, t timestamptz) RETURNS jsonb
-LANGUAGE plpgsql AS $$
-BEGIN
-    IF delayed() THEN
-        UPDATE leases SET expires = t + place_life()
-        WHERE key_hash = r.key_hash AND token_hash = r.token_hash AND state = 'claimed';
-        IF FOUND THEN
-            RETURN '{"outcome": "busy", "delayed": true, "claimed": true}';
-        END IF;
-    END IF;
-    RETURN confirm_grant(r, t);
-END $$;
-
--- apply works with its owner's rights, so what is new must belong to that role
--- even if another runs this migration.
-DO $$
-DECLARE
-    owner regrole := (SELECT proowner FROM pg_catalog.pg_proc WHERE oid = '{schema}.apply'::regproc);
-    object text;
-BEGIN
-    FOREACH object IN ARRAY ARRAY[
-        'TABLE {schema}.marker', 'FUNCTION {schema}.timeline', 'FUNCTION {schema}.check_marker',
-        'FUNCTION {schema}.delayed', 'FUNCTION {schema}.admits', 'FUNCTION {schema}.grant_again'
-    ] LOOP
-        EXECUTE format('ALTER %s OWNER TO %s', object, owner);
-    END LOOP;
 END $$;

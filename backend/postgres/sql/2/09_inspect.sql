@@ -24,8 +24,8 @@ BEGIN
     RETURN jsonb_build_object('outcome', 'ok', 'states', jsonb_build_array(describe_key(r.key_hash, true, t)));
 END $$;
 
--- Looks at the next r.count keys in order of their hashes, and describes those that start
--- with r.key. It locks none.
+-- Looks at the next r.count keys that have leases, or for the operation list_records that have
+-- records. It goes in order of their hashes, describes those that start with r.key, and locks none.
 CREATE FUNCTION {schema}.do_list(r {schema}.request, t timestamptz) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -37,12 +37,16 @@ DECLARE
     size bigint := 0;
 BEGIN
     FOR i IN 1 .. r.count LOOP
-        SELECT key_hash, key INTO l FROM leases WHERE key_hash > last ORDER BY key_hash LIMIT 1;
+        IF r.op = 'list' THEN
+            SELECT key_hash, key INTO l FROM leases WHERE key_hash > last ORDER BY key_hash LIMIT 1;
+        ELSE
+            SELECT key_hash, key INTO l FROM records WHERE key_hash > last ORDER BY key_hash LIMIT 1;
+        END IF;
         last := l.key_hash;
         EXIT WHEN NOT FOUND;
-        CONTINUE WHEN substr(l.key, 1, length(prefix)) <> prefix;
+        CONTINUE WHEN substr(l.key, 1, length(prefix)) IS DISTINCT FROM prefix; -- a record of version 1 has no key
         state := describe_key(l.key_hash, false, t) || jsonb_build_object('key', l.key);
-        CONTINUE WHEN state -> 'holders' = 'null';
+        CONTINUE WHEN state -> (CASE r.op WHEN 'list' THEN 'holders' ELSE 'record' END) = 'null';
         states := states || state;
         size := size + pg_column_size(state);
         EXIT WHEN size > 1 << 20;
@@ -54,7 +58,8 @@ CREATE FUNCTION {schema}.do_waiters(r {schema}.request, t timestamptz) RETURNS j
 LANGUAGE plpgsql AS $$
 BEGIN
     RETURN jsonb_build_object('outcome', 'ok', 'waiters', (
-        SELECT jsonb_agg(jsonb_build_object('mode', mode, 'permits', permits, 'weight', weight, 'metadata', metadata) ORDER BY position)
+        SELECT jsonb_agg(jsonb_build_object(
+            'mode', mode, 'permits', permits, 'weight', weight, 'metadata', metadata, 'waited', time_left(t, joined)) ORDER BY position)
         FROM (SELECT * FROM waiters WHERE key_hash = r.key_hash ORDER BY position LIMIT r.count) head
         WHERE (SELECT due > t - address_memory() FROM queues WHERE key_hash = r.key_hash)));
 END $$;
@@ -87,6 +92,16 @@ BEGIN
     END IF;
     s := hand_off(expire_holders(s));
     RETURN jsonb_build_object('outcome', 'ok', 'due', s.unfinished);
+END $$;
+
+-- Answers done, with the value, if a record stands.
+CREATE FUNCTION {schema}.do_result(r {schema}.request, t timestamptz) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM publish(r.key_hash, t);
+    RETURN coalesce((
+        SELECT jsonb_build_object('outcome', 'done', 'value', value)
+        FROM records WHERE key_hash = r.key_hash AND (expires > t) IS TRUE), '{"outcome": "ok"}');
 END $$;
 
 -- Deletes the record that has r.fence, after the notes of the waiters that it found.

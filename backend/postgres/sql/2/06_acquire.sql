@@ -17,12 +17,15 @@ END $$;
 CREATE FUNCTION {schema}.join_queue(s {schema}.step, r {schema}.request, own_attempt bigint) RETURNS {schema}.step
 LANGUAGE plpgsql AS $$
 BEGIN
-    INSERT INTO waiters (key_hash, token_hash, key, metadata, attempt, channel, wake, mode, permits, weight, resizable, once)
+    INSERT INTO waiters (key_hash, token_hash, key, metadata, attempt, channel, wake, mode, permits, weight, resizable, once, joined)
     VALUES (r.key_hash, r.token_hash, r.key, r.metadata, own_attempt, r.channel, r.wake,
-        r.mode, r.permits, r.weight, r.resizable IS TRUE, r.once IS TRUE)
+        r.mode, r.permits, r.weight, r.resizable IS TRUE, r.once IS TRUE, s.t)
     ON CONFLICT (token_hash) DO NOTHING;
     IF FOUND THEN
         s.waiters := s.waiters + 1;
+        IF s.waiters = 1 THEN
+            PERFORM announce(r.key_hash); -- a holder may be watching for its first waiter
+        END IF;
     ELSE
         UPDATE waiters SET metadata = r.metadata, attempt = own_attempt, channel = r.channel, wake = r.wake,
             mode = r.mode, permits = r.permits, weight = r.weight, resizable = r.resizable IS TRUE, once = r.once IS TRUE
@@ -35,6 +38,12 @@ END $$;
 CREATE FUNCTION {schema}.record_answers(s {schema}.step, token bytea) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
+    -- A holder's own recording does not answer it, or a late copy of its acquire would end its lease.
+    IF s.token_hash = token THEN
+        IF EXISTS (SELECT FROM recordings WHERE key_hash = s.key_hash AND writer_of(token_hash) = token) THEN
+            RETURN false;
+        END IF;
+    END IF;
     RETURN (
         SELECT expires > s.t OR EXISTS (
             SELECT FROM dismissed_waiters d WHERE d.key_hash = s.key_hash AND d.token_hash = token AND (d.expires > s.t) IS TRUE)
@@ -97,8 +106,11 @@ BEGIN
                 s := expire_holders(s);
             END IF;
             s := hand_off(leave_queue(s, r.token_hash));
-            RETURN jsonb_build_object('outcome', 'done', 'due', s.unfinished,
-                'value', (SELECT value FROM records WHERE key_hash = r.key_hash AND r.want_value));
+            -- A sweep may have deleted a lapsed record meanwhile.
+            RETURN coalesce((
+                SELECT jsonb_build_object('outcome', 'done', 'due', s.unfinished,
+                    'value', CASE WHEN r.want_value THEN value END, 'fingerprint', fingerprint_of(token_hash))
+                FROM records WHERE key_hash = r.key_hash), '{"outcome": "deferred"}');
         END IF;
     END IF;
 
@@ -121,7 +133,7 @@ BEGIN
             reply := reply || jsonb_build_object('epoch', hear(r.channel, beat, t), 'recheck', least(delay_left, 1000000));
         END IF;
     ELSIF own_state IS NOT NULL THEN
-        reply := confirm_grant(r, t);
+        reply := grant_again(r, t);
         IF own_state = 'claimed' THEN
             PERFORM announce(r.key_hash);
         END IF;

@@ -21,7 +21,7 @@ END $$;
 
 -- Reads the holders, after it has deleted the leases that are over and completed a
 -- downgrade, wherever no guard stands in the way.
-CREATE FUNCTION {schema}.expire_holders(s {schema}.step) RETURNS {schema}.step
+CREATE FUNCTION {schema}.reap_holders(s {schema}.step) RETURNS {schema}.step
 LANGUAGE plpgsql AS $$
 DECLARE
     ended integer;
@@ -42,6 +42,18 @@ BEGIN
         s.unfinished := s.unfinished OR ended = step_size();
     END IF;
     RETURN read_holders(s);
+END $$;
+
+-- Every step reads its holders here, before it looks at the record or hands the key on.
+CREATE FUNCTION {schema}.expire_holders(s {schema}.step) RETURNS {schema}.step
+LANGUAGE plpgsql AS $$
+BEGIN
+    -- In the other order, a commit between the two would free the key with its record unseen.
+    s := reap_holders(s);
+    IF publish(s.key_hash, s.t) THEN
+        SELECT dismiss_to INTO s.dismiss_to FROM queues WHERE key_hash = s.key_hash;
+    END IF;
+    RETURN s;
 END $$;
 
 -- Reports whether a request insists on a limit other than the holders'.

@@ -1,8 +1,8 @@
--- Version 3 keeps a client's places alive with one heartbeat. Its functions follow
--- the rules of the Go package internal/store/machine, and mostly have its names.
+-- The functions of version 2 follow the rules of the Go package internal/store/machine,
+-- and mostly have its names.
 --
--- Clients of earlier versions keep their own functions and their own queues. All
--- versions share the leases, fences, tombstones, records and watches.
+-- Clients of version 1 keep their own functions and their own queues. Both versions
+-- share the leases, fences, tombstones, records and watches.
 --
 -- A crowd can gather at a key before the statistics show it. The planner then expects one
 -- row, and may read them all. So a look-up names every column of each index that it could
@@ -29,6 +29,7 @@ CREATE INDEX queues_due ON {schema}.queues (due);
 CREATE TABLE {schema}.waiters (
     position   bigint GENERATED ALWAYS AS IDENTITY,
     attempt    bigint NOT NULL,
+    joined     timestamptz NOT NULL,
     permits    bigint,
     weight     bigint NOT NULL,
     mode       {schema}.mode NOT NULL,
