@@ -51,7 +51,8 @@ type Store interface {
 //	mysql://app:password@db/shop?tls=true      or mariadb://, or app:password@tcp(db:3306)/shop
 //	memory:                                    a new store, for this process alone
 //
-// The other options are lock_delay; for Redis replicas, sharding, sentinel_password,
+// valkey:// and valkeys:// serve for redis:// and rediss://. The other options are
+// lock_delay, password and password_file; for Redis replicas, sharding, sentinel_password,
 // cacert, cert and cert_key; for PostgreSQL schema; for MySQL socket, ssl-mode, ssl-ca,
 // ssl-cert and ssl-key; and those of each driver. docs/stores.md describes them.
 //

@@ -2,6 +2,8 @@ package main
 
 import (
 	"net"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -44,6 +46,38 @@ func TestPasswordIsNeverPrinted(t *testing.T) {
 		{exit.NotFound, "cannot run", []string{"run", "k", "--", url}},
 	} {
 		assert.NotContains(t, strings.ToLower(s.fails(tc.code, tc.reason, tc.args...).stderr), "hunter2")
+	}
+}
+
+func TestPasswordComesFromAFileOrAnOption(t *testing.T) {
+	t.Parallel()
+	server := redistest.Mini(t)
+	server.RequireAuth("p@ss word")
+	file := filepath.Join(t.TempDir(), "password")
+	s := &site{t: t, url: "valkey://" + server.Addr()}
+	assert.Contains(t, s.fails(exit.Unavailable, "requires a password", "list").stderr, "as in redis://:PASSWORD@HOST")
+	s.output("list", "--redis", s.url+"?password=p%40ss%20word")
+
+	for _, text := range []string{"p@ss word", "p@ss word\n", "\uFEFFp@ss word\r\n\r\n"} {
+		require.NoError(t, os.WriteFile(file, []byte(text), 0o600))
+		s.output("list", "--password-file", file)
+	}
+	s.output("list", "--redis", s.url+"?password_file="+file)
+	for text, reason := range map[string]string{"\n": "is empty", "hunter2\nmore": "one line", "\xff\xfeh\x00u\x00": "UTF-16"} {
+		require.NoError(t, os.WriteFile(file, []byte(text), 0o600))
+		assert.NotContains(t, s.fails(exit.Usage, reason, "list", "--password-file", file).stderr, "hunter2")
+	}
+}
+
+func TestRedactionLeavesHintsReadable(t *testing.T) {
+	for _, hint := range []string{
+		`db:1 closes the connection; if it requires TLS, use rediss://: EOF`,
+		`the scheme must be redis://, rediss:// or unix://; write an "@" as %40`,
+		`db:1 does not answer; if it has no TLS, use redis://. db:2 requires a password; put it in the address, as in redis://:PASSWORD@HOST`,
+		`write a Unix socket as unix:///path`,
+	} {
+		assert.Equal(t, hint, redact(hint))
+		assert.Equal(t, `"valkey://***@db": `+hint+` "redis://***@db"`, redact(`"valkey://: hunter2@db": `+hint+` "redis://, hunter2@db"`))
 	}
 }
 

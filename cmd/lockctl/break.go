@@ -11,6 +11,7 @@ import (
 	"github.com/locker/locker/cmd/lockctl/internal/exit"
 	"github.com/locker/locker/cmd/lockctl/internal/reach"
 	"github.com/locker/locker/internal/address"
+	"github.com/locker/locker/internal/process"
 )
 
 type breakCommand struct {
@@ -41,7 +42,7 @@ func (c *breakCommand) Run(server *serverFlags) error {
 		return err
 	case info.Kind == locker.KindFree && (c.Fence != nil || info.Waiters == 0):
 	case c.Fence != nil:
-		evicted, err = c.evictOne(ctx, locks.Store.Features(), info.Holders)
+		evicted, err = c.evictOne(ctx, locks.Client, info.Holders)
 		if errors.Is(err, locker.ErrLost) {
 			return write(fmt.Appendf(nil, "%s is not held with fence %d, so nothing was broken\n", name, *c.Fence))
 		}
@@ -55,11 +56,12 @@ func (c *breakCommand) Run(server *serverFlags) error {
 		return err
 	}
 	if info.Kind == locker.KindFree && len(evicted) == 0 {
-		return write(fmt.Appendf(nil, "%s is not held\n", name))
+		return write(fmt.Appendf(nil, "%s is not held: nobody had it, so nothing was broken\n", name))
 	}
 
 	text := fmt.Appendf(nil, "broke %s\n", name)
 	for _, h := range evicted {
+		h.Metadata = process.Shown(h.Metadata) // evictAll has it as it is stored
 		text = fmt.Appendf(text, "evicted fence %d: %s\n", h.Fence, describeHolder(h))
 	}
 	return write(text)
@@ -79,20 +81,12 @@ func (c *breakCommand) checkGone(ctx context.Context, locks *locker.Client, evic
 }
 
 // evictOne returns ErrLost if no holder has the fence.
-func (c *breakCommand) evictOne(ctx context.Context, store backend.Features, holders []locker.Holder) ([]locker.Holder, error) {
+func (c *breakCommand) evictOne(ctx context.Context, locks *locker.Client, holders []locker.Holder) ([]locker.Holder, error) {
 	i := slices.IndexFunc(holders, func(h locker.Holder) bool { return h.Fence == int64(*c.Fence) })
 	if i < 0 {
 		return nil, locker.ErrLost
 	}
-	resent := false
-	return holders[i : i+1], reach.Send(ctx, func(ctx context.Context) error {
-		err := store.BreakFence(ctx, backend.BreakFenceRequest{Key: c.Key, Fence: int64(*c.Fence)})
-		if resent && errors.Is(err, locker.ErrLost) {
-			return nil // the first request may have done it
-		}
-		resent = true
-		return err
-	})
+	return holders[i : i+1], locks.BreakFence(ctx, c.Key, holders[i].Fence)
 }
 
 // evictAll goes to the store, since Client.Break does not tell whom it saw, and

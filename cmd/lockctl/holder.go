@@ -12,6 +12,7 @@ import (
 
 	"github.com/locker/locker"
 	"github.com/locker/locker/cmd/lockctl/internal/job"
+	"github.com/locker/locker/internal/process"
 )
 
 // describeSelf returns the metadata of lockctl's holds. It names the program and
@@ -21,23 +22,25 @@ func describeSelf(program, label string) string {
 	if current, err := user.Current(); err == nil {
 		name = current.Username
 	}
-	text := describeProcess(os.Getpid()) + field("user", name) + field("program", filepath.Base(program))
+	text := process.Describe(os.Getpid()) + process.Field("user", name) + process.Field("program", filepath.Base(program))
 	if label != "" {
-		text += field("label", label)
+		text += process.Field("label", label)
 	}
 	return text
 }
 
-func describeProcess(pid int) string {
-	host, _ := os.Hostname() // the pid is still of use without it
-	return fmt.Sprintf("host=%s pid=%d", host, pid)
-}
-
-func field(name, value string) string {
-	if strings.ContainsAny(value, " =") || escapeCell(value) != value {
-		value = strconv.Quote(value)
+// nameHolder returns busy with the metadata that inspect shows for its holder. The
+// library's error has none if the holder gave none.
+func nameHolder(ctx context.Context, locks *locker.Client, busy *locker.BusyError) *locker.BusyError {
+	if busy.Holder.Metadata != "" || busy.Holder.Fence == 0 {
+		return busy
 	}
-	return " " + name + "=" + value
+	named := *busy
+	info, _ := locks.Inspect(ctx, busy.Key) // the wait reports what is wrong with the server
+	if i := slices.IndexFunc(info.Holders, func(h locker.Holder) bool { return h.Fence == busy.Holder.Fence }); i >= 0 {
+		named.Holder.Metadata = info.Holders[i].Metadata
+	}
+	return &named
 }
 
 // warnOfAncestor speaks if the busy lock is held by a lockctl that this one runs
@@ -53,10 +56,10 @@ func (r *runCommand) warnOfAncestor(ctx context.Context, locks *locker.Client) {
 	}
 	var ancestors []string
 	for _, pid := range job.Ancestors() {
-		ancestors = append(ancestors, describeProcess(pid)+" ")
+		ancestors = append(ancestors, process.Describe(pid)+" user=") // only lockctl names its user
 	}
 	others := slices.DeleteFunc(slices.Clone(info.Holders), func(h locker.Holder) bool {
-		return !h.Released && slices.ContainsFunc(ancestors, func(a string) bool { return strings.HasPrefix(h.Metadata+" ", a) })
+		return !h.Released && slices.ContainsFunc(ancestors, func(a string) bool { return strings.HasPrefix(h.Metadata, a) })
 	})
 	// Any other holder of a permit can make room.
 	if len(others) < len(info.Holders) && (len(others) == 0 || r.Permits == nil || info.Kind != locker.KindPermits) {

@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -82,6 +83,7 @@ func TestWaitersUnderAPrefixThatWasNotGivenAreCounted(t *testing.T) {
 	list, inspect := s.lockctl("list", "--json", "app:*"), s.lockctl("inspect", "--json", "app:locks:k")
 	assert.Equal(t, 1, decode[[]record](t, list.stdout)[0].Waiters)
 	assert.Equal(t, 1, decode[record](t, inspect.stdout).Waiters)
+	assert.Len(t, decode[[]record](t, s.lockctl("list", "--waiters", "--json").stdout)[0].Queue, 1)
 	assert.Contains(t, list.stderr, `prefix "app:locks:"; give it as --prefix`)
 }
 
@@ -114,11 +116,62 @@ func TestInspectShowsWaitersInOrder(t *testing.T) {
 	s.start("true", "--label=second", "--permits=2")
 	s.awaitWaiters(2)
 
-	assert.Regexp(t, `\n\nPLACE +WANTS +WAITER\n1 +shared +host=.*label=first\n2 +permits\(1/2\) +host=.*label=second\n$`,
+	assert.Regexp(t, `\n\nPLACE +WANTS +WAITED +WAITER\n1 +shared +\d+s +host=.*label=first\n2 +permits\(1/2\) +\d+s +host=.*label=second\n$`,
 		s.output("inspect", "--waiters", "k"))
 	queue := decode[record](t, s.output("inspect", "--waiters", "--json", "k")).Queue
 	require.Len(t, queue, 2)
-	assert.Equal(t, waiterRecord{Kind: "permits", Permits: 2, Metadata: queue[1].Metadata}, queue[1])
+	assert.Equal(t, waiterRecord{Kind: "permits", Permits: 2, Waited: queue[1].Waited, Metadata: queue[1].Metadata}, queue[1])
+	assert.Greater(t, queue[0].Waited, queue[1].Waited)
+}
+
+func TestListNamesWhoHoldsAndWhoWaitsInADeadlock(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	var waits sync.WaitGroup
+	t.Cleanup(waits.Wait)
+	hold(t, s.locks, "calm")
+	for _, key := range []string{"k", "j"} {
+		hold(t, s.locks, key)
+		waits.Go(func() { _ = s.locks.Do(t.Context(), key, func(context.Context) error { return nil }) })
+		require.Eventually(t, func() bool {
+			queue, err := s.locks.Waiters(t.Context(), key)
+			return err == nil && len(queue) == 1 && queue[0].Waited > time.Second
+		}, patience, 10*time.Millisecond)
+	}
+
+	self := fmt.Sprintf(` +\d+s +host=\S+ pid=%d program=lockctl.test\n`, os.Getpid())
+	holds, waiting := ` +exclusive +\d +\S+ +\d+`+self, ` +waits:exclusive +- +- +-`+self
+	assert.Regexp(t, `^KEY .* FOR +WHO\nk`+holds+`k`+waiting+`j`+holds+`j`+waiting+`calm`+holds+`$`, s.output("list", "--waiters"))
+	records := decode[[]record](t, s.output("list", "--waiters", "--json"))
+	require.Len(t, records, 3)
+	assert.Greater(t, records[0].Queue[0].Waited, int64(2000))
+	assert.Equal(t, []waiterRecord{}, records[2].Queue)
+
+	assert.Contains(t, s.lockctl(runArgs("true", "--verbose", "--wait=2")...).stderr, `waiting: lock is busy: "k" is held by "host=`)
+	assert.Regexp(t, `^broke calm\nevicted fence \d+: host=`, s.output("break", "calm"))
+}
+
+func TestListShowsTheRecordsOfOnce(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.output(runArgs("true", "--once=1h")...)
+	hold(t, s.locks, "held")
+	assert.Regexp(t, `^KEY +REMEMBERED\nk +59m\S+\n$`, s.output("list", "--once"))
+	assert.Equal(t, []string{"k"}, s.listed("--once", "[jk]"))
+	assert.Empty(t, s.listed("--once", "other*"))
+	assert.Equal(t, []string{"held"}, s.listed())
+}
+
+func TestListOfReservedNamesIsEmpty(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	hold(t, s.locks, "k")
+	assert.Empty(t, s.listed("__locker:*"))
+}
+
+func TestBreakOfAMistypedKeySaysThatNobodyHadIt(t *testing.T) {
+	t.Parallel()
+	assert.Equal(t, "typo is not held: nobody had it, so nothing was broken\n", newSite(t).output("break", "typo"))
 }
 
 func TestAimedBreakSparesTheSuccessor(t *testing.T) {

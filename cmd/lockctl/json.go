@@ -5,8 +5,6 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/locker/locker"
-	"github.com/locker/locker/backend"
 	"github.com/locker/locker/cmd/lockctl/internal/doctor"
 	"github.com/locker/locker/cmd/lockctl/internal/exit"
 )
@@ -40,13 +38,14 @@ type waiterRecord struct {
 	Kind          string `json:"kind"`
 	Permits       int    `json:"permits,omitempty"`
 	Weight        int    `json:"weight,omitempty"`
+	Waited        int64  `json:"waited_ms"`
 	Metadata      string `json:"metadata"`
 	MetadataBytes []byte `json:"metadata_base64,omitempty"`
 }
 
-func newRecord(key string, info locker.Info) record {
+func newRecord(info *lockInfo) record {
 	r := record{
-		Key: key, KeyBytes: bytesIfInvalid(key), Kind: info.Kind.String(), Permits: info.Permits,
+		Key: info.Key, KeyBytes: bytesIfInvalid(info.Key), Kind: info.Kind.String(), Permits: info.Permits,
 		TTL: milliseconds(info.TTL), Waiters: info.Waiters, Holders: []holderRecord{}, Remembered: info.Remembered.Milliseconds(),
 	}
 	for _, h := range info.Holders {
@@ -59,15 +58,13 @@ func newRecord(key string, info locker.Info) record {
 		}
 		r.Holders = append(r.Holders, holder)
 	}
-	return r
-}
-
-func newQueue(waiters []backend.Waiter) []waiterRecord {
-	queue := []waiterRecord{}
-	for _, w := range waiters {
-		queue = append(queue, waiterRecord{kindOf(w.Mode).String(), w.Mode.Permits, w.Weight, w.Metadata, bytesIfInvalid(w.Metadata)})
+	if info.queue != nil {
+		r.Queue = []waiterRecord{}
 	}
-	return queue
+	for _, w := range info.queue {
+		r.Queue = append(r.Queue, waiterRecord{w.Kind.String(), w.Permits, w.Weight, w.Waited.Milliseconds(), w.Metadata, bytesIfInvalid(w.Metadata)})
+	}
+	return r
 }
 
 func bytesIfInvalid(s string) []byte {

@@ -78,7 +78,7 @@ func TestInspect(t *testing.T) {
 
 	assert.Regexp(t, fmt.Sprintf(`^KEY +KIND +WAITERS +TTL +FENCE +HELD +HOLDER
 pool +permits\(2/2\) +0 +[\dhms.]+ +%d +\d+s +host=a pid=1
-pool +permits\(2/2\) +0 +[\dhms.]+ +%d +\d+s +-
+pool +permits\(2/2\) +0 +[\dhms.]+ +%d +\d+s +host=\S+ pid=\d+ program=lockctl.test
 $`, first.Fence(), second.Fence()), s.output("inspect", "pool"))
 	assert.Regexp(t, `\ndata +foreign +0 +forever +- +- +-\n$`, s.output("inspect", "data"))
 
@@ -123,7 +123,7 @@ func TestBreakFreesALock(t *testing.T) {
 	lock := hold(t, s.locks, "k", locker.WithMetadata("ann"))
 	assert.Equal(t, fmt.Sprintf("broke k\nevicted fence %d: ann\n", lock.Fence()), s.output("break", "k"))
 	require.ErrorIs(t, lock.Unlock(), locker.ErrLost)
-	assert.Equal(t, "k is not held\n", s.output("break", "k"))
+	assert.Equal(t, "k is not held: nobody had it, so nothing was broken\n", s.output("break", "k"))
 }
 
 func TestBreakRemovesAForeignKeyOnlyByForce(t *testing.T) {

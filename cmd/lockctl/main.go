@@ -27,7 +27,7 @@ Examples:
 	export REDIS_URL=redis://:password@db:6379
 	lockctl run lock:migrate -- ./migrate up
 	lockctl run --no-wait --min-hold 5m lock:backup -- ./backup.sh
-	lockctl list 'lock:*'
+	lockctl list --waiters 'lock:*'
 	lockctl inspect --json lock:backup
 	lockctl break --fence 1798227012408113 lock:backup
 	lockctl doctor
@@ -56,7 +56,7 @@ type commandLine struct {
 
 	Run     runCommand     `cmd:"" help:"Run a command while holding a lock."`
 	Inspect inspectCommand `cmd:"" help:"Show who holds a lock."`
-	List    listCommand    `cmd:"" help:"Show the locks that are held."`
+	List    listCommand    `cmd:"" help:"Show the locks that are held and who waits for them, or the records of --once."`
 	Break   breakCommand   `cmd:"" help:"Free a lock that someone else holds."`
 	Watch   watchCommand   `cmd:"" help:"Show each change of a lock's holders."`
 	Forget  forgetCommand  `cmd:"" help:"Let a command that ran with --once run again."`
@@ -99,12 +99,12 @@ func version() string {
 	return "(devel)"
 }
 
-// printHelp adds the "--" that run requires, which kong leaves out of its usage.
+// printHelp puts the flags of run before its command, since those after it are the command's.
 func printHelp(options kong.HelpOptions, ctx *kong.Context) error {
 	var text strings.Builder
 	ctx.Stdout = &text
 	if err := kong.DefaultHelpPrinter(options, ctx); err != nil {
 		return err
 	}
-	return write([]byte(strings.ReplaceAll(text.String(), "<key> [<command> ...] [flags]", "[flags] <key> -- <command> ...")))
+	return write([]byte(strings.ReplaceAll(text.String(), "<key> [<command> ...] [flags]", "[flags] <key> [--] <command> ...")))
 }

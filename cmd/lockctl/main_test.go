@@ -171,7 +171,7 @@ func TestHelpHasExamplesAndNoPassword(t *testing.T) {
 	for _, args := range [][]string{{"--help"}, {"run", "-h"}, {"help"}, {"help", "run"}} {
 		help := s.output(args...)
 		assert.Contains(t, help, "lockctl run --no-wait --min-hold 5m lock:backup -- ./backup.sh")
-		assert.Contains(t, help, "run [flags] <key> -- <command>")
+		assert.Contains(t, help, "run [flags] <key> [--] <command>")
 		assert.NotContains(t, help, "hunter2")
 	}
 }
@@ -203,7 +203,8 @@ func TestWrongUsageIsExplainedAndSendsNothing(t *testing.T) {
 		"list --lock-delay=400d":                        "a lock delay of",
 		"doctor --ttl 0":                                "more than 0",
 		"run k --":                                      "KEY -- COMMAND",
-		"run k CMD":                                     "KEY -- COMMAND",
+		"list --waiters --once":                         "can't be used together",
+		"list --password-file hunter2":                  "cannot be opened: no such file",
 		"run -- nice CMD":                               "KEY -- COMMAND",
 		"run EMPTY -- CMD":                              "empty key",
 		"run __locker:k -- CMD":                         "reserved",
@@ -254,13 +255,15 @@ func TestDurations(t *testing.T) {
 	for text, want := range map[string]time.Duration{
 		"90s": 90 * time.Second, "90": 90 * time.Second, "1.5": 1500 * time.Millisecond, ".25": 250 * time.Millisecond,
 		"1d": 24 * time.Hour, "1.5D": 36 * time.Hour, "2d3h": 51 * time.Hour,
-		"0": 0, " 1H30M ": 90 * time.Minute, //nolint:gocritic // The spaces are the case.
+		"5min": 5 * time.Minute, "1w": 7 * 24 * time.Hour, "1h 30m": 90 * time.Minute, "2 Hours 5 secs": 2*time.Hour + 5*time.Second,
+		"250ms": 250 * time.Millisecond, "+1µs": time.Microsecond,
+		"0": 0, " 1H30M ": 90 * time.Minute,
 	} {
 		var d duration
 		require.NoError(t, d.UnmarshalText([]byte(text)), text)
 		assert.Equal(t, want, time.Duration(d), text)
 	}
-	for _, text := range []string{"", ".", "-1", "-1s", "1,5", "1.2.3", "d", "1d2", "1d-1h", "1h1d", "1.2.3d", "106752d", "1m30", "NaN", "1e3", "99999999999999"} {
+	for _, text := range []string{"", ".", "-1", "-1s", "1,5", "1.2.3", "d", "1d2", "1d-1h", "1 30", "1mo", "15251w", "1.2.3d", "106752d", "1m30", "NaN", "1e3", "99999999999999"} {
 		assert.Error(t, new(duration).UnmarshalText([]byte(text)), text)
 	}
 }

@@ -13,7 +13,7 @@ import (
 const (
 	hidden = "***"
 	// schemes matches those of the URLs that may hold a password.
-	schemes = `(?:rediss?|(?:redis\+)?unix|postgres(?:ql)?|mysql|mariadb)`
+	schemes = `(?:(?:redis|valkey)s?|(?:redis\+)?unix|postgres(?:ql)?|mysql|mariadb)`
 	// dsnServer matches what follows the password in the form of MySQL's driver.
 	dsnServer = `@(?:tcp[46]?|unix)\(`
 )
@@ -22,9 +22,11 @@ var (
 	// A password can reach a message in a URL that was typed in the place of
 	// a key or a command, perhaps cut short, or from a server that quotes an
 	// AUTH that it does not know.
-	urlCredentials = regexp.MustCompile(`(?is)(` + schemes + `://).*@|(` + schemes + `://[^/:\s]*:|password=)[^"\s]*`)
+	urlCredentials = regexp.MustCompile(`(?is)(` + schemes + `://).*(@)|(` + schemes + `://[^/:\s]*:|password=)[^"\s]*`)
 	dsnCredentials = regexp.MustCompile(`(?is)(^|["\s])[^"\s]*:[^\s].*(` + dsnServer + `)`)
-	echoedCommand  = regexp.MustCompile(`(?s), with args beginning with.*`)
+	// hintedURL matches a URL in a hint of lockctl's own: a bare scheme, or one with placeholders.
+	hintedURL     = regexp.MustCompile(` (?:` + schemes + `://(?::PASSWORD@HOST|/path)?[,;.:]?(?: |$))+`)
+	echoedCommand = regexp.MustCompile(`(?s), with args beginning with.*`)
 
 	// wording puts the library's errors in the terms of the command line.
 	wording = strings.NewReplacer(
@@ -53,10 +55,16 @@ func say(text string) {
 	fmt.Fprintln(os.Stderr, "lockctl:", escapeLine(redact(text)))
 }
 
+// redact hides the passwords in text, and leaves the hints between them readable.
 func redact(text string) string {
-	text = urlCredentials.ReplaceAllString(text, "$1$2"+hidden)
-	text = dsnCredentials.ReplaceAllString(text, "${1}"+hidden+"$2")
-	return echoedCommand.ReplaceAllString(text, "")
+	text = echoedCommand.ReplaceAllString(text, "")
+	hints := append(hintedURL.FindAllString(text, -1), "")
+	var redacted strings.Builder
+	for i, part := range hintedURL.Split(text, -1) {
+		part = urlCredentials.ReplaceAllString(part, "$1${3}"+hidden+"$2")
+		redacted.WriteString(dsnCredentials.ReplaceAllString(part, "${1}"+hidden+"$2") + hints[i])
+	}
+	return redacted.String()
 }
 
 // hideArguments removes from the flag parser's message each argument or variable

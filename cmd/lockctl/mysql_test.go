@@ -91,7 +91,7 @@ func TestWrongUsageOfMySQLIsExplainedAndHidesThePassword(t *testing.T) {
 		"list --mysql=URL --prefix=a":           "another database",
 		"list --mysql=URL --quorum":             "for Redis alone",
 		"list --mysql=URL --cacert=DSN":         "--cacert cannot be read",
-		"list --mysql=URL --schema=a":           "can't be used together",
+		"list --mysql=URL --schema=a":           "another database",
 		"list --mysql=URL --postgres=URL":       "can't be used together",
 		"list --mysql=URL --redis=URL":          "can't be used together",
 		"list --redis=URL":                      "--mysql",

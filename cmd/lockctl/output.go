@@ -4,14 +4,11 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
-	"maps"
 	"os"
-	"slices"
 	"text/tabwriter"
 	"time"
 
 	"github.com/locker/locker"
-	"github.com/locker/locker/backend"
 	"github.com/locker/locker/cmd/lockctl/internal/exit"
 )
 
@@ -20,36 +17,59 @@ const blank = "-"
 
 func cell(s string) string { return cmp.Or(escapeCell(s), blank) }
 
-// table has a row for each holder, or one for a key that has none.
-func table(locks map[string]locker.Info) []byte {
-	rows := []string{"KEY\tKIND\tWAITERS\tTTL\tFENCE\tHELD\tHOLDER"}
-	for _, key := range slices.Sorted(maps.Keys(locks)) {
-		info := locks[key]
-		start := fmt.Sprintf("%s\t%s\t%d", escapeCell(key), describeKind(info), info.Waiters)
-		if len(info.Holders) == 0 {
-			rows = append(rows, fmt.Sprintf("%s\t%s\t%s\t%[3]s\t%[3]s", start, formatTTL(info.TTL), blank))
-		}
-		for _, h := range info.Holders {
-			held := blank
-			if d, known := heldFor(h, time.Now()); h.Released {
-				held = "released"
-			} else if known {
-				held = d.Truncate(time.Second).String()
-			}
-			rows = append(rows, fmt.Sprintf("%s\t%s\t%d\t%s\t%s", start, formatTTL(h.TTL), h.Fence, held, cell(h.Metadata)))
-		}
+const (
+	holdersHeader    = "KEY\tKIND\tWAITERS\tTTL\tFENCE\tHELD\tHOLDER"
+	contentionHeader = "KEY\tKIND\tWAITERS\tTTL\tFENCE\tFOR\tWHO"
+	recordsHeader    = "KEY\tREMEMBERED"
+
+	// listedWaiters is how many of each key's waiters a list shows.
+	listedWaiters = 10
+)
+
+func table(header string, locks []*lockInfo, rowsOf func(*lockInfo) []string) []byte {
+	rows := []string{header}
+	for _, l := range locks {
+		rows = append(rows, rowsOf(l)...)
 	}
 	return align(rows)
 }
 
-func queueTable(queue []backend.Waiter) []byte {
-	rows := []string{"PLACE\tWANTS\tWAITER"}
-	for i, w := range queue {
-		wants := kindOf(w.Mode).String()
-		if w.Mode.Permits > 0 {
-			wants = fmt.Sprintf("permits(%d/%d)", max(w.Weight, 1), w.Mode.Permits)
+// holderRows has a row for each holder, or one for a key that has none.
+func holderRows(l *lockInfo) (rows []string) {
+	start := fmt.Sprintf("%s\t%s\t%d", escapeCell(l.Key), describeKind(l.Info), l.Waiters)
+	if len(l.Holders) == 0 {
+		rows = append(rows, fmt.Sprintf("%s\t%s\t%s\t%[3]s\t%[3]s", start, formatTTL(l.TTL), blank))
+	}
+	for _, h := range l.Holders {
+		held := blank
+		if d, known := heldFor(h, time.Now()); h.Released {
+			held = "released"
+		} else if known {
+			held = formatAge(d)
 		}
-		rows = append(rows, fmt.Sprintf("%d\t%s\t%s", i+1, wants, cell(w.Metadata)))
+		rows = append(rows, fmt.Sprintf("%s\t%s\t%d\t%s\t%s", start, formatTTL(h.TTL), h.Fence, held, cell(h.Metadata)))
+	}
+	return rows
+}
+
+// contentionRows is holderRows, and then a row for each of the first waiters.
+func contentionRows(l *lockInfo) []string {
+	rows := holderRows(l)
+	for _, w := range l.queue[:min(len(l.queue), listedWaiters)] {
+		rows = append(rows, fmt.Sprintf("%s\twaits:%s\t%s\t%[3]s\t%[3]s\t%s\t%s",
+			escapeCell(l.Key), describeWish(w), blank, formatAge(w.Waited), cell(w.Metadata)))
+	}
+	return rows
+}
+
+func recordRows(l *lockInfo) []string {
+	return []string{escapeCell(l.Key) + "\t" + rounded(l.Remembered).String()}
+}
+
+func queueTable(queue []locker.Waiter) []byte {
+	rows := []string{"PLACE\tWANTS\tWAITED\tWAITER"}
+	for i, w := range queue {
+		rows = append(rows, fmt.Sprintf("%d\t%s\t%s\t%s", i+1, describeWish(w), formatAge(w.Waited), cell(w.Metadata)))
 	}
 	return align(rows)
 }
@@ -65,14 +85,12 @@ func align(rows []string) []byte {
 	return text.Bytes()
 }
 
-func kindOf(mode backend.Mode) locker.Kind {
-	switch {
-	case mode.Shared:
-		return locker.KindShared
-	case mode.Permits > 0:
-		return locker.KindPermits
+// describeWish says what kind of hold a waiter wants.
+func describeWish(w locker.Waiter) string {
+	if w.Kind != locker.KindPermits {
+		return w.Kind.String()
 	}
-	return locker.KindExclusive
+	return fmt.Sprintf("permits(%d/%d)", max(w.Weight, 1), w.Permits)
 }
 
 func describeKind(info locker.Info) string {
@@ -110,6 +128,8 @@ func formatTTL(ttl time.Duration) string {
 	}
 	return rounded(ttl).String()
 }
+
+func formatAge(d time.Duration) string { return d.Truncate(time.Second).String() }
 
 func rounded(d time.Duration) time.Duration { return d.Round(time.Millisecond) }
 

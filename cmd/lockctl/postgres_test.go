@@ -19,13 +19,14 @@ import (
 // migratesAndLocks takes an empty database through the commands that work alike on every kind.
 func (s *site) migratesAndLocks() {
 	s.fails(exit.Unavailable, "lockctl migrate", runArgs("echo ran")...)
-	assert.Contains(s.t, s.doctor(exit.Unavailable)["locking"].Detail, "lockctl migrate")
+	assert.Contains(s.t, s.doctor(exit.Unavailable)["locking"].Advice, "lockctl migrate")
 	for range 2 {
 		assert.Equal(s.t, "the schema is up to date\n", s.output("migrate"))
 	}
 	s.excludes()
 	assert.Equal(s.t, "ran\n", s.output(runArgs("echo ran", "--once=1d")...))
 	assert.Empty(s.t, s.output(runArgs("echo ran", "--once=1d")...))
+	assert.Equal(s.t, []string{"k"}, s.listed("--once"))
 	assert.Equal(s.t, "forgot k\n", s.output("forget", "k"))
 	s.fails(exit.Lost, "lost", runArgs(`"$LOCKCTL" break --fence $LOCK_FENCE k >/dev/null`)...)
 }

@@ -6,7 +6,10 @@ import (
 	"fmt"
 	"math"
 	"runtime"
+	"slices"
 	"time"
+
+	"github.com/alecthomas/kong"
 
 	"github.com/locker/locker"
 	"github.com/locker/locker/cmd/lockctl/internal/exit"
@@ -35,11 +38,11 @@ type runCommand struct {
 	Close        bool      `group:"The command:" short:"o" xor:"children" help:"Release the lock when the command exits. What it left in the background carries on without the lock."`
 
 	Key     string   `arg:"" help:"The lock's name."`
-	Command []string `arg:"" optional:"" passthrough:"partial" help:"After --, the command and its arguments. No shell reads them."`
+	Command []string `arg:"" optional:"" passthrough:"partial" help:"The command and its arguments. No shell reads them."`
 }
 
 func (*runCommand) Help() string {
-	return `The command gets LOCK_KEY and LOCK_FENCE in its environment. If the lock is lost, it and its children are terminated, and then killed. A duration is like 90s, 1h30m or 7d, or plain seconds.
+	return `The command gets LOCK_KEY and LOCK_FENCE in its environment. If the lock is lost, it and its children are terminated, and then killed. A duration is like 90s, 5min, 1h30m or 7d, or plain seconds.
 
 Examples:
 
@@ -50,8 +53,8 @@ Examples:
 	lockctl run --shared lock:dataset -c 'sort data | uniq -c'`
 }
 
-func (r *runCommand) Run(server *serverFlags) error {
-	args, err := r.check()
+func (r *runCommand) Run(server *serverFlags, line *kong.Context) error {
+	args, err := r.check(line.Args)
 	if err != nil {
 		return err
 	}
@@ -69,8 +72,11 @@ func (r *runCommand) Run(server *serverFlags) error {
 		return err
 	}
 
+	wait.onlooker = locker.New(locks.Store)
+	defer wait.onlooker.Close()
+
 	signals := job.CatchSignals()
-	wait.firstBusy = func() { r.warnOfAncestor(wait.ctx, locks.Client) }
+	wait.firstBusy = func() { r.warnOfAncestor(wait.ctx, wait.onlooker) }
 	var outcome error // the job's, once it has run
 	start := time.Now()
 	err = wait.hold(signals, func(ctx context.Context, limit ...locker.LockOption) error {
@@ -92,8 +98,8 @@ func (r *runCommand) Run(server *serverFlags) error {
 	return r.conclude(outcome, err)
 }
 
-// check returns the command and its arguments.
-func (r *runCommand) check() ([]string, error) {
+// check returns the command and its arguments. line is all of lockctl's.
+func (r *runCommand) check(line []string) ([]string, error) {
 	if err := refuseAddress(r.Key); err != nil {
 		return nil, err
 	}
@@ -111,11 +117,17 @@ func (r *runCommand) check() ([]string, error) {
 		return job.ShellCommand(*r.Script), nil
 	case r.Script != nil:
 		return nil, usagef("-c takes the whole script as one argument, and no other command")
-	case len(r.Command) < 2 || r.Command[0] != "--":
-		// Without this, an empty $KEY would make the command's first word the key.
+	}
+	command := r.Command
+	if len(command) > 0 && command[0] == "--" {
+		command = command[1:]
+	} else if slices.Contains(line[:len(line)-len(command)], "--") {
+		command = nil // as in "run $KEY -- nice job" with $KEY unset, where the key would be "nice"
+	}
+	if len(command) == 0 {
 		return nil, usagef("expected KEY -- COMMAND, or KEY -c SCRIPT; see lockctl run --help")
 	}
-	return r.Command[1:], nil
+	return command, nil
 }
 
 func (r *runCommand) plan() job.Plan {

@@ -30,7 +30,9 @@ type serverFlags struct {
 
 	Postgres *string `variable:"LOCKCTL_POSTGRES" xor:"store" placeholder:"URL" help:"Keep the locks in this PostgreSQL database, and not in Redis ($$LOCKCTL_POSTGRES)."`
 	Schema   *string `variable:"LOCKCTL_SCHEMA" xor:"schema" placeholder:"NAME" help:"PostgreSQL's schema for locks, if it is not \"locker\" ($$LOCKCTL_SCHEMA)."`
-	MySQL    *string `variable:"LOCKCTL_MYSQL" name:"mysql" xor:"store,schema" placeholder:"URL" help:"Keep the locks in this MySQL or MariaDB database, and not in Redis ($$LOCKCTL_MYSQL)."`
+	MySQL    *string `variable:"LOCKCTL_MYSQL" name:"mysql" xor:"store" placeholder:"URL" help:"Keep the locks in this MySQL or MariaDB database, and not in Redis ($$LOCKCTL_MYSQL)."`
+
+	PasswordFile string `variable:"LOCKCTL_PASSWORD_FILE" placeholder:"FILE" help:"Read the store's password from this file, which keeps it out of the address and of ps ($$LOCKCTL_PASSWORD_FILE)."`
 
 	LockDelay *duration `variable:"LOCKCTL_LOCK_DELAY" placeholder:"DURATION" help:"Take no lock for this long, 10s by default, after a restart or a failover that may have lost some, while their holders stop. With 0, such a fault or an eviction can give a lock two holders ($$LOCKCTL_LOCK_DELAY)."`
 
@@ -58,7 +60,8 @@ func (f *serverFlags) options() address.Options {
 	return address.Options{
 		Lockctl: true, Cluster: f.Cluster, Quorum: f.Quorum, Sharding: f.Sharding, Prefix: f.Prefix, Replicas: int(f.Replicas),
 		Sentinel: f.Sentinel, SentinelPassword: os.Getenv(reach.SentinelPasswordVariable),
-		CACert: f.CACert, Cert: f.Cert, CertKey: f.CertKey, Schema: f.Schema, LockDelay: (*time.Duration)(f.LockDelay),
+		CACert: f.CACert, Cert: f.Cert, CertKey: f.CertKey, PasswordFile: f.PasswordFile,
+		Schema: f.Schema, LockDelay: (*time.Duration)(f.LockDelay),
 	}
 }
 

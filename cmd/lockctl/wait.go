@@ -39,8 +39,9 @@ type waiter struct {
 	giveUp    context.CancelCauseFunc
 	limit     *duration // how long to keep trying, if the user has said
 	quiet     bool
-	tellAfter time.Duration // how long a wait must be for lockctl to explain it
-	firstBusy func()        // called if the first attempt finds the lock busy
+	tellAfter time.Duration  // how long a wait must be for lockctl to explain it
+	firstBusy func()         // called if the first attempt finds the lock busy
+	onlooker  *locker.Client // a hook must not call its own client
 
 	// granted gives the signals back to the caller. It returns an error if one
 	// has come by then.
@@ -52,6 +53,7 @@ type waiter struct {
 	answered time.Time // when the server last said that the lock is busy or delayed
 	delayed  bool      // an attempt has met a lock delay
 	told     string
+	busy     *locker.BusyError // the latest that was told
 }
 
 func newWaiter(limit *duration, v voice) *waiter {
@@ -162,7 +164,20 @@ func (w *waiter) observe(_ context.Context, e locker.Event) {
 		w.giveUp(e.Err)
 		return
 	}
-	if reason := explain(e.Err); w.waited && e.Wait >= w.tellAfter && reason != w.told {
+	if w.waited && e.Wait >= w.tellAfter {
+		w.tell(e.Err)
+	}
+}
+
+// tell says why an attempt failed, unless that is no news.
+func (w *waiter) tell(err error) {
+	if busy, ok := errors.AsType[*locker.BusyError](err); ok {
+		if w.busy == nil || w.busy.Holder.Fence != busy.Holder.Fence {
+			w.busy = nameHolder(w.ctx, w.onlooker, busy)
+		}
+		err = w.busy
+	}
+	if reason := explain(err); reason != w.told {
 		w.told = reason
 		say("waiting: " + reason)
 	}

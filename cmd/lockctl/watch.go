@@ -44,7 +44,7 @@ func (c *watchCommand) Run(server *serverFlags) error {
 
 func (c *watchCommand) print(now time.Time, info locker.Info) error {
 	if c.JSON {
-		r := newRecord(c.Key, info)
+		r := newRecord(&lockInfo{Info: info})
 		r.Time = now
 		return printJSONLine(r)
 	}

@@ -69,6 +69,9 @@ func Parse(kind Kind, given Options, addresses ...string) (*Deployment, error) {
 			err = errors.New(`nothing may follow "memory:", since such a store has no name and no options`)
 		}
 	}
+	if err == nil {
+		err = d.applyPassword()
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +81,7 @@ func Parse(kind Kind, given Options, addresses ...string) (*Deployment, error) {
 var (
 	schemeAtStart = regexp.MustCompile(`^([a-zA-Z][a-zA-Z0-9+.-]*)://`)
 	// brokenScheme matches a mistyped scheme, which would pass for a user or a host.
-	brokenScheme = regexp.MustCompile(`(?i)^(rediss?|postgres(ql)?|mysql|mariadb)([:;]/|:?//|:\\)|^jdbc:\w+://`)
+	brokenScheme = regexp.MustCompile(`(?i)^(rediss?|valkeys?|postgres(ql)?|mysql|mariadb)([:;]/|:?//|:\\)|^jdbc:\w+://`)
 	// postgresPairs matches settings such as "host=db dbname=shop".
 	postgresPairs = regexp.MustCompile(`(?is)^(\w+\s*=.*\s)?(host|dbname|service)\s*=`)
 	memoryScheme  = regexp.MustCompile(`(?i)^memory:($|[/?])`)
@@ -114,9 +117,10 @@ func KindOf(address string) (Kind, error) {
 }
 
 // cutScheme returns the scheme in lower case, if there is one, and what follows its "://".
+// It spells Valkey's schemes as Redis's.
 func cutScheme(address string) (scheme, rest string) {
 	if match := schemeAtStart.FindStringSubmatch(address); match != nil {
-		return strings.ToLower(match[1]), address[len(match[0]):]
+		return strings.Replace(strings.ToLower(match[1]), "valkey", "redis", 1), address[len(match[0]):]
 	}
 	return "", address
 }

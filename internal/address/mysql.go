@@ -51,6 +51,9 @@ func (d *Deployment) parseMySQL(address string) error {
 			u.network, u.server = "unix", value
 			return true, nil
 		}
+		if taken, err := d.takeLogin(&u.user, name, value); taken {
+			return true, err
+		}
 		return d.takeMySQLTLS(name, value)
 	})
 	switch {

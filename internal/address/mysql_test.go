@@ -22,6 +22,7 @@ func TestMySQLAddressesAsPeopleTypeThem(t *testing.T) {
 		"ann:p%40?a=@/)@tcp(db)/shop?loc=Europe/Paris":   "ann|p%40?a=@/)|tcp|db:3306|shop",
 		"mysql:/pw@tcp6([::1]:1)/shop":                   "mysql|/pw|tcp6|[::1]:1|shop",
 		"ann:pw@unix(/cloudsql/a:b:c)/shop?parseTime=1&": "ann|pw|unix|/cloudsql/a:b:c|shop",
+		"mysql://db/shop?user=ann&Password=p%40w":        "ann|p@w|tcp|db:3306|shop",
 		"tcp(db)/shop": "||tcp|db:3306|shop",
 	} {
 		kind, err := KindOf(address)
@@ -63,7 +64,6 @@ func TestBadMySQLAddressesAreExplainedAndNotQuoted(t *testing.T) {
 		"jdbc:mysql://db/shop?password=hunter2":      "starts with mysql://",
 		`"ann:hunter2@tcp(db)/shop"`:                 "quotation mark",
 		"Server=db;Pwd=hunter2":                      "before the host",
-		"mysql://db/shop?user=ann&password=hunter2":  "before the host",
 		"mysql://db/shop?password=p@hunter2":         "%40",
 		"tcp(db)/shop?a=ann:hunter2@db":              "is unknown",
 		"tcp(db)/shop?parseTime=hunter2":             "is unknown",

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"math"
 	"net/url"
 	"regexp"
 	"strconv"
@@ -30,8 +29,11 @@ type Options struct {
 	Prefix                    string
 	Replicas                  int
 	CACert, Cert, CertKey     string // paths of PEM files
+	PasswordFile              string
 	Schema                    *string
 	LockDelay                 *time.Duration
+
+	password string // from the option of that name, or the file
 }
 
 // Delay returns the lock delay, which has a default.
@@ -98,7 +100,7 @@ func (o *Options) takeQuery(query string, other func(name, value string) (bool, 
 			}
 		}
 		taken, err := o.take(name, value)
-		if !taken && other != nil {
+		if !taken {
 			taken, err = other(name, value)
 		}
 		if err != nil {
@@ -128,7 +130,9 @@ func (o *Options) take(name, value string) (taken bool, err error) {
 	case "sentinel":
 		err = setOptional(&o.Sentinel, value, parseText)
 	case "sentinelpassword":
-		err = set(&o.SentinelPassword, value, func(s string) (string, error) { return s, nil })
+		err = set(&o.SentinelPassword, value, parseSecret)
+	case "passwordfile":
+		err = set(&o.PasswordFile, value, parseSecret)
 	case "prefix":
 		err = set(&o.Prefix, value, parseText)
 	case "replicas":
@@ -191,6 +195,9 @@ func parseText(text string) (string, error) {
 	return text, nil
 }
 
+// parseSecret is for values that no error quotes.
+func parseSecret(text string) (string, error) { return text, nil }
+
 func parseBool(text string) (bool, error) {
 	switch strings.ToLower(text) {
 	case "1", "true", "yes":
@@ -208,24 +215,4 @@ func ParseCount(text string) (int, error) {
 		return 0, errors.New("expected a whole number")
 	}
 	return n, nil
-}
-
-var leadingDays = regexp.MustCompile(`^([\d.]+)d(?:([\d.].*)|$)`)
-
-// ParseDuration reads Go's syntax after any days, or plain seconds as flock(1) does.
-func ParseDuration(text string) (time.Duration, error) {
-	s := strings.ToLower(strings.TrimSpace(text))
-	if strings.Trim(s, "0123456789.") == "" {
-		s += "s"
-	}
-	days := "0"
-	if match := leadingDays.FindStringSubmatch(s); match != nil {
-		days, s = match[1], cmp.Or(match[2], "0")
-	}
-	hourPerDay, daysErr := time.ParseDuration(days + "h")
-	rest, err := time.ParseDuration(s)
-	if daysErr != nil || err != nil || rest < 0 || hourPerDay > (math.MaxInt64-rest)/24 {
-		return 0, errors.New("expected a duration such as 90s, 500ms, 1h30m or 7d, or seconds such as 90 or 1.5")
-	}
-	return 24*hourPerDay + rest, nil
 }

@@ -1,7 +1,11 @@
 package address
 
 import (
+	"bytes"
 	"errors"
+	"fmt"
+	"io"
+	"os"
 	"regexp"
 	"strings"
 )
@@ -58,4 +62,68 @@ func cutCredentials(address string) (credentials, rest string, err error) {
 		return "", "", errors.New(`write a "?" in the password as %3F, and an "@" in an option as %40`)
 	}
 	return address[:at], address[at+1:], nil
+}
+
+// takeLogin takes the options user and password, which pgx reads by itself.
+func (o *Options) takeLogin(user *string, name, value string) (taken bool, err error) {
+	switch plainName(name) {
+	case "user", "username":
+		err = set(user, value, parseText)
+	case "password":
+		err = set(&o.password, value, parseSecret)
+	default:
+		return false, nil
+	}
+	if err != nil {
+		return true, fmt.Errorf("option %s: %w", name, err)
+	}
+	return true, nil
+}
+
+// applyPassword gives each server the password of the options, in place of any other.
+func (d *Deployment) applyPassword() error {
+	if d.PasswordFile != "" {
+		password, err := readPassword(d.PasswordFile)
+		if err != nil {
+			return d.errorf("the file of --password-file %w", err)
+		}
+		d.password = password
+	}
+	if d.password == "" {
+		return nil
+	}
+	for _, server := range d.Servers {
+		server.Password = d.password
+	}
+	if d.postgres != nil {
+		d.postgres.ConnConfig.Password = d.password
+	}
+	if d.mysql != nil {
+		d.mysql.Passwd = d.password
+	}
+	return nil
+}
+
+const maxPasswordBytes = 64 << 10
+
+// readPassword returns a file's one line, without the marks that editors put around it.
+// Its errors leave out the path, since the password itself may have been given in its place.
+func readPassword(path string) (string, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return "", fmt.Errorf("cannot be opened: %w", errors.Unwrap(err))
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(file, maxPasswordBytes+1))
+	if err != nil {
+		return "", fmt.Errorf("cannot be read: %w", errors.Unwrap(err))
+	}
+	password := bytes.TrimRight(bytes.TrimPrefix(text, []byte("\uFEFF")), "\r\n")
+	switch {
+	case len(password) == 0:
+		return "", errors.New("is empty")
+	case len(text) > maxPasswordBytes || bytes.ContainsAny(password, "\r\n\x00"):
+		return "", errors.New("must have just the password, on one line and not in UTF-16")
+	}
+	return string(password), nil
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-var nextURL = regexp.MustCompile(`(?i)[,\s]+((?:rediss?|(?:redis\+)?unix)://)`)
+var nextURL = regexp.MustCompile(`(?i)[,\s]+((?:(?:redis|valkey)s?|(?:redis\+)?unix)://)`)
 
 // errRedisScheme is for lockctl alone, since KindOf finds other schemes first.
 var errRedisScheme = errors.New("the scheme must be redis://, rediss:// or unix://; for a database, use --postgres or --mysql")
@@ -84,8 +84,9 @@ func (d *Deployment) cutRedisURL(address string) (u redisURL, err error) {
 		user, password = "", credentials // a lone word is a password, as for redis-cli
 	}
 	location, query, _ := strings.Cut(rest, "?")
-	query, err = d.takeQuery(query, nil)
-	return redisURL{scheme, unescape(user), unescape(password), location, query}, err
+	u = redisURL{scheme: scheme, user: unescape(user), password: unescape(password), location: location}
+	u.query, err = d.takeQuery(query, func(name, value string) (bool, error) { return d.takeLogin(&u.user, name, value) })
+	return u, err
 }
 
 // servers returns the options for each server that u names.

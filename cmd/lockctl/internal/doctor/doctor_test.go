@@ -26,9 +26,10 @@ func TestDoctorJudgesTimesAgainstTheTTL(t *testing.T) {
 
 func TestDoctorCountsTheStandbysThatMustConfirm(t *testing.T) {
 	for names, want := range map[string]verdict{
-		"": risky, "a": risky, "a, b": risky, "*": risky, "2": risky, "ANY 1 (a, b)": risky, "first 1 (a, b)": risky,
+		"": risky, "a": risky, "a, b": risky, "*": risky, "2": broken, "ANY 1 (a, b)": risky, "first 1 (a, b)": risky,
 		"2 (a, b)": sound, "FIRST 2 (a, b)": sound, " any 2(*)": sound, "3 (a, b, c)": broken,
+		"typo": broken, "2 (a, typo)": broken, `2 ("A", B)`: sound, `"a, b"`: broken,
 	} {
-		assert.Equal(t, want, checkStandbys(2, names, safeguard{}).Status, names)
+		assert.Equal(t, want, checkStandbys([]string{"a", "b"}, names, safeguard{}).Status, names)
 	}
 }

@@ -4,7 +4,9 @@ import (
 	"context"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -15,7 +17,7 @@ import (
 // Any role may read these. synchronous_commit is not among them, since the store
 // sets it for itself.
 const postgresSettings = `SELECT pg_is_in_recovery(), current_setting('fsync')::bool, current_setting('autovacuum')::bool,
-	current_setting('synchronous_standby_names'), (SELECT count(*) FROM pg_stat_replication),
+	current_setting('synchronous_standby_names'), ARRAY(SELECT coalesce(application_name, '') FROM pg_stat_replication),
 	(SELECT coalesce(string_agg(pubname, ', '), '') FROM pg_publication WHERE puballtables), pg_backend_pid()`
 
 // checkPostgres judges the server's settings.
@@ -24,7 +26,7 @@ func checkPostgres(ctx context.Context, pool *pgxpool.Pool, guard safeguard) []f
 	defer cancel()
 	var standby, fsync, autovacuum bool
 	var synchronous, publications string
-	var standbys int
+	var standbys []string
 	var session, login uint32 // a pooler tells its clients of a process of its own invention
 	err := pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
 		login = conn.Conn().PgConn().PID()
@@ -67,23 +69,42 @@ func checkPostgres(ctx context.Context, pool *pgxpool.Pool, guard safeguard) []f
 	return findings
 }
 
-// standbyCount matches the start of "2 (a, b)", "FIRST 2 (a, b)" or "ANY 2 (a, b)".
-var standbyCount = regexp.MustCompile(`(?i)^\s*(?:first|any)?\s*(\d+)\s*\(`)
+var (
+	// standbyCount matches the start of "2 (a, b)", "FIRST 2 (a, b)" or "ANY 2 (a, b)".
+	standbyCount = regexp.MustCompile(`(?i)^\s*(?:first|any)?\s*(\d+)\s*\(`)
+	// standbyName matches one name of such a list, which may be quoted.
+	standbyName = regexp.MustCompile(`"((?:[^"]|"")*)"|([^\s,()]+)`)
+)
 
-// checkStandbys compares the standbys that are connected with the number that must
-// confirm a commit. It reads that number from synchronous_standby_names, since an
+// checkStandbys compares the names of the standbys that are connected with those that must
+// confirm a commit. It reads the latter from the setting synchronous_standby_names, since an
 // ordinary role may not see which standby is synchronous.
-func checkStandbys(have int, names string, guard safeguard) finding {
-	confirming := min(len(names), 1)
-	if match := standbyCount.FindStringSubmatch(names); match != nil {
+func checkStandbys(connected []string, setting string, guard safeguard) finding {
+	confirming, list := min(len(setting), 1), setting
+	if match := standbyCount.FindStringSubmatch(setting); match != nil {
 		confirming, _ = strconv.Atoi(match[1]) // the server has checked it
+		list = setting[len(match[0]):]
 	}
-	f := finding{Check: "replicas", Detail: fmt.Sprintf("%d connected, and %d must confirm (synchronous_standby_names is %q)", have, confirming, names)}
+	unlisted := slices.DeleteFunc(slices.Clone(connected), func(name string) bool { return listsStandby(list, name) })
+	have := len(connected)
+
+	f := finding{Check: "replicas", Detail: fmt.Sprintf("%d connected, and %d must confirm (synchronous_standby_names is %q)", have, confirming, setting)}
 	switch {
+	case have-len(unlisted) < confirming && len(unlisted) > 0:
+		f.Status, f.Detail = broken, fmt.Sprintf("%s, but that does not name %q, so no grant is confirmed", f.Detail, unlisted)
+		f.Advice = "put each standby's application_name in synchronous_standby_names"
 	case have < confirming:
 		f.Status, f.Detail, f.Advice = broken, f.Detail+", so no grant is confirmed", "bring the standby back"
 	case have > confirming:
 		return guard.warn(f.Check, f.Detail+", so a failover can forget held locks", "make every standby that can be promoted confirm each commit")
 	}
 	return f
+}
+
+// listsStandby compares names as the server does, whatever their letter case.
+func listsStandby(list, name string) bool {
+	return slices.ContainsFunc(standbyName.FindAllStringSubmatch(list, -1), func(match []string) bool {
+		listed := strings.ReplaceAll(match[1], `""`, `"`) + match[2]
+		return listed == "*" || strings.EqualFold(listed, name)
+	})
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/locker/locker/backend"
 	"github.com/locker/locker/cmd/lockctl/internal/reach"
 	"github.com/locker/locker/internal/address"
+	"github.com/locker/locker/internal/engine/rpc"
 )
 
 const (
@@ -23,8 +24,6 @@ const (
 	trialTTL = 10 * time.Second
 	// roundTrips is how many renewals are timed.
 	roundTrips = 5
-
-	permissionAdvice = "change what the error names; for a missing permission, the manual gives the least that locks need"
 )
 
 // tryLocks uses the store as a program would, which shows what no setting does.
@@ -76,11 +75,7 @@ func (x *Exam) trials(ctx context.Context, locks *Target, stem string) (found []
 func (t trial) run(ctx context.Context, ttl time.Duration) ([]finding, error) {
 	trips, err := t.cycle(ctx)
 	if err != nil {
-		failed := finding{Status: broken, Check: "locking", Detail: t.exam.Explain(err)}
-		if errors.Is(err, locker.ErrRefused) {
-			failed.Advice = permissionAdvice
-		}
-		return []finding{failed}, err
+		return []finding{{Status: broken, Check: "locking", Detail: t.exam.Explain(err), Advice: t.cure(err)}}, err
 	}
 	findings := []finding{
 		{Check: "locking", Detail: "a lock was taken, renewed and released"}, judgeLatency(trips, ttl), t.permissions(ctx),
@@ -89,6 +84,12 @@ func (t trial) run(ctx context.Context, ttl time.Duration) ([]finding, error) {
 		findings = append(findings, t.wakeUps(ctx))
 	}
 	return findings, nil
+}
+
+// cure returns what the store says to do about a refusal, if err is one.
+func (t trial) cure(err error) string {
+	cure, _ := errors.AsType[rpc.CureError](err)
+	return t.exam.Explain(cure)
 }
 
 // take is TryLock, but it waits out any lock delay. TryLock does so only for a
@@ -170,7 +171,7 @@ func (t trial) permissions(ctx context.Context) finding {
 			continue
 		}
 		if err := operation.try(); err != nil {
-			return finding{Status: risky, Check: "permissions", Detail: operation.name + " fails: " + t.exam.Explain(err), Advice: permissionAdvice}
+			return finding{Status: risky, Check: "permissions", Detail: operation.name + " fails: " + t.exam.Explain(err), Advice: t.cure(err)}
 		}
 	}
 	return finding{Check: "permissions", Detail: "the other operations are allowed too"}
@@ -180,7 +181,7 @@ func (t trial) wakeUps(ctx context.Context) finding {
 	woken, err := t.handOff(ctx)
 	switch {
 	case err != nil:
-		return finding{Status: broken, Check: "wake-ups", Detail: "waiting fails: " + t.exam.Explain(err), Advice: permissionAdvice}
+		return finding{Status: broken, Check: "wake-ups", Detail: "waiting fails: " + t.exam.Explain(err), Advice: t.cure(err)}
 	case !woken:
 		return finding{
 			Status: risky, Check: "wake-ups", Detail: "none arrives, so waiters poll and hand-offs are slower",
