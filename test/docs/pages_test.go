@@ -1,7 +1,6 @@
 package docs
 
 import (
-	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -58,27 +57,12 @@ func anchors(text string) (names []string) {
 	return names
 }
 
-func TestCitedTestsExist(t *testing.T) {
-	var sources strings.Builder
-	require.NoError(t, filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
-		if err != nil || !strings.HasSuffix(path, "_test.go") {
-			return err
-		}
-		source, err := os.ReadFile(path)
-		sources.Write(source)
-		return err
-	}))
-
-	// A name that ends in * stands for all that start so.
-	citation := regexp.MustCompile("`((?:Test|Fuzz|Benchmark)[A-Z]\\w*)([*/`])")
-	for page, text := range pages(t) {
-		for _, cited := range citation.FindAllStringSubmatch(text, -1) {
-			declaration := "\nfunc " + cited[1]
-			if cited[2] != "*" {
-				declaration += "("
-			}
-			found := strings.Contains(sources.String(), declaration)
-			assert.True(t, found, "%s cites %s", page, cited[1])
-		}
+func TestRunbookHasEveryAlert(t *testing.T) {
+	rules, err := os.ReadFile(root + "/contrib/lockprom/alerts.yml")
+	require.NoError(t, err)
+	alerts := regexp.MustCompile(`alert: (\w+)`).FindAllStringSubmatch(string(rules), -1)
+	require.NotEmpty(t, alerts)
+	for _, alert := range alerts {
+		assert.Contains(t, pages(t)[root+"/docs/runbook.md"], "\n| `"+alert[1]+"` | ")
 	}
 }

@@ -165,7 +165,7 @@ func TestShardingWorksBehindAProxyThatKeepsEachLockInOnePlace(t *testing.T) {
 func TestShardingOnOneServerNeedsNoMoreThanOtherStores(t *testing.T) {
 	t.Parallel()
 	server, prefix := redistest.Start(t), redisstore.WithPrefix("locks:")
-	addUser(documentedACL(t, "least ACL"), server)
+	addUser(leastACL(t), server)
 	holder := openPatient(t, adapters.GoRedis, at(server), prefix)
 	for _, a := range adapters.All {
 		lock(t, holder, a.Name)

@@ -148,13 +148,20 @@ func manual(t *testing.T) string {
 	return string(page)
 }
 
-// documentedACL returns the rules that the manual gives, in the block that
-// follows a comment with the given name.
-func documentedACL(t *testing.T, name string) string {
+// leastACL returns the rules that the manual gives for every user of locks.
+func leastACL(t *testing.T) string {
 	t.Helper()
-	match := regexp.MustCompile("<!-- " + name + " -->\\s*```text\\s*ACL SETUSER app ([^`]+)```").FindStringSubmatch(manual(t))
-	require.NotNil(t, match, "docs/deployment.md has no block named %q", name)
+	match := regexp.MustCompile("<!-- least ACL -->\\s*```text\\s*ACL SETUSER app ([^`]+)```").FindStringSubmatch(manual(t))
+	require.NotNil(t, match)
 	return match[1] + " "
+}
+
+// aclFor returns the rules that the manual adds, in the row that starts with use.
+func aclFor(t *testing.T, use string) string {
+	t.Helper()
+	match := regexp.MustCompile(`\n\| ` + use + "[^|]*\\| `(\\+[^`]+)`").FindStringSubmatch(manual(t))
+	require.NotNil(t, match, "docs/deployment.md has no ACL for %s", use)
+	return strings.ReplaceAll(match[1], `\|`, "|") + " "
 }
 
 // housekeeping matches the commands with which clients introduce themselves, and
@@ -192,7 +199,7 @@ func replaceAWakeUp(t *testing.T, store backend.Backend) {
 
 func TestDocumentedACLIsEnough(t *testing.T) {
 	t.Parallel()
-	least, prefix := documentedACL(t, "least ACL")+documentedACL(t, "ACL for List"), redisstore.WithPrefix("locks:")
+	least, prefix := leastACL(t)+aclFor(t, "`List`"), redisstore.WithPrefix("locks:")
 	t.Run("single server", func(t *testing.T) {
 		t.Parallel()
 		server := redistest.Start(t)
@@ -210,7 +217,7 @@ func TestDocumentedACLIsEnough(t *testing.T) {
 	t.Run("Cluster with replicas", func(t *testing.T) {
 		slow(t)
 		cluster := redistest.StartClusterWithReplicas(t, noFailover...)
-		addUser(least+documentedACL(t, "ACL for replicas")+documentedACL(t, "ACL for Cluster"), cluster.Nodes...)
+		addUser(least+aclFor(t, "`WithReplicas`")+aclFor(t, "A Cluster"), cluster.Nodes...)
 		defer requireNothingDenied(t, cluster.Nodes...)
 		useEveryFeature(t, asUser(atCluster(cluster)), prefix, oneReplica)
 
@@ -222,7 +229,7 @@ func TestDocumentedACLIsEnough(t *testing.T) {
 		all.finish(t)
 
 		for _, node := range cluster.Nodes {
-			node.Do("ACL", "SETUSER", user, strings.TrimSpace(documentedACL(t, "ACL for replica routing")))
+			node.Do("ACL", "SETUSER", user, strings.TrimSpace(aclFor(t, "go-redis reading")))
 		}
 		rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: cluster.Addrs(), Username: user, Password: password, RouteRandomly: true})
 		t.Cleanup(func() { _ = rdb.Close() })
@@ -231,7 +238,7 @@ func TestDocumentedACLIsEnough(t *testing.T) {
 	t.Run("Sentinel", func(t *testing.T) {
 		slow(t)
 		sentinel := calm(redistest.StartSentinel(t, 1))
-		addUser(least+documentedACL(t, "ACL for Sentinel"), sentinel.Servers...)
+		addUser(least+aclFor(t, "Sentinel with"), sentinel.Servers...)
 		defer requireNothingDenied(t, sentinel.Servers...)
 		useEveryFeature(t, asUser(atSentinel(sentinel)), prefix)
 	})
