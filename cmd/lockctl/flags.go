@@ -19,7 +19,7 @@ import (
 
 var addressWithPassword = regexp.MustCompile(`(?is)^\W*` + schemes + `://.*(@|password=)|:.*` + dsnServer)
 
-// duration is a flag that takes Go's syntax after any days, or plain seconds as flock(1) does.
+// duration is a flag that takes what address.ParseDuration does, such as 90, 5min or 1h30m.
 type duration time.Duration
 
 func (d *duration) UnmarshalText(text []byte) error {

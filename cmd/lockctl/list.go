@@ -19,7 +19,7 @@ import (
 type listCommand struct {
 	JSON    bool   `help:"Print a JSON array and not a table."`
 	Waiters bool   `xor:"what" help:"Show who waits and for how long, with the keys that have waiters first."`
-	Once    bool   `xor:"what" aliases:"records" help:"Show the records that --once and the library's Once have left, and not the locks."`
+	Once    bool   `xor:"what" aliases:"records" help:"Show the records that --once and the library's Once have left, and not the locks. Also --records."`
 	Pattern string `arg:"" default:"*" help:"A Redis glob for the locks' names, such as 'lock:*'. The default is all."`
 }
 
@@ -37,7 +37,7 @@ func (c *listCommand) Run(server *serverFlags) error {
 		return usagef("a quorum has no --once, and so no records")
 	}
 
-	// This finds a wrong option or a dead server before INFO, which would wait longer.
+	// Inspect any key first. That finds a wrong option or a dead server sooner than inCluster would.
 	ctx := context.Background()
 	_, inspectErr := locks.Inspect(ctx, "lockctl")
 	if exit.Code(inspectErr) == exit.Usage || errors.Is(inspectErr, locker.ErrUnavailable) {

@@ -24,7 +24,7 @@ const description = `Run a command under a lock that all your machines share, an
 
 Examples:
 
-	export REDIS_URL=redis://:password@db:6379
+	export REDIS_URL=redis://db:6379 LOCKCTL_PASSWORD_FILE=/etc/lockctl/password
 	lockctl run lock:migrate -- ./migrate up
 	lockctl run --no-wait --min-hold 5m lock:backup -- ./backup.sh
 	lockctl list --waiters 'lock:*'

@@ -98,7 +98,8 @@ func (r *runCommand) Run(server *serverFlags, line *kong.Context) error {
 	return r.conclude(outcome, err)
 }
 
-// check returns the command and its arguments. line is all of lockctl's.
+// check validates the flags, and returns the command and its arguments. line is lockctl's
+// whole command line.
 func (r *runCommand) check(line []string) ([]string, error) {
 	if err := refuseAddress(r.Key); err != nil {
 		return nil, err
@@ -152,8 +153,9 @@ func (r *runCommand) options(program string) []locker.LockOption {
 	return options
 }
 
-// hold calls work under the lock, unless --once finds it done. The error is that
-// of taking the lock or of giving it up; work's only says whether it succeeded.
+// hold calls work under the lock, unless --once finds it done. It returns the error of
+// taking the lock or of giving it up. Work's own error only decides whether --once
+// records a success.
 func (r *runCommand) hold(ctx context.Context, locks *locker.Client, options []locker.LockOption, work func(*locker.Lock) error) error {
 	if r.Once == nil {
 		lock, err := locks.Lock(ctx, r.Key, options...)
@@ -176,7 +178,7 @@ func (r *runCommand) hold(ctx context.Context, locks *locker.Client, options []l
 	}, options...)
 	switch {
 	case failed != nil:
-		return failed.Unlock() // it repeats the result of Once's own
+		return failed.Unlock() // Once has unlocked already, and a second Unlock returns the same result
 	case !ran && err == nil:
 		r.notef("%.100q is already done", r.Key)
 	}

@@ -119,8 +119,8 @@ func (f *serverFlags) connectFor(key string, options ...locker.Option) (*connect
 	return locks, nil
 }
 
-// diagnose puts before a failure of Redis which nodes are at fault, and why.
-// A client's own errors seldom say either.
+// diagnose adds to a failure of Redis which nodes are at fault, and why. The Redis
+// client's own errors seldom say either.
 func (f *serverFlags) diagnose(err error) error {
 	if _, own := errors.AsType[*exit.Error](err); own || f.opened == nil || f.opened.Kind != address.Redis || exit.Code(err) != exit.Unavailable {
 		return err

@@ -41,7 +41,7 @@ type waiter struct {
 	quiet     bool
 	tellAfter time.Duration  // how long a wait must be for lockctl to explain it
 	firstBusy func()         // called if the first attempt finds the lock busy
-	onlooker  *locker.Client // a hook must not call its own client
+	onlooker  *locker.Client // a second client, since a hook must not call its own
 
 	// granted gives the signals back to the caller. It returns an error if one
 	// has come by then.
@@ -49,11 +49,11 @@ type waiter struct {
 	won     bool
 
 	attempts int
-	waited   bool      // the first attempt failed
-	answered time.Time // when the server last said that the lock is busy or delayed
-	delayed  bool      // an attempt has met a lock delay
-	told     string
-	busy     *locker.BusyError // the latest that was told
+	waited   bool              // the first attempt failed
+	answered time.Time         // when the server last said that the lock is busy or delayed
+	delayed  bool              // an attempt has met a lock delay
+	told     string            // the last reason for waiting that was printed
+	busy     *locker.BusyError // the last holder that was named
 }
 
 func newWaiter(limit *duration, v voice) *waiter {
@@ -122,7 +122,7 @@ func (w *waiter) attempt(hold holdFunc) error {
 		limit = append(limit, locker.WithWait(left))
 	}
 	if busy {
-		// Beside the wait, so that this waiter's place is not taken any later.
+		// It runs beside the wait, so that it does not delay joining the queue.
 		var aside sync.WaitGroup
 		aside.Go(w.firstBusy)
 		defer aside.Wait()
@@ -130,7 +130,7 @@ func (w *waiter) attempt(hold holdFunc) error {
 	w.waited = true
 	err := hold(w.ctx, limit...)
 	if !w.won && errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, locker.ErrBusy) && w.attempts <= 2 {
-		return first // the second may have been cut short
+		return first // the limit cut the second attempt short, so the first has the last answer
 	}
 	return err
 }
@@ -169,7 +169,7 @@ func (w *waiter) observe(_ context.Context, e locker.Event) {
 	}
 }
 
-// tell says why an attempt failed, unless that is no news.
+// tell says why an attempt failed, unless it has said the same before.
 func (w *waiter) tell(err error) {
 	if busy, ok := errors.AsType[*locker.BusyError](err); ok {
 		if w.busy == nil || w.busy.Holder.Fence != busy.Holder.Fence {

@@ -1,5 +1,5 @@
 // Package address reads the address of a store, and opens that store. Package stores
-// and lockctl both stand on it, so an address means the same to each.
+// and lockctl both use it, so an address means the same to each.
 //
 // Every error but Migrate's is a mistake in the address or the options. None quotes the
 // address: in one that is malformed, any part may be the password.

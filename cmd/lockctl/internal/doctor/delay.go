@@ -9,8 +9,8 @@ import (
 	"github.com/locker/locker"
 )
 
-// safeguard is what stands between a lock that a server has forgotten and a second
-// holder.
+// safeguard has the settings that decide whether a lock that a server has forgotten
+// can get a second holder.
 type safeguard struct {
 	delay time.Duration // the lock delay, or 0 if none would follow the fault
 	ttl   time.Duration // of the user's locks
@@ -32,7 +32,7 @@ func (g safeguard) warn(check, fault, cure string) finding {
 	return f
 }
 
-// infoProbe asks for what the store reads to tell one life of a server from the next.
+// infoProbe tries the INFO by which the store notices a restart or a failover.
 const infoProbe = `return type(redis.pcall('INFO', 'replication')) == 'string' and 1 or 0`
 
 // checkDetection finds out whether the store can see the faults that need a lock delay.

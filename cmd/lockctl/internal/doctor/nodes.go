@@ -172,7 +172,7 @@ var replicaAddress = regexp.MustCompile(`^ip=([^,]+),port=(\d+)`)
 func (n *node) faultOf(err error) *fault {
 	text, options := err.Error(), n.Options()
 	secure := options.TLSConfig != nil
-	password := "put it in the address, as in redis://:PASSWORD@HOST"
+	password := "give --password-file, or put it in the address, as in redis://:PASSWORD@HOST"
 	if n.role == sentinel {
 		password = "set " + reach.SentinelPasswordVariable
 	}

@@ -91,8 +91,8 @@ func (d *Redis) checkNode(ctx context.Context, n *node, guard safeguard) []findi
 
 // checkEviction prefers INFO, which hosted services allow where they refuse CONFIG.
 //
-// With a lock delay the store keepsEvicted keys taken, which works under volatile-*.
-// It refuses a server with allkeys-*, provided that it sees the policy.
+// keepsEvicted says that the store keeps an evicted key taken, which works under volatile-*.
+// sees says that the store can read the policy, and so refuses a server with allkeys-*.
 func (n *node) checkEviction(ctx context.Context, keepsEvicted, sees bool) finding {
 	policy, limit := n.info["maxmemory_policy"], n.info["maxmemory"]
 	if policy == "" {

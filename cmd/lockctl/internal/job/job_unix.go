@@ -117,7 +117,7 @@ func (j *job) wait(ctx context.Context, signals <-chan os.Signal, children bool)
 	for {
 		select {
 		case <-ctx.Done():
-			j.terminated = false // whoever is left has outlived that signal
+			j.terminated = false // processes that survived an earlier SIGTERM get another
 			return nil, true
 		case sig := <-signals:
 			j.hear(sig.(syscall.Signal), byLockctl)

@@ -66,7 +66,7 @@ func keep(link *os.File, path string, args []string) {
 		return
 	}
 	for len(signals) > 0 {
-		<-signals // the command may have been too late for it
+		<-signals // it may have come before the command started, so lockctl must pass it on
 	}
 	tell(started, command.Pid)
 
@@ -83,7 +83,7 @@ func keep(link *os.File, path string, args []string) {
 	orphans := false
 	reap(command.Pid, func(status syscall.WaitStatus) {
 		if orphans = hasChildren(); orphans {
-			// Their fate depends on whether a signal came first.
+			// Let lockctl hear of any signal first: it stops the orphans after one, and else waits for them.
 			tell(orphaned, 0)
 			time.Sleep(witnessTime)
 		}

@@ -25,7 +25,8 @@ import (
 // held. It leaves room within the 10 s that Docker gives lockctl itself.
 const defaultGrace = 8 * time.Second
 
-// witnessTime is how far apart two processes may hear of one signal.
+// witnessTime is the longest time between lockctl and the keeper receiving a signal that
+// was sent to their process group.
 const witnessTime = 100 * time.Millisecond
 
 // CatchSignals returns the signals that are the command's to act on.
@@ -46,7 +47,7 @@ type Plan struct {
 	MaxHold time.Duration  // 0 for no limit
 	Grace   *time.Duration // from TERM to KILL; nil for the default
 	Close   bool           // the job ends with the command, whatever descendants it leaves
-	Once    bool           // a success is remembered, so a command that is told to stop has none
+	Once    bool           // --once is given, so a command that was told to stop must not count as a success
 }
 
 // Supervise runs cmd until it ends or the lock does. The error has its status.
