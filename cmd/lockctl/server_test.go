@@ -176,7 +176,7 @@ func TestWrongServerIsExplained(t *testing.T) {
 	t.Parallel()
 	guarded, plain := redistest.Start(t, "--requirepass", "secret"), redistest.Start(t)
 	s := &site{t: t, url: guarded.Addr}
-	s.fails(exit.Unavailable, guarded.Addr+" requires a password; put it in the address", runArgs("echo ran")...)
+	s.fails(exit.Unavailable, guarded.Addr+" requires a password; give --password-file", runArgs("echo ran")...)
 	s.fails(exit.Unavailable, guarded.Addr+" requires a password", "list")
 	s.fails(exit.Unavailable, guarded.Addr+" rejects the user name or the password", "list", "--redis", ":wrong@"+guarded.Addr)
 	s.url = plain.Addr
