@@ -9,7 +9,7 @@ import (
 )
 
 type migrateCommand struct {
-	Print bool `help:"Print the SQL, for a migration tool of your own, and connect to nothing. It is PostgreSQL's unless there is an address for MySQL."`
+	Print bool `help:"Print the SQL, for a migration tool of your own, and connect to nothing. It is PostgreSQL's unless there is an address for MySQL, whose SQL is for the mysql client."`
 }
 
 func (*migrateCommand) Help() string {
