@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -37,9 +36,6 @@ const (
 
 var errBacklog = errors.New("too many other releases were waiting")
 
-// releaseFunc is the type of [backend.Batch.Release].
-type releaseFunc = func(context.Context, []backend.ReleaseRequest, func(int, error))
-
 // cleanUp sends releases in the background until they get through.
 //
 // A store that takes batches gets each release at once, and puts it before the acquires for
@@ -47,7 +43,7 @@ type releaseFunc = func(context.Context, []backend.ReleaseRequest, func(int, err
 // holds up only its own.
 type cleanUp struct {
 	keeper *Keeper
-	send   releaseFunc
+	send   func(context.Context, []backend.ReleaseRequest, func(int, error))
 	limit  int // on those that are pending
 
 	backlogs backlogs
@@ -71,20 +67,6 @@ type owedRelease struct {
 type releaseGroup struct {
 	untried atomic.Int64
 	tried   chan struct{}
-}
-
-// init uses the store's batch function, or if that is nil a goroutine for each release.
-func (c *cleanUp) init(k *Keeper, batch releaseFunc) {
-	c.backlogs.byKey = make(map[string]*backlog)
-	if c.keeper, c.send, c.limit = k, batch, math.MaxInt; batch != nil {
-		return
-	}
-	c.limit = maxReleaseSenders
-	c.send = func(ctx context.Context, reqs []backend.ReleaseRequest, done func(int, error)) {
-		for i, req := range reqs {
-			k.life.Go(func() { done(i, k.store.Release(ctx, req)) })
-		}
-	}
 }
 
 // ReleaseLater sends releases in the background until they get through. The

@@ -64,14 +64,17 @@ type Keeper struct {
 
 // NewKeeper returns a keeper that has no leases.
 func NewKeeper(store backend.Backend, features backend.Features, life *lifecycle.Lifecycle, clock *clock.Clock, timeout time.Duration) *Keeper {
-	batch, own := rpc.BatchOf(store, features, life.Go)
+	batch, ownExtend, ownRelease := rpc.BatchOf(store, features, life.Go)
 	k := &Keeper{
 		store: store, features: features, life: life, sender: rpc.NewSender(life.Open, timeout), clock: clock,
-		extend: batch.Extend, window: newWindow(own, timeout),
+		extend: batch.Extend, window: newWindow(ownExtend, timeout),
 		alarm: never, backlogSince: never, survey: never, heartbeat: never, changedAt: -1,
 		listening: features.ListenBreaks == nil,
 	}
-	k.cleanUp.init(k, batch.Release)
+	k.cleanUp = cleanUp{keeper: k, send: batch.Release, limit: maxReleaseSenders, backlogs: backlogs{byKey: make(map[string]*backlog)}}
+	if ownRelease {
+		k.cleanUp.limit = math.MaxInt
+	}
 	return k
 }
 

@@ -8,13 +8,11 @@ import (
 	"github.com/locker/locker/backend"
 )
 
-// BatchOf returns b's own batch functions, and true. If it has none, it returns
-// some that start a goroutine for each request, by calling start.
-func BatchOf(b backend.Backend, features backend.Features, start func(func())) (backend.Batch, bool) {
-	if own := features.Batch; own != nil && own.Of == b && own.Acquire != nil && own.Extend != nil {
-		return *own, true
-	}
-	return backend.Batch{
+// BatchOf returns all three batch functions for b, given its usable features. Where b
+// lacks one, BatchOf supplies a function that calls start to run each request on a
+// goroutine of its own. The booleans report whether Extend and Release are b's own.
+func BatchOf(b backend.Backend, features backend.Features, start func(func())) (batch backend.Batch, ownExtend, ownRelease bool) {
+	batch = backend.Batch{
 		Acquire: func(ctx context.Context, reqs []backend.AcquireRequest, done func(int, backend.AcquireResult, error)) {
 			for i, req := range reqs {
 				start(func() {
@@ -28,7 +26,21 @@ func BatchOf(b backend.Backend, features backend.Features, start func(func())) (
 				start(func() { done(i, b.Extend(ctx, req)) })
 			}
 		},
-	}, false
+		Release: func(ctx context.Context, reqs []backend.ReleaseRequest, done func(int, error)) {
+			for i, req := range reqs {
+				start(func() { done(i, b.Release(ctx, req)) })
+			}
+		},
+	}
+	own := features.Batch
+	if own == nil || own.Acquire == nil || own.Extend == nil {
+		return batch, false, false
+	}
+	batch.Acquire, batch.Extend = own.Acquire, own.Extend
+	if own.Release != nil {
+		batch.Release = own.Release
+	}
+	return batch, true, own.Release != nil
 }
 
 // Each calls fn for all items at once, so that they share one timeout and the

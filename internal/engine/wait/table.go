@@ -83,7 +83,7 @@ func NewTable(c Config) *Table {
 	if c.Features.Fences && c.Features.Reserve == nil {
 		c.Turn = 0 // there would be no fences to pass on
 	}
-	batch, _ := rpc.BatchOf(c.Store, c.Features, c.Life.Go)
+	batch, _, _ := rpc.BatchOf(c.Store, c.Features, c.Life.Go)
 	t := &Table{
 		Config: c, sender: rpc.NewSender(c.Life.Accepting, c.Timeout), acquireAll: batch.Acquire,
 		address: rand.Text(), seed: maphash.MakeSeed(),
