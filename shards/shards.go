@@ -24,6 +24,8 @@ const (
 	maxShards = 16 << 10
 	// groupSuffix makes a group's name the key that its workers hold.
 	groupSuffix = ":workers"
+	// maxLockAllKeys is the most keys that [locker.Client.LockAll] accepts.
+	maxLockAllKeys = 1024
 )
 
 // Run makes this call a worker of group, and calls serve for each key in its share, each on a
@@ -92,7 +94,7 @@ func check(group string, keys []string, opts []locker.LockOption) (asked locker.
 	defer judge.Close()
 	ended, end := context.WithCancel(context.Background())
 	end()
-	for some := range slices.Chunk(append([]string{group + groupSuffix}, keys...), 1024) {
+	for some := range slices.Chunk(append([]string{group + groupSuffix}, keys...), maxLockAllKeys) {
 		if _, err := judge.LockAll(ended, some, opts...); errors.Is(err, locker.ErrInvalid) {
 			return asked, err
 		}
