@@ -213,7 +213,8 @@ func (g *grant) loss() error {
 
 // leaveLocked unlocks the hold, and reports whether that was the end of the tree.
 func (h *hold) leaveLocked() bool {
-	for h.unlocked = true; h.unlocked && !h.nested(); h = h.parent {
+	h.unlocked = true
+	for ; h.unlocked && !h.nested(); h = h.parent {
 		if h.parent == nil {
 			h.grant.root = nil
 			return true

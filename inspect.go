@@ -169,7 +169,8 @@ func (c *Client) list(ctx context.Context, prefix, call string, read func(contex
 				}
 				seen[s.Key] = true
 			}
-			if req.Cursor = page.Cursor; req.Cursor == "" {
+			req.Cursor = page.Cursor
+			if req.Cursor == "" {
 				return
 			}
 		}

@@ -40,7 +40,8 @@ type Lock struct {
 // newLock returns a lock with room for n holds, which therefore never move.
 func newLock(ctx context.Context, n int) *Lock {
 	l := &Lock{values: ctx, outer: FromContext(ctx)}
-	if l.holds = l.first[:0]; n > 1 {
+	l.holds = l.first[:0]
+	if n > 1 {
 		l.holds = make([]hold, 0, n)
 	}
 	return l

@@ -106,7 +106,8 @@ func WithPermits(n int) LockOption {
 // callers do not overtake a heavy one that is waiting. n is at most 4,096.
 func WithWeight(n int) LockOption {
 	return func(r *Request) {
-		if r.Weight = n; n < 1 {
+		r.Weight = n
+		if n < 1 {
 			r.invalid = errWeight(n)
 		}
 	}

@@ -109,7 +109,8 @@ func (l *eventLog) write(ctx context.Context, level slog.Level, room int, messag
 		suppressed, ok = l.admit(logTopic{message, e.Outcome()}, room)
 	}
 	if !ok {
-		if level = slog.LevelDebug; !l.logger.Enabled(ctx, level) {
+		level = slog.LevelDebug
+		if !l.logger.Enabled(ctx, level) {
 			return
 		}
 	}
@@ -141,7 +142,8 @@ func (l *eventLog) admit(topic logTopic, room int) (suppressed int, ok bool) {
 	if now := time.Now(); now.Sub(q.start) >= logPeriod {
 		q.start, q.seen, q.milestone = now, 0, 1000
 	}
-	if q.seen++; q.seen == q.milestone {
+	q.seen++
+	if q.seen == q.milestone {
 		q.milestone *= 10
 	} else if q.seen > room {
 		q.suppressed++

@@ -65,7 +65,8 @@ func (c *Client) once(ctx context.Context, req Request, remember time.Duration,
 	if done, ok := errors.AsType[*wait.DoneError](err); ok {
 		value, err = req.answerFrom(done)
 		return value, false, err
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, false, err
 	}
 

@@ -61,7 +61,8 @@ func WithOperationTimeout(d time.Duration) Option {
 // as ever, and so does any call on a backend that cannot set fences aside.
 func WithLocalHandOff(turn time.Duration) Option {
 	return func(c *config) {
-		if c.turn = turn; turn < 0 || turn > maxTTL {
+		c.turn = turn
+		if turn < 0 || turn > maxTTL {
 			c.invalid = invalid(fmt.Sprintf("turn of %v; it must be from 0 to a year", turn))
 		}
 	}

@@ -187,8 +187,11 @@ func (p *Place) Wait(ctx context.Context, d time.Duration, last error) error {
 func (p *Place) Leave(err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	left := p.left
-	if p.left = true; left || p.client == nil {
+	if p.left {
+		return
+	}
+	p.left = true
+	if p.client == nil {
 		return
 	}
 	defer p.client.life.Tasks.Done()

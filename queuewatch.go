@@ -48,7 +48,8 @@ func (c *Client) watchQueue(key string) (queued <-chan struct{}, stop func()) {
 	return w.queued, func() {
 		all.mu.Lock()
 		defer all.mu.Unlock()
-		if w.users--; w.users == 0 {
+		w.users--
+		if w.users == 0 {
 			w.cancel()
 			if all.byKey[key] == w {
 				delete(all.byKey, key)

@@ -95,7 +95,8 @@ func (r *reentrant) nest(ctx context.Context, req *Request, outers []*hold) (*Lo
 	lock.owner = r
 	for i, outer := range outers {
 		if err := outer.enter(ctx, req, lock.addHold(outer.grant, req)); err != nil {
-			if lock.holds = lock.holds[:i]; i > 0 {
+			lock.holds = lock.holds[:i]
+			if i > 0 {
 				// It may have become the last hold on a key, and the caller
 				// cannot wait for a release.
 				unlocked := make(chan struct{})
@@ -143,7 +144,8 @@ func (h *hold) enter(ctx context.Context, req *Request, inner *hold) error {
 		h.nest = new(nest)
 	}
 	h.nest.waiting = append(h.nest.waiting, entrant{inner, admitted})
-	if h.admitLocked(); inner.parent == nil && !req.NoWait {
+	h.admitLocked()
+	if inner.parent == nil && !req.NoWait {
 		h.markNestedLocked()
 		g.mu.Unlock()
 		select {

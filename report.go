@@ -106,7 +106,8 @@ func (r *reporter) emit(kind EventKind, err error) {
 	ended := r.ended
 	r.ended = ended || kind != EventRenew
 	r.mu.Unlock()
-	if r.deliver(); !ended {
+	r.deliver()
+	if !ended {
 		r.client.emit(r.ctx, r.event(kind, err))
 	}
 }

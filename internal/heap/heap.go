@@ -22,7 +22,8 @@ type Heap[T any] []*Node[T]
 
 // Set adds n with this rank, or moves it there.
 func (h *Heap[T]) Set(n *Node[T], rank int64) {
-	if n.rank = rank; n.Queued() {
+	n.rank = rank
+	if n.Queued() {
 		heap.Fix((*nodes[T])(h), n.index-1)
 	} else {
 		heap.Push((*nodes[T])(h), n)

@@ -51,7 +51,8 @@ func (k *Keeper) checkBreaks() {
 	for {
 		k.mu.Lock()
 		broken := k.broken
-		if k.broken = nil; len(broken) > 0 {
+		k.broken = nil
+		if len(broken) > 0 {
 			k.broken = make(map[string]struct{})
 		}
 		k.mu.Unlock()

@@ -98,7 +98,8 @@ func (c *cleanUp) dispatchLocked(again bool) {
 	k := c.keeper
 	n := min(len(c.fresh), c.limit-c.pending)
 	round := slices.Clone(c.fresh[:n])
-	if c.fresh = c.fresh[n:]; len(c.fresh) == 0 {
+	c.fresh = c.fresh[n:]
+	if len(c.fresh) == 0 {
 		c.fresh = nil
 	}
 	stopped := k.life.Running.Err() != nil
@@ -110,7 +111,8 @@ func (c *cleanUp) dispatchLocked(again bool) {
 		c.failed.Remove(&r.node)
 		round = append(round, r)
 	}
-	if c.pending += len(round); len(round) > 0 {
+	c.pending += len(round)
+	if len(round) > 0 {
 		k.life.Go(func() { c.try(round) })
 	}
 	if len(c.failed) > 0 && c.timer == nil {

@@ -104,7 +104,8 @@ func (l *Lease) HandTo(holder Holder, renew bool, maxHold time.Duration) error {
 		if maxHold > 0 && maxHold < never-now {
 			limit = now + maxHold
 		}
-		if l.holder = holder; renew != l.renewing || limit != l.limit {
+		l.holder = holder
+		if renew != l.renewing || limit != l.limit {
 			l.renewing, l.limit = renew, limit
 			l.keeper.scheduleLocked(l, now)
 		}
@@ -277,7 +278,8 @@ func (l *Lease) Adopt(ctx context.Context, fence int64) error {
 	}
 	var known int64
 	if err := l.ifHeld(func(instant) {
-		if known = l.fence; known != fence {
+		known = l.fence
+		if known != fence {
 			l.fence = 0 // until the answer, it may be either
 		}
 	}); err != nil || known == fence {

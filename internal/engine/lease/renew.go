@@ -70,7 +70,8 @@ func (k *Keeper) startRoundLocked(now instant) *round {
 	k.rounds = slices.DeleteFunc(k.rounds, func(r *round) bool { return r.pending == 0 || now-r.sent >= k.window.life })
 	size, limit := k.window.size, k.window.limit
 	for _, r := range k.rounds {
-		if limit -= r.pending; now-r.sent < slowReply {
+		limit -= r.pending
+		if now-r.sent < slowReply {
 			size -= r.pending
 		}
 	}
@@ -194,7 +195,8 @@ func (r *round) failLocked(sent renewal, err error, now instant) bool {
 	if l.due > r.sent+l.pause() {
 		return false
 	}
-	if l.failure = err; !rpc.Final(err) {
+	l.failure = err
+	if !rpc.Final(err) {
 		l.failure = rpc.Unavailable(rpc.TimedOut(r.ctx, k.window.life, err))
 	}
 	if sent.try != l.tries {

@@ -51,9 +51,11 @@ func (all *backlogs) add(key string) {
 		b = new(backlog)
 		all.byKey[key] = b
 	}
-	switch b.size++; {
+	b.size++
+	switch {
 	case b.calm != nil:
-		if b.next = time.Now().Add(drainPause); b.calm.Stop() {
+		b.next = time.Now().Add(drainPause)
+		if b.calm.Stop() {
 			b.calm.Reset(calmTime)
 		}
 	case b.size > maxKeyBacklog:
@@ -64,7 +66,8 @@ func (all *backlogs) add(key string) {
 			defer all.mu.Unlock()
 			all.swamped.Add(-1)
 			close(b.calmed)
-			if b.calm = nil; b.size == 0 {
+			b.calm = nil
+			if b.size == 0 {
 				delete(all.byKey, key)
 			}
 		})
@@ -75,7 +78,8 @@ func (all *backlogs) remove(key string) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	b := all.byKey[key]
-	if b.size--; b.size == 0 && b.calm == nil {
+	b.size--
+	if b.size == 0 && b.calm == nil {
 		delete(all.byKey, key)
 	}
 }

@@ -39,7 +39,8 @@ func New() *Lifecycle {
 
 // Enter counts a task until Tasks.Done, unless stage has ended.
 func (l *Lifecycle) Enter(stage context.Context) bool {
-	if l.Tasks.Add(); stage.Err() != nil {
+	l.Tasks.Add()
+	if stage.Err() != nil {
 		l.Tasks.Done()
 		return false
 	}

@@ -35,7 +35,8 @@ func (c *Call) arrive(ctx context.Context, keys []string) (won Grant, err error)
 		if err := c.table.Keeper.Admit(op, keys[0]); err != nil {
 			return err
 		}
-		if won, e = c.askFirst(op, keys); e != nil {
+		won, e = c.askFirst(op, keys)
+		if e != nil {
 			return e.outcome(ctx, op)
 		}
 		return nil
@@ -70,7 +71,8 @@ func (c *Call) askFirst(ctx context.Context, keys []string) (won Grant, e *excha
 		return Grant{}, nil
 	}
 	t.mu.Lock()
-	if t.trip = took; a.join {
+	t.trip = took
+	if a.join {
 		t.forget(a.token)
 	}
 	t.mu.Unlock()

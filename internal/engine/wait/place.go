@@ -205,7 +205,8 @@ func (p *place) wake(wake backend.Wake) {
 	if p.exchange != nil && p.exchange.routine && wake.Token != "" && p.group.table.Features.Tombstones {
 		p.exchange.drop(p)
 	}
-	if p.state = woken; p.group != nil {
+	p.state = woken
+	if p.group != nil {
 		p.group.ring()
 	}
 }
