@@ -10,10 +10,10 @@ import (
 // Hook observes a client; see [WithHook]. It is called concurrently. It must be
 // quick, and must neither panic nor call the client or its locks.
 //
-// The events of a call reach it on the caller's goroutine. Those of renewals and
-// losses reach it on one of the client's, so that no hook holds up a renewal.
-// If hooks fall behind, they miss successful renewals, and hear only the latest
-// failed one of each key. They have heard of a loss before Unlock returns.
+// The events of a call reach the hook on the caller's goroutine. Renewals and losses
+// reach it on a separate goroutine of the client, so that no hook holds up a renewal. If
+// hooks fall behind, they miss successful renewals, and hear only the latest failed one
+// of each key. They have heard of a loss before Unlock returns.
 //
 // ctx has the values of the context that the lock was asked for with. It may
 // have ended.
@@ -83,16 +83,17 @@ type Event struct {
 	Hold time.Duration
 	// Fence is set from the grant on.
 	Fence int64
-	// Late is, for the EventRenew of a renewal, how long after it fell due it
-	// succeeded or failed. That is one round trip while all is well.
+	// Late is set in the EventRenew of an automatic renewal. It is the time from when the
+	// renewal fell due until it succeeded or failed. That is one round trip while all is
+	// well.
 	Late time.Duration
 	Err  error
 }
 
 // Outcome sums up Err in a word that is fit for a metric's label: "ok", "busy",
-// "unavailable", "closed", "lost", "invalid", "unsupported", "refused",
-// "canceled", "timeout" or "error". The first of these that applies is used,
-// so a wait that timed out on a held key is "busy".
+// "refused", "unavailable", "closed", "lost", "invalid", "unsupported", "canceled",
+// "timeout" or "error". The first of these that applies is used, so a wait that timed out
+// on a held key is "busy".
 func (e Event) Outcome() string {
 	if e.Err == nil {
 		return "ok"
