@@ -11,7 +11,7 @@ type Node[T any] struct {
 	index int // from 1; 0 outside the heap
 }
 
-// Rank is the one that the node was last given.
+// Rank returns the rank that the node was last given.
 func (n *Node[T]) Rank() int64 { return n.rank }
 
 // Queued reports whether the node is in a heap.

@@ -6,9 +6,9 @@ import (
 	"github.com/locker/locker/backend"
 )
 
-// A client listens for breaks once two surveys have found the same lease. That
-// leaves time to be listening within a second of its grant, and spares clients
-// whose holds are short a subscription.
+// A survey is a pass over the held leases. The client starts to listen for breaks once
+// two surveys have found the same lease. So it is listening within a second of that
+// grant, and a client whose holds are all short never subscribes.
 const surveyPause = 350 * time.Millisecond
 
 func (k *Keeper) planSurveyLocked(now instant) {
@@ -44,9 +44,9 @@ func (k *Keeper) noteBreak(key string) {
 	k.broken[key] = struct{}{}
 }
 
-// checkBreaks has the leases renewed that notices have named, since only the
-// store's answer counts. Breaks are rare, so a search of all leases serves better
-// than an index that every grant would pay for.
+// checkBreaks asks the store about each lease that a notice has named, since a notice is
+// only a hint. Breaks are rare, so a search of all leases serves better than an index
+// that every grant would pay for.
 func (k *Keeper) checkBreaks() {
 	for {
 		k.mu.Lock()

@@ -44,7 +44,7 @@ var errBacklog = errors.New("too many other releases were waiting")
 type cleanUp struct {
 	keeper *Keeper
 	send   func(context.Context, []backend.ReleaseRequest, func(int, error))
-	limit  int // on those that are pending
+	limit  int // on pending releases
 
 	backlogs backlogs
 
@@ -52,18 +52,19 @@ type cleanUp struct {
 	pending int
 	fresh   []*owedRelease          // not tried yet, for want of room
 	failed  heap.Heap[*owedRelease] // by their next tries
-	timer   *time.Timer             // for the first of those, if it is set
+	timer   *time.Timer             // calls retry; nil if it is not running
 }
 
 type owedRelease struct {
 	Release
 	giveUp  instant
-	group   *releaseGroup // until it has been tried
+	group   *releaseGroup // nil once it has been tried
 	failure error         // of the last try
 	pause   time.Duration // after that try
 	node    heap.Node[*owedRelease]
 }
 
+// releaseGroup is the releases of one call of ReleaseLater.
 type releaseGroup struct {
 	untried atomic.Int64
 	tried   chan struct{}
@@ -120,7 +121,7 @@ func (c *cleanUp) dispatchLocked(again bool) {
 	}
 }
 
-// retry tries the releases again that are due for it.
+// retry sends again the failed releases whose pause is over.
 func (c *cleanUp) retry() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -172,8 +173,9 @@ func (c *cleanUp) try(round []*owedRelease) {
 	}
 }
 
-// tooLate returns why a release could no longer free anything, or nil. A place lives for as
-// long as the store hears from its client, which falls silent once it stops accepting calls.
+// tooLate returns why a release is no longer worth sending, or nil. A release of a place
+// in a queue stays useful for longer than one of a lease: the place lives as long as the
+// client sends heartbeats, which is until it stops accepting calls.
 func (c *cleanUp) tooLate(r *owedRelease) error {
 	k := c.keeper
 	switch late := k.Now() - r.giveUp; {
@@ -210,7 +212,7 @@ func (c *cleanUp) tried(r *owedRelease, again bool) {
 	defer c.mu.Unlock()
 	c.pending--
 	if again {
-		// The tries close up towards the last.
+		// Try more often as giveUp nears.
 		now := c.keeper.Now()
 		c.failed.Set(&r.node, int64(now+min(r.pause, (r.giveUp-now).Abs()/2)))
 		r.pause = min(max(2*r.pause, minReleasePause), maxReleasePause)

@@ -11,8 +11,9 @@ import (
 // a failover long before its next renewal, and also if it does not renew.
 const (
 	heartbeatPause = time.Second
-	// checkRetry is the pause after a heartbeat fails, or the check of a suspect
-	// lease. A server that comes back may grant the client's keys again within seconds.
+	// checkRetry is the pause before a failed heartbeat, or a failed check of a suspect
+	// lease, is tried again. A server that comes back may grant the client's keys again
+	// within seconds.
 	checkRetry = 200 * time.Millisecond
 )
 

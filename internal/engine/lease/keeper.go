@@ -45,20 +45,20 @@ type Keeper struct {
 	mu       sync.Mutex
 	schedule heap.Heap[*Lease] // all that are held, by when each next needs a look
 	ready    heap.Heap[*Lease] // those to renew now, by deadline
-	rounds   []*round          // that have renewals pending
+	rounds   []*round          // those that have renewals pending
 	timer    *time.Timer
 	alarm    instant // when the timer fires
 	kicked   bool    // a goroutine is about to run
 
 	backlogSince instant       // since when ready has not been empty
-	catchUp      chan struct{} // closed when it is, if that has taken too long
+	catchUp      chan struct{} // set once that has lasted maxBacklog; closed when ready is empty
 
-	listening bool                // for breaks, or unable to
-	survey    instant             // when to look next for a reason to listen
-	broken    map[string]struct{} // keys that notices have named, while a goroutine is at them
+	listening bool                // the listener for breaks has started, or the store has none
+	survey    instant             // when the next survey is due; see surveyPause
+	broken    map[string]struct{} // keys that notices have named; not nil while checkBreaks runs
 
-	heartbeat instant // when to send the next
-	changes   uint64  // of servers, as the store last counted them
+	heartbeat instant // when to send the next heartbeat
+	changes   uint64  // the store's latest count of server changes
 	changedAt instant // when that count last rose, or negative if it has not
 }
 

@@ -16,7 +16,7 @@ const claimRenewal = 10 * time.Millisecond
 
 // Holder hears what becomes of a lease. None of its methods may block.
 type Holder interface {
-	// Renewed reports a renewal, or its failure, this long after it fell due.
+	// Renewed reports a renewal or its failure. late is the time since the renewal fell due.
 	Renewed(late time.Duration, err error)
 	// Lost reports that the lease is over.
 	Lost(cause error)
@@ -55,7 +55,7 @@ type Lease struct {
 
 	// The keeper's mutex guards the rest.
 	renewing bool
-	suspect  bool   // the store may have lost it, and has yet to say
+	suspect  bool   // the store may have lost it, and has not confirmed it since
 	broken   bool   // it is suspect because a notice said that its key was broken
 	surveyed bool   // it was held at the last survey
 	resends  uint8  // of the present renewal
@@ -95,9 +95,9 @@ func (k *Keeper) Add(g Grant, ttl time.Duration, renew bool) *Lease {
 	return l
 }
 
-// HandTo gives the lease to a holder, or to nobody if that is nil. A maximum
-// hold counts from now. If the lease is lost, HandTo returns the cause, of which
-// the holder hears nothing more.
+// HandTo gives the lease to a holder, or to nobody if that is nil. A maximum hold counts
+// from now. If the lease is already lost, HandTo returns the cause, and the new holder is
+// not notified.
 func (l *Lease) HandTo(holder Holder, renew bool, maxHold time.Duration) error {
 	return l.ifHeld(func(now instant) {
 		limit := never
@@ -128,7 +128,7 @@ func (l *Lease) Loss(holder Holder) error {
 	return l.failure
 }
 
-// Fence is the one by which the store knows the lease, or 0 if that is in doubt.
+// Fence returns the fence by which the store knows the lease, or 0 if that is in doubt.
 func (l *Lease) Fence() int64 {
 	l.keeper.mu.Lock()
 	defer l.keeper.mu.Unlock()
@@ -187,11 +187,12 @@ func (l *Lease) overdueLocked(now instant) error {
 	case l.failure == nil:
 		return rpc.Lost(l.Key, "could not be renewed in time: no answer")
 	}
-	// As text, since a loss must not pass for an error that is worth another try.
+	// Include the failure as text only. If it were wrapped, the loss would match
+	// ErrUnavailable, and look worth another try.
 	return rpc.Lost(l.Key, "could not be renewed in time: "+l.failure.Error())
 }
 
-// loss is news for a holder, which must wait until the mutex is free.
+// loss is a notification for a holder. Call tell only after releasing the keeper's mutex.
 type loss struct {
 	keeper *Keeper
 	holder Holder
@@ -240,8 +241,8 @@ func (l *Lease) End() (Release, error) {
 	return r, err
 }
 
-// Extend asks the store to keep the key for at least keep, and counts on ttl of
-// that. The two differ only for a minimum hold.
+// Extend asks the store to keep the key for at least keep, and lets the holder count on
+// it for ttl. The two differ only for a minimum hold.
 func (l *Lease) Extend(ctx context.Context, ttl, keep time.Duration) error {
 	k := l.keeper
 	var sent instant

@@ -9,7 +9,7 @@ import (
 	"github.com/locker/locker/internal/engine/rpc"
 )
 
-// Release is one that the client owes the store.
+// Release describes a release that the client owes the store.
 type Release struct {
 	Key, Token string
 	Tombstone  bool
@@ -27,7 +27,8 @@ type Release struct {
 	doubtSince instant // when the first such send began
 }
 
-// request is built for each send, since less of the minimum hold is left.
+// request returns the request for one send. It is built each time, because what is left
+// of the minimum hold shrinks.
 func (r *Release) request() backend.ReleaseRequest {
 	req := backend.ReleaseRequest{
 		Key: r.Key, Token: r.Token, Tombstone: r.Tombstone, Remember: r.Remember, Value: r.Value, Fingerprint: r.Fingerprint,

@@ -14,13 +14,15 @@ import (
 const (
 	// maxRenewalPause is the longest time between tries at one renewal.
 	maxRenewalPause = time.Second
-	// slowReply is when a pending renewal stops holding others back.
+	// slowReply is the age at which a pending renewal stops counting against the window's
+	// size.
 	slowReply = 100 * time.Millisecond
 	// windowPoll is how often a full window is looked at while nothing answers.
 	windowPoll = slowReply / 4
 	// maxBacklog is how long renewals may wait for room before new locks wait too.
 	maxBacklog = 250 * time.Millisecond
-	// probeTTL extends a lease by nothing to speak of.
+	// probeTTL is the TTL of a probe, which only checks a lease. It is too short to extend it
+	// noticeably.
 	probeTTL = 10 * time.Millisecond
 )
 
@@ -37,11 +39,11 @@ type window struct {
 
 func newWindow(batched bool, timeout time.Duration) window {
 	if batched {
-		// What was sent outlives the context, and what was not should give way
-		// to its own next try.
+		// The context can be short. A renewal that the store has sent outlives it, and one that
+		// is still queued should make way for its lease's next try.
 		return window{size: 8192, limit: 1 << 17, life: timeout / 2}
 	}
-	return window{size: 1024, limit: 4096, life: timeout} // each is a goroutine
+	return window{size: 1024, limit: 4096, life: timeout} // each renewal takes a goroutine
 }
 
 // round is the renewals that are started together.
@@ -59,7 +61,7 @@ type round struct {
 type renewal struct {
 	lease  *Lease
 	try    uint16
-	doubts uint16 // the lease's, when this was sent
+	doubts uint16 // lease.doubts, when this was sent
 	fence  int64
 	probe  bool // it only asks whether the lease stands
 }
@@ -124,7 +126,8 @@ func (l *Lease) verifyLocked(now instant) {
 	l.keeper.wakeLocked(now, now)
 }
 
-// Suspect reports whether the store may have lost the lease, and has yet to say.
+// Suspect reports whether the store may have lost the lease, and has not confirmed it
+// since.
 func (l *Lease) Suspect() bool {
 	l.keeper.mu.Lock()
 	defer l.keeper.mu.Unlock()
@@ -134,6 +137,7 @@ func (l *Lease) Suspect() bool {
 // awaitsRetry reports whether a request about the lease is to be sent at l.retry.
 func (l *Lease) awaitsRetry() bool { return (l.renewing || l.suspect) && !l.readyNode.Queued() }
 
+// pause is the longest time between tries at one of the lease's renewals.
 func (l *Lease) pause() time.Duration { return min(l.ttl/6, maxRenewalPause) }
 
 func (r *round) send() {
@@ -159,10 +163,13 @@ func (r *round) finish(i int, err error) {
 		l.suspect, l.broken = false, false
 	}
 	switch holder, late := l.holder, max(now-l.due, 0); {
-	case !l.scheduleNode.Queued() || l.overdueLocked(now) != nil: // the timer is about to tell
+	case !l.scheduleNode.Queued() || l.overdueLocked(now) != nil:
+		// The lease is over. If it has only just run out, the timer reports the loss.
 	case errors.Is(err, backend.ErrLost) && sent.fence == l.fence:
 		report = l.loseLocked(l.goneLocked()).tell
 	case sent.probe || errors.Is(err, backend.ErrLost) || err != nil && k.life.Open.Err() != nil:
+		// Nothing to record: a probe renews nothing, this ErrLost is about a fence that
+		// Adopt has replaced, and Close cuts renewals short.
 	case err == nil:
 		l.confirmLocked(r.sent, l.ttl, now)
 		if holder != nil {
@@ -188,8 +195,9 @@ func (r *round) finish(i int, err error) {
 	}
 }
 
-// failLocked schedules the next try after a failure. It returns false if that is
-// an immediate resend, or if a renewal has succeeded since.
+// failLocked schedules the next try after a failure. It reports whether the holder should
+// hear of the failure, which it should not if the next try is an immediate resend, or if
+// a renewal has succeeded since.
 func (r *round) failLocked(sent renewal, err error, now instant) bool {
 	k, l := r.keeper, sent.lease
 	if l.due > r.sent+l.pause() {
@@ -207,7 +215,7 @@ func (r *round) failLocked(sent renewal, err error, now instant) bool {
 		l.retry = min(l.retry, now+rpc.ResendPauses[l.resends])
 		l.resends++
 	} else {
-		// The tries close up towards the deadline, so that an outage may last
+		// Try more often as the deadline nears, so that the lease survives an outage that lasts
 		// almost until then.
 		l.retry, l.resends = min(l.retry, now+max((l.deadline-now)/2, l.ttl/100)), 0
 	}

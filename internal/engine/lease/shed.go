@@ -16,8 +16,8 @@ import (
 // trickle of the short ones reach the store.
 
 const (
-	// A key is swamped once it is owed more than maxKeyBacklog releases at once, and until
-	// calmTime has passed with no new one.
+	// A key becomes swamped when it is owed more than maxKeyBacklog releases at once. It
+	// stays so until calmTime has passed with no new release.
 	maxKeyBacklog = 64
 	calmTime      = 250 * time.Millisecond
 	// A short call for such a key comes at least tricklePause after the last, and drainPause
@@ -30,7 +30,7 @@ var errSwamped = fmt.Errorf("%w: too many of the client's calls for the key give
 
 // backlogs counts the releases that each key is owed.
 type backlogs struct {
-	swamped atomic.Int32 // how many keys are
+	swamped atomic.Int32 // how many keys are swamped
 
 	mu    sync.Mutex
 	byKey map[string]*backlog
@@ -39,7 +39,7 @@ type backlogs struct {
 type backlog struct {
 	size   int
 	calm   *time.Timer   // set while the key is swamped
-	calmed chan struct{} // closed when that has fired
+	calmed chan struct{} // closed when calm has fired
 	next   time.Time     // when a short call may next be sent
 }
 
@@ -84,8 +84,9 @@ func (all *backlogs) remove(key string) {
 	}
 }
 
-// shed returns nil if a request for key may be sent now, and otherwise a channel that is closed
-// once the key is calm. The request is short if ctx ends within that time.
+// shed returns nil if a request for key may be sent now, and otherwise a channel that is
+// closed once the key is calm. Only requests whose ctx ends within short are ever held
+// back.
 func (all *backlogs) shed(ctx context.Context, key string, short time.Duration) <-chan struct{} {
 	if all.swamped.Load() == 0 {
 		return nil

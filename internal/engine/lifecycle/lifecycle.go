@@ -20,8 +20,9 @@ type Lifecycle struct {
 	Running context.Context
 	Stop    context.CancelFunc
 
-	// Leases counts those that are held. Tasks counts them too, and calls and
-	// goroutines. Whoever adds to either must look at the stage afterwards.
+	// Leases counts the held leases. Tasks counts those too, as well as calls and goroutines.
+	// Whoever adds to either must check the stage afterwards, since Shutdown or Close may
+	// have seen a count of zero just before.
 	Leases, Tasks Counter
 	// Owed counts the releases that the store has yet to answer, and the calls that
 	// may leave one behind.

@@ -40,7 +40,7 @@ func (c CureError) Error() string { return string(c) }
 
 // RefusedForNow marks the refusal of a login that has worked before, as while a password
 // is being changed. It still matches [backend.ErrRefused], so a new call fails at once.
-// What was under way treats it as an outage: waits, releases and heartbeats.
+// Waits, releases and heartbeats that are already under way treat it as an outage.
 func RefusedForNow(refusal error) error { return passingError{refusal} }
 
 type passingError struct{ error }

@@ -10,8 +10,9 @@ import (
 	"time"
 )
 
-// ResendPauses precede the resends of a request that failed in transit. They
-// cover a cut or stale connection; an outage is for those who retry.
+// ResendPauses precede the resends of a request that failed in transit. They are enough
+// for a cut or stale connection. In a longer outage the request fails, and its caller may
+// retry.
 var ResendPauses = [...]time.Duration{0, 5 * time.Millisecond, 20 * time.Millisecond}
 
 // Sender runs the exchanges of one client.
@@ -73,7 +74,7 @@ func (s *Sender) exchange(ctx, op context.Context, pauses []time.Duration, reque
 // Failed is the error for an exchange that ends with the transient failure err.
 // The caller's context is ctx, and the request's is op.
 func (s *Sender) Failed(ctx, op context.Context, err error) error {
-	interrupted := errors.Is(op.Err(), context.Canceled) // first, since ctx may end at any moment
+	interrupted := errors.Is(op.Err(), context.Canceled) // read before ctx, or a caller's cancel in between would look like Close
 	switch {
 	case errors.Is(ctx.Err(), context.Canceled):
 		return WaitEnded(ctx, nil) // no fault of the store's
@@ -85,9 +86,10 @@ func (s *Sender) Failed(ctx, op context.Context, err error) error {
 	return Unavailable(TimedOut(op, s.Timeout, err))
 }
 
-// TimedOut returns err, unless that is the deadline of op, which was timeout
-// long: a caller must not take our deadline for its own. What else err says,
-// such as the store's last error, is kept as text.
+// TimedOut returns err, unless err is the expiry of op, a context with the given timeout.
+// It then returns an error that does not match context.DeadlineExceeded, so that a caller
+// cannot take our deadline for its own. What else err says, such as the store's last
+// error, is kept as text.
 func TimedOut(op context.Context, timeout time.Duration, err error) error {
 	if end, ok := op.Deadline(); !ok || time.Until(end) > 0 || !errors.Is(err, context.DeadlineExceeded) {
 		return err

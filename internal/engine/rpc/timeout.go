@@ -70,7 +70,7 @@ func (l *limited) Done() <-chan struct{} { return l.join().Done() }
 
 func (l *limited) Err() error {
 	if l.caller.Err() != nil || l.limit.Err() != nil {
-		<-l.Done() // it is about to follow
+		<-l.Done() // Err must not be set before Done is closed, which is imminent
 	}
 	if j := l.joined.Load(); j != nil {
 		return j.ctx.Err()
@@ -88,7 +88,7 @@ func (l *limited) Deadline() (time.Time, bool) {
 
 func (l *limited) Value(key any) any {
 	if j := l.joined.Load(); j != nil {
-		return j.ctx.Value(key) // by which derived contexts follow it without a goroutine
+		return j.ctx.Value(key) // lets a derived context follow it without a goroutine
 	}
 	return l.caller.Value(key)
 }

@@ -18,9 +18,9 @@ import (
 //
 //	mode SP minimum-hold-in-ms SP token SP key CRC-32
 //
-// where mode is -1 for a shared hold and otherwise the number of permits. The
-// minimum hold has a "+" sign if the holder is anonymous, which readers that know
-// nothing of that ignore. The checksum tells a damaged ticket from a used one.
+// where mode is -1 for a shared hold and otherwise the number of permits. The minimum
+// hold has a "+" sign if the holder is anonymous, and older releases read that as a plain
+// number. The checksum tells a damaged ticket from a used one.
 type Ticket struct {
 	Key, Token string
 	Mode       backend.Mode
@@ -31,7 +31,7 @@ type Ticket struct {
 
 const prefix = "LOCKER1-"
 
-// ErrDamaged is the error for text that begins as a ticket does, and is none.
+// ErrDamaged is the error for text that has a ticket's prefix, but is not a valid ticket.
 var ErrDamaged = fmt.Errorf("%w: malformed ticket: it was cut short or altered", backend.ErrInvalid)
 
 var encoding = base32.StdEncoding.WithPadding(base32.NoPadding)
@@ -50,7 +50,7 @@ func (t Ticket) Encode() string {
 	return prefix + encoding.EncodeToString(binary.BigEndian.AppendUint32(body, crc32.ChecksumIEEE(body)))
 }
 
-// Parse forgives a change of letter case and added white space. Its
+// Parse decodes a ticket. It forgives a change of letter case and added white space. Its
 // errors do not quote the ticket, which is a secret.
 func Parse(text string) (Ticket, error) {
 	text, ok := strings.CutPrefix(strings.ToUpper(strings.Join(strings.Fields(text), "")), prefix)

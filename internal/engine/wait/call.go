@@ -29,8 +29,8 @@ type Terms struct {
 	Patient bool
 }
 
-// maxClaimedTTL is the longest TTL whose holder makes do with a claim. One who chose a
-// longer TTL wants to outlast a longer outage than a claim does.
+// maxClaimedTTL is the longest TTL with which a call uses a claim without asking first. A
+// caller who chose a longer TTL wants to survive a longer outage than a claim would.
 const maxClaimedTTL = 10 * time.Second
 
 // lasts is how long the store is asked to keep the key.
@@ -96,7 +96,8 @@ func (t *Table) Start(keys []string, terms Terms) *Call {
 	return c
 }
 
-// End is GiveUp for a call that is not used again.
+// End gives up as GiveUp does, and returns the call to the pool. It must not be used
+// again.
 func (c *Call) End() {
 	c.GiveUp()
 	t := c.table
@@ -104,7 +105,7 @@ func (c *Call) End() {
 	t.spareCalls.Put(c)
 }
 
-// Terms returns those that the call was started with.
+// Terms returns the terms that the call was started with.
 func (c *Call) Terms() *Terms { return &c.terms }
 
 // Attempt tries once for the keys that are still missing. The grants remain the
@@ -185,8 +186,9 @@ func (c *Call) take(ctx context.Context, keys []string) error {
 // takeFirstFree asks for one key after another. Asking for all at once would
 // make the free ones look busy to others, who do not wait either.
 //
-// A lock delay holds back only the keys of one server, so the others are still
-// tried. If none is free the delay is the answer, since its key may be.
+// A lock delay holds back only the keys of one server, so the others are still tried. If
+// none is granted, the answer is the delay and not ErrBusy, since the delayed key may be
+// free.
 func (c *Call) takeFirstFree(ctx context.Context) (answer error) {
 	for i := range c.keys {
 		err := c.take(ctx, c.keys[i:i+1])
@@ -250,8 +252,8 @@ func (c *Call) failure(ctx context.Context, err error) error {
 	case c.table.Life.Accepting.Err() != nil:
 		return rpc.ErrClosed
 	case ctx.Err() != nil && errors.Is(err, ctx.Err()) && c.last != nil:
-		// That the wait ended in the middle of a request says nothing of the
-		// store. Its last answer does.
+		// The wait ended in the middle of a request, which says nothing about the store. Report
+		// the store's last answer instead.
 		return rpc.WaitEnded(ctx, c.last)
 	case Retryable(err):
 		c.last = err

@@ -25,7 +25,7 @@ type exchange struct {
 	// The table's mutex guards these.
 	places  []*place        // including some that have left
 	active  int             // how many have not left
-	failure error           // the first of the present round of requests
+	failure error           // the first failure in the present round of requests
 	owed    []lease.Release // for abandoned tokens
 }
 

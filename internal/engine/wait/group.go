@@ -169,7 +169,8 @@ func (g *group) unlink(w *waiter) {
 	g.size--
 }
 
-// leader returns nil if the group has no members, or a turn spares them asking.
+// leader returns the member that asks the store. It returns nil if the group has no
+// members, or if a turn keeps them from asking.
 func (g *group) leader() *waiter {
 	if g.id.sharing == handOff && g.turns[g.id.key].silencesGroup() {
 		return nil
@@ -208,7 +209,8 @@ func (g *group) setAnswer(err error) {
 	g.answer, g.heard = err, time.Now()
 }
 
-// tellHolders says that a member waits, to the holders of the group's turns that have asked.
+// tellHolders closes the channel of [Turn.Wanted], if a holder has asked for it, because
+// a member is waiting.
 func (g *group) tellHolders() {
 	if g.wanted != nil {
 		close(g.wanted)

@@ -25,12 +25,12 @@ const (
 	pollSpacing = 500 * time.Microsecond
 
 	// maxGap is how long a partition's places are trusted with no heartbeat getting through.
-	// A store forgets a queue that no heartbeat has had it look at, and the epoch does not
+	// A store forgets a queue that no heartbeat has advanced for long, and the epoch does not
 	// show that if other requests have kept the address alive.
 	maxGap = backend.AddressMemory / 2
 
-	// Each place asks again after between one and two of minTrust, in case the store has
-	// lost it in a way that it cannot see. Heartbeats look for such places every reviewPause.
+	// Each place asks again after a random time from minTrust to twice that, in case the
+	// store has lost it without noticing. Heartbeats look for such places every reviewPause.
 	minTrust    = 5 * time.Minute
 	reviewPause = 5 * time.Second
 )
@@ -50,7 +50,7 @@ type partition struct {
 	used bool
 
 	epoch    int64          // of all its places, or 0 if they may differ
-	received []backend.Wake // by the last heartbeat
+	received []backend.Wake // fetched by the last heartbeat; the next one acknowledges them
 	heard    int64          // the number of the latest heartbeat that has an outcome
 	failure  error          // of that heartbeat
 	renewed  time.Duration  // when the latest one that succeeded was sent
@@ -71,8 +71,9 @@ type heartbeats struct {
 	latest     time.Duration // the time of the highest number so far
 }
 
-// recentBeat numbers a request for a place, which counts as a heartbeat. Those that are sent
-// within a millisecond share a number, so that a store can share the rest of their terms.
+// recentBeat numbers a request for a place, which counts as a heartbeat. Requests that
+// are sent within a millisecond share a number, so that a store can send what they have
+// in common only once.
 func (h *heartbeats) recentBeat(now time.Duration) int64 {
 	if now-h.latest >= time.Millisecond {
 		h.latest = now

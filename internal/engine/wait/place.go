@@ -48,11 +48,11 @@ type place struct {
 	token string // empty until the first request
 	state state
 
-	exchange *exchange     // that is asking about it, if any
+	exchange *exchange     // the one that is asking about it, if any
 	attempt  int64         // the number of the last request
 	answered int64         // the number of the last one that the store answered
-	sent     time.Duration // when the last one was
-	unheard  int           // how many may have run, or may yet run, with no answer seen
+	sent     time.Duration // when the last request was sent
+	unheard  int           // how many requests may have run, or may yet run, with no answer seen
 
 	answer    error          // what stands in the way, as of the last request
 	holder    backend.Holder // the last one with a fence that the store named
@@ -63,12 +63,13 @@ type place struct {
 	recheck   time.Duration // when a queued place asks again
 	partition *partition    // whose heartbeats keep it alive, if any do
 	epoch     int64
-	trustEnds time.Duration // when it asks again even so
-	claim     backend.Wake  // the last wake-up that had one
+	trustEnds time.Duration // when it asks again despite heartbeats; see minTrust
+	claim     backend.Wake  // the last wake-up that had a claim
 }
 
-// newToken returns 27 random letters and digits. Tokens of 26 are from a release
-// whose unlock wakes none of our waiters, and a store looks at their keys more often.
+// newToken returns 27 random letters and digits. The length matters. An older release,
+// whose unlock wakes none of our waiters, uses 26, so a store checks a key more often if
+// its holder has such a token.
 func newToken() string {
 	const alphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567"
 	var token [27]byte

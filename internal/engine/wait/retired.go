@@ -13,7 +13,7 @@ import (
 type retired struct {
 	newer, older map[string]struct{}
 	newerSince   time.Duration
-	// complete is the time after which every token that left is in one of them.
+	// Every token that left the table after complete is in newer or older.
 	complete time.Duration
 }
 

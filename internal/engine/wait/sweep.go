@@ -13,7 +13,7 @@ import (
 // for all at once would win every free key, and others would find none.
 type sweep struct {
 	misses int           // keys asked for since the last win
-	round  []*place      // the latest to be asked for
+	round  []*place      // the places of the latest round
 	ends   time.Duration // when that round stops holding up the next
 }
 

@@ -161,8 +161,8 @@ func (t *Table) deliver(wake backend.Wake) {
 			}
 		}
 	case !t.heartbeats.retired.has(wake.Token):
-		// The token may need a release. Only a heartbeat's word is good enough for that,
-		// since others may be able to send on the listener's channel.
+		// The token may need a release. Send one only if a heartbeat confirms the wake-up, since
+		// others may be able to forge messages on the listener's channel.
 		t.heartbeats.hurry()
 	}
 }

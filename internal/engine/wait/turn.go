@@ -33,8 +33,8 @@ type Turn struct {
 	stage stage       // guarded by the table's mutex
 
 	// These belong to whoever has the lease.
-	fence    int64 // the last one given to a holder
-	reserved int64 // the last one that may be
+	fence    int64 // the last fence given to a holder
+	reserved int64 // the last fence that the store has set aside
 }
 
 // startTurn notes that p has won its key. The caller holds the mutex.

@@ -21,7 +21,7 @@ type waiter struct {
 	// The table's mutex guards the rest.
 	group      *group
 	prev, next *waiter
-	prompted   bool  // to make an attempt now, as the group's leader
+	prompted   bool  // it leads the group, and should make an attempt now
 	passed     *Turn // whose lease it has been given
 }
 
@@ -129,10 +129,10 @@ func (w *waiter) waitEnded(ctx context.Context) error {
 	return rpc.WaitEnded(ctx, nil)
 }
 
-// follow is lead for a member that does not lead. It waits for the leader's answer,
-// since only the store can say that a key is busy. If the leader has not asked after
-// the operation timeout, an older answer will do: middleware may be keeping the leader
-// out until this very attempt has returned.
+// follow takes the next step of an attempt by a member that does not lead. It waits for
+// the leader's answer, since only the store can say that a key is busy. If the leader has
+// not asked after the operation timeout, an older answer will do: middleware may be
+// keeping the leader out until this very attempt has returned.
 func (w *waiter) follow(a *attempt) (pause time.Duration, _ error) {
 	if answer := w.answerLocked(); answer != nil {
 		return 0, answer
