@@ -9,10 +9,10 @@ import (
 	"github.com/locker/locker/internal/engine/rpc"
 )
 
-// Break frees key for an operator, by ending the leases that it finds there.
-// The next waiter proceeds at once. The old holder is told at once too, if it has
-// held the key for a second and the backend can say so, and otherwise at its
-// next renewal. Until it has stopped, both may be at work.
+// Break frees key for an operator, by ending the leases that it finds there. The next
+// waiter proceeds at once. The old holder is told at once too, if it has held the key for
+// a second and the backend can send such a notice. Otherwise it is told at its next
+// renewal. Until it has stopped, both may be at work.
 //
 // Breaking a free key does nothing. A key that this library did not write is
 // [ErrInvalid], because another library's lock cannot be told from data. To

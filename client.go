@@ -28,7 +28,7 @@ type Client struct {
 	life    *lifecycle.Lifecycle
 	leases  *lease.Keeper
 	waiters *wait.Table
-	sender  *rpc.Sender // for keys that the client does not hold
+	sender  *rpc.Sender // for requests about keys that the client does not hold
 	reports reportQueue
 	queues  queueWatches
 	lastID  atomic.Uint64
@@ -124,12 +124,11 @@ func (c *Client) LockAny(ctx context.Context, keys []string, opts ...LockOption)
 // panics. The context that fn gets ends with ctx or when the lock is lost, and
 // carries the lock; see [Fence].
 //
-// Do returns fn's error, joined with [ErrLost] if the lease did not last. If fn
-// gave up because [Client.Close] or the loss of an enclosing lock ended its
-// context, the error is joined with that cause. If the lease lasted and only the
-// release failed, the work stands, so Do leaves that to the background clean-up
-// and the hooks. An [ErrBusy] or [ErrUnavailable] of Do's own therefore means
-// that fn was not called.
+// Do returns fn's error, joined with [ErrLost] if the lease did not last. If fn gave up
+// because [Client.Close] or the loss of an enclosing lock ended its context, the error is
+// joined with that cause. If the lease lasted and only the release failed, the work
+// stands, so Do leaves that to the background clean-up and the hooks. An [ErrBusy] or
+// [ErrUnavailable] that did not come from fn therefore means that fn was not called.
 func (c *Client) Do(ctx context.Context, key string, fn func(context.Context) error, opts ...LockOption) (err error) {
 	if fn == nil {
 		return errNilFunc
@@ -164,11 +163,12 @@ func (c *Client) Acquire(ctx context.Context, req Request) (*Lock, error) {
 	return c.acquire(ctx, req)
 }
 
+// request returns a call's request: the client's defaults, with opts applied.
 func (c *Client) request(keys []string, opts []LockOption) Request {
 	req := c.defaults
 	req.Keys = keys
 	if len(opts) == 0 {
-		return req // with would move it to the heap
+		return req // calling req.with would move it to the heap
 	}
 	return req.with(opts)
 }

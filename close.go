@@ -13,9 +13,9 @@ import (
 // their holders may re-enter them. When all are unlocked, and no release or record
 // of [Client.Once] is left to resend, Shutdown closes the client and returns nil.
 //
-// In an outage, Shutdown resends a release for as long as its lease could last:
-// at least 10 seconds, and at most 5 minutes. If the client has to give one up
-// meanwhile, Shutdown returns an error that says why.
+// In an outage, Shutdown resends a release for as long as its lease could last: at least
+// 10 seconds, and at most 5 minutes. If the client gives up on a release during Shutdown,
+// Shutdown returns an error that says why.
 //
 // If ctx ends first, Shutdown begins [Client.Close], which ends the holders'
 // contexts, and returns the context's error without waiting for them. Call Close
@@ -63,7 +63,8 @@ func (c *Client) Close() error {
 	return nil
 }
 
-// close begins to close the client, and returns a channel that tells when it has.
+// close begins to close the client, and returns a channel that is closed when that is
+// complete.
 func (c *Client) close() <-chan struct{} {
 	c.closing.Do(func() {
 		c.closed = make(chan struct{})

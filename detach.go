@@ -12,9 +12,11 @@ import (
 // journey, and then ends the lock's context and its renewal. Unlock and Close
 // leave the key alone from then on. After an error the lock is as it was.
 //
-// The ticket is printable ASCII, and a secret: whoever has it can take the
-// lock. A lock on several keys, one that is nested or has holds nested in it,
-// that of [Client.Once], and one with [WithWeight] or [Resizable] cannot be detached.
+// The ticket is printable ASCII, and a secret: whoever has it can take the lock.
+//
+// Detach returns [ErrInvalid] for a lock on several keys, a lock that is nested or has
+// holds nested in it, the lock of [Client.Once], and a lock taken with [WithWeight] or
+// [Resizable].
 func (l *Lock) Detach(ctx context.Context, ttl time.Duration) (ticket string, err error) {
 	h := &l.holds[0]
 	g := h.grant

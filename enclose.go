@@ -13,7 +13,7 @@ func (l *Lock) followOuter() {
 		}
 	}
 	if l.interruption() != nil {
-		l.leaveOuter() // it ended before it had registered with all
+		l.leaveOuter() // l was interrupted meanwhile, and may have registered again since
 	}
 }
 

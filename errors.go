@@ -49,8 +49,8 @@ var (
 // BusyError is the error for a key that is taken. It matches [ErrBusy].
 type BusyError struct {
 	Key string
-	// Holder is what the store told of the holder, or of one of them. Its Metadata is
-	// empty unless the holder gave any.
+	// Holder describes the holder, or one of them, as far as the store said. Its Metadata is
+	// empty if the holder gave none.
 	Holder Holder
 }
 
@@ -68,16 +68,17 @@ func (e *BusyError) Error() string {
 // Unwrap returns [ErrBusy].
 func (e *BusyError) Unwrap() error { return ErrBusy }
 
-// DelayError says that a lock delay is in force: the store may have forgotten a
-// lease, and grants nothing new until its holder has stopped. It has the Cause,
-// which is "restart", "failover" or "startup", and the time that is Left. An
-// [ErrUnavailable] wraps a pointer to it.
+// DelayError says that a lock delay is in force: the store may have forgotten a lease,
+// and grants nothing new until its holder has stopped. Its field Cause is "restart",
+// "failover" or "startup", and Left is the time until the delay ends. It comes as a
+// *DelayError, wrapped in an error that matches [ErrUnavailable].
 //
 // A call that waits gets its key after the delay. So does any call of a client
 // that has only just met the server, unless its context ends first.
 type DelayError = backend.DelayError
 
-// busy leaves out the process of an anonymous holder, since errors reach end users.
+// busy returns a [*BusyError]. It leaves out the process of an anonymous holder, since
+// errors reach end users.
 func busy(key string, holder Holder) error {
 	if process.IsAnonymous(holder.Metadata) {
 		holder.Metadata = ""

@@ -21,14 +21,14 @@ type grant struct {
 	once      bool
 	portable  bool // a ticket can stand for it
 	anonymous bool
+	detached  bool // guarded by mu, but declared here to keep the struct small
 
-	// mu guards these, and every hold. A lock's may be taken under it. The
-	// lease must not be called under it, since that may report a loss.
-	detached bool
-	mu       sync.Mutex
-	cause    error   // why the lease was lost
-	root     *hold   // nil once all holds have gone
-	record   *record // set when the function of Once starts, and again when it has succeeded
+	// mu guards what follows, and every hold. Lock.mu may be taken under it. The lease
+	// must not be called under it, since the lease may report a loss, which takes mu.
+	mu     sync.Mutex
+	cause  error   // why the lease was lost
+	root   *hold   // nil once all holds have gone
+	record *record // set when the function of Once starts, and again when it has succeeded
 }
 
 // hold is one Lock's share in a grant. The holds of a grant form a tree. One
@@ -71,7 +71,8 @@ func (c *Client) handOver(ctx context.Context, req *Request, terms *wait.Terms, 
 	}
 
 	for i := range lock.holds {
-		// A loss or a Close since the call last looked had no lock to tell.
+		// The lease may have been lost, or the client closed, while there was no lock to notify.
+		// So check both now.
 		g := lock.holds[i].grant
 		if cause := g.Lease.HandTo(g, !req.NoRenewal, req.MaxHold); cause != nil {
 			g.Lost(cause)
@@ -93,7 +94,8 @@ func (g *grant) Interrupted() {
 }
 
 func (g *grant) Lost(cause error) {
-	// First, so that whoever sees a context end can wait for the hooks.
+	// Post the event before ending the contexts, so that a holder who sees its context end
+	// can wait in Unlock for the hooks to hear of it.
 	g.report.post(EventLoss, 0, cause)
 	g.mu.Lock()
 	if g.cause == nil {
@@ -128,7 +130,8 @@ func (h *hold) liveLocked() error {
 	return h.lock.loss()
 }
 
-// ifLive calls fn under the grant's mutex, or else returns ErrLost.
+// ifLive returns ErrLost if the hold is over. Otherwise it calls fn, which may be nil,
+// under the grant's mutex.
 func (h *hold) ifLive(fn func() error) error {
 	g := h.grant
 	lost := g.Lease.Check() // by the clock, in case the process has just been paused
@@ -170,7 +173,7 @@ func (h *hold) unlock() error {
 	}
 
 	life := g.client.life
-	// Before the lease stops counting, so that Close and Shutdown wait for the release.
+	// Count the release before the lease ends, so that Close and Shutdown wait for it.
 	life.Tasks.Add()
 	defer life.Tasks.Done()
 	life.Owed.Add()
@@ -204,14 +207,14 @@ func (h *hold) unlock() error {
 // loss returns the cause if the lease was lost.
 func (g *grant) loss() error {
 	if cause := g.Lease.Loss(g); cause != nil {
-		g.Lost(cause) // the keeper may be just about to
+		g.Lost(cause) // the keeper may not have reported it yet
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.cause
 }
 
-// leaveLocked unlocks the hold, and reports whether that was the end of the tree.
+// leaveLocked unlocks the hold, and reports whether the grant now has no holds left.
 func (h *hold) leaveLocked() bool {
 	h.unlocked = true
 	for ; h.unlocked && !h.nested(); h = h.parent {

@@ -23,12 +23,12 @@ const (
 	KindForeign   = backend.KindForeign   // another library's lock, or somebody's data
 )
 
-// Holder describes one holder of a key: its Fence, its Metadata, the TTL that is
-// left of its lease, its Weight if that is more than one, whether it has
-// Released a key that is kept for a minimum hold, and whether it has only Claimed the
-// key as a waiter that has yet to show that it is alive.
+// Holder describes one holder of a key, with its Fence, its Metadata and the TTL that is
+// left of its lease. Weight is set if it has more than one permit. Released means that it
+// has unlocked, and the key is kept only for a minimum hold. Claimed means that it is a
+// waiter that was handed the key, and has yet to show that it is alive.
 //
-// In an [Info], a holder that gave no metadata has that of its process, such as
+// In an [Info], the Metadata of a holder that gave none describes its process, such as
 // "host=web1 pid=4121 program=api".
 type Holder = backend.Holder
 
@@ -48,8 +48,8 @@ type Info struct {
 	// Waiters is the length of the queue. A waiter that has died is counted
 	// until its turn comes.
 	Waiters int
-	// Remembered is what is left of the key's record from [Client.Once], or 0 if
-	// there is none.
+	// Remembered is the time until the key's record from [Client.Once] expires, or 0 if there
+	// is none.
 	Remembered time.Duration
 }
 
@@ -68,7 +68,7 @@ type Waiter struct {
 	// Permits is its limit on holders, for KindPermits. Weight is how many of those it
 	// wants, if that is more than one.
 	Permits, Weight int
-	// Metadata is as in a [Holder] of an [Info].
+	// Metadata is the waiter's own, or else describes its process; see [Holder].
 	Metadata string
 	// Waited is how long it has had its place.
 	Waited time.Duration
@@ -93,7 +93,8 @@ func (c *Client) Inspect(ctx context.Context, key string) (Info, error) {
 	return newInfo("", s), nil
 }
 
-// inspect is the first step of call, if that is supported.
+// inspect reads the state of key for the method named call. supported says whether the
+// backend has what else that method needs.
 func (c *Client) inspect(ctx context.Context, key, call string, supported bool) (state backend.State, err error) {
 	if err := c.admitKey(key, call, supported && c.features.Inspect != nil); err != nil {
 		return state, err
@@ -145,7 +146,8 @@ func (c *Client) ListRecords(ctx context.Context, prefix string) iter.Seq2[Info,
 	return c.list(ctx, prefix, "ListRecords", c.features.ListRecords)
 }
 
-// list yields the keys on each page that read returns. That is nil if call is not supported.
+// list yields the keys on each page that read returns. read is nil if the backend does
+// not support the method named call.
 func (c *Client) list(ctx context.Context, prefix, call string, read func(context.Context, backend.ListRequest) (backend.ListResult, error)) iter.Seq2[Info, error] {
 	return func(yield func(Info, error) bool) {
 		err := c.invalid

@@ -26,7 +26,8 @@ type Lock struct {
 	result error
 	unlock sync.Once
 
-	// mu may be taken while a grant's is held, and never the other way round.
+	// mu guards what follows. It may be taken while grant.mu is held, and never the other way
+	// round.
 	mu       sync.Mutex
 	unlocked bool  // by Unlock or Detach
 	failed   bool  // one of its own keys was lost, or its client has closed
@@ -52,16 +53,16 @@ func (l *Lock) addHold(g *grant, req *Request) *hold {
 	return &l.holds[len(l.holds)-1]
 }
 
-// noteFence follows the last addHold.
+// noteFence sets the fence that [Lock.Fence] returns. Call it after the last addHold.
 func (l *Lock) noteFence(req *Request) {
 	l.fence, _ = cmp.Or(l.hold(req.Keys[0]), &l.holds[0]).fence()
 }
 
 func (l *Lock) client() *Client { return l.holds[0].grant.client }
 
-// hold returns nil unless key is one of the lock's.
+// hold returns the lock's hold on key, or nil if it has none.
 func (l *Lock) hold(key string) *hold {
-	// By index, since other goroutines write to holds, and so they must not be copied.
+	// Search by index: other goroutines write to the holds, so copying one would be a race.
 	i, ok := sort.Find(len(l.holds), func(i int) int { return strings.Compare(key, l.holds[i].key()) })
 	if !ok {
 		return nil
@@ -131,6 +132,7 @@ func (l *Lock) attach(ctx context.Context) context.Context {
 	return l.derive(&lockContext{ctx, l})
 }
 
+// derive returns a child of parent that also ends with the lock. The caller holds l.mu.
 func (l *Lock) derive(parent context.Context) context.Context {
 	ctx, cancel := context.WithCancelCause(parent)
 	switch others := l.cancel; {
@@ -291,8 +293,8 @@ func (l *Lock) Downgrade(ctx context.Context) error {
 	})
 }
 
-// soleLocked returns ErrInvalid unless the hold is its lock's only one and its
-// grant's, and is the caller's to change.
+// soleLocked returns ErrInvalid if the hold cannot be downgraded or detached, as change
+// says. It must be the only hold of its lock and of its grant, and not that of Once.
 func (h *hold) soleLocked(change string) error {
 	switch {
 	case len(h.lock.holds) > 1:

@@ -66,24 +66,24 @@ type Func func(ctx context.Context, req Request) (*Lock, error)
 // Acquire calls f.
 func (f Func) Acquire(ctx context.Context, req Request) (*Lock, error) { return f(ctx, req) }
 
-// Middleware wraps a [Locker]. It may change the fields of a [Request], but
-// must pass on the value that it was given and not a new one, and must return
-// the errors that it does not handle. Not all of those are failures, since
-// [Client.Once] learns by one that its work is done; [ErrUnavailable] is the one
-// that speaks of the store's health.
+// Middleware wraps a [Locker]. It may change the fields of a [Request], but must pass on
+// the value that it was given and not a new one. It must return the errors that it does
+// not handle. Not every error is a failure: [Client.Once] learns from one that its work
+// is already done. To judge the store's health, count only [ErrUnavailable].
 //
-// To take a further key of its own, middleware passes on a copy of the Request
-// with that key. If the first key that it asks for in a [Client.Resume] is not the
-// ticket's, it is called twice. The first time, it gets locks that are over already.
+// To take a further key of its own, middleware passes on a copy of the Request with that
+// key. In a [Client.Resume], if the first key that the middleware asks for is not the
+// ticket's, the middleware is called twice. The locks that it gets in the first call hold
+// nothing, and are already unlocked.
 //
-// Keys that it rewrites are the ones that [Lock.FenceOf] knows. Resume ignores
-// the rewriting, and [Client.Inspect], [Client.Break], [Client.Result] and
-// [Client.Forget] pass through no middleware. For a prefix, the store's own
-// option serves better.
+// If middleware rewrites a key, [Lock.FenceOf] knows the lock by the new key. Resume
+// ignores the rewriting. Calls that take no lock, such as [Client.Inspect],
+// [Client.Break], [Client.Result] and [Client.Forget], pass through no middleware. So to
+// add a prefix to every key, prefer the store's own option.
 type Middleware func(next Locker) Locker
 
-// Request describes the lock that a call wants. Where a comment names a
-// [LockOption], that sets the field.
+// Request describes the lock that a call wants. The comment beside a field names the
+// [LockOption] that sets it.
 type Request struct {
 	// Keys are locked all or none, unless Any is set. The slice may belong to
 	// the caller: replace it rather than change its elements.
@@ -121,7 +121,8 @@ func (r *Request) mode() backend.Mode {
 	return backend.Mode{Shared: r.Shared, Permits: r.Permits}
 }
 
-// terms is what the engine is to ask of the request's keys.
+// terms translates the request for the engine. patient says that further attempts may
+// follow.
 func (r *Request) terms(patient bool) wait.Terms {
 	t := wait.Terms{
 		TTL: r.TTL, MinHold: r.MinHold, Mode: r.mode(), Metadata: r.Metadata, Anonymous: r.Metadata == "",

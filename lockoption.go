@@ -68,10 +68,11 @@ func WithMetadata(s string) LockOption {
 	return func(r *Request) { r.Metadata = s }
 }
 
-// WithFingerprint says what a call of [Client.Once] or [Client.OnceValue] is
-// about, such as a request's body, in up to 1 MiB. If the key's work was done with
-// another fingerprint, the call returns [ErrMismatch] and no value, and does not run
-// its function. A record or a call without one matches any, and "" is none.
+// WithFingerprint says what a call of [Client.Once] or [Client.OnceValue] is about, such
+// as a request's body, in up to 1 MiB. If the key's work was done with another
+// fingerprint, the call returns [ErrMismatch] and no value, and does not run its
+// function. If the record or the call has no fingerprint, they match. The empty string
+// means no fingerprint.
 //
 // The store gets only the fingerprint's SHA-256. Any other call with this option
 // is [ErrInvalid].
@@ -102,8 +103,8 @@ func WithPermits(n int) LockOption {
 	return withMode(backend.Mode{Permits: n})
 }
 
-// WithWeight takes n of the permits of [WithPermits], and not one. Lighter
-// callers do not overtake a heavy one that is waiting. n is at most 4,096.
+// WithWeight takes n of the permits of [WithPermits] instead of one. Lighter callers do
+// not overtake a heavy one that is waiting. n is at most 4,096.
 func WithWeight(n int) LockOption {
 	return func(r *Request) {
 		r.Weight = n
@@ -143,7 +144,7 @@ func optionName(m backend.Mode) string {
 	return "Exclusive()"
 }
 
-// with returns the defaults r as a call's options change them.
+// with applies a call's options to r, which has the defaults.
 func (r Request) with(opts []LockOption) Request {
 	weight, resizable := r.Weight, r.Resizable
 	r.Weight, r.Resizable = 0, false
@@ -154,14 +155,15 @@ func (r Request) with(opts []LockOption) Request {
 			opt(&r)
 		}
 	}
-	if r.Permits > 0 || !r.modeSet { // these go with the default's permits
+	// A default weight or Resizable is dropped if the call chose a mode without permits.
+	if r.Permits > 0 || !r.modeSet {
 		r.Weight, r.Resizable = cmp.Or(r.Weight, weight), r.Resizable || resizable
 	}
 	return r
 }
 
-// force gives the request the mode that its kind of call implies. That
-// overrides the client's default, but contradicts an option of the call.
+// force gives the request the mode that its kind of call implies. That overrides the
+// client's default. If an option of the call chose another mode, the request is invalid.
 func (r *Request) force(m backend.Mode, call string) {
 	if r.modeSet && r.mode() != m {
 		r.invalid = invalid(fmt.Sprintf("%s contradicts %s, which is %s", optionName(r.mode()), call, optionName(m)))

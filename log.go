@@ -15,15 +15,16 @@ import (
 // metadata and error where they apply. A lock delay adds cause and left.
 //
 // Losses are errors. Lock delays and other faults of the store or the caller are
-// warnings, and so is a renewal that is over a second late. How calls and holds
-// end is information, and the steps on the way are for debugging. A lock that is
-// still being renewed after ten minutes gets one warning, "lock held long".
+// warnings, and so is a renewal that is over a second late. Grants, releases and the
+// other results of calls are at the info level, and the steps on the way to them at the
+// debug level. A lock that is still being renewed after ten minutes gets one warning,
+// "lock held long".
 //
-// An outage does not flood the log. In ten seconds, each message and outcome
-// has room for one warning of attempts, delays or renewals, 100 losses, or 10 of
-// any other, and then for the 1,000th, the 10,000th and so on. The rest go to the
-// debug level, and the attribute suppressed counts them in the next that has
-// room.
+// An outage does not flood the log. Warnings and errors have a quota for each pair of
+// message and outcome. In ten seconds it allows one record of attempts, delays or
+// renewals, 100 of losses, or 10 of any other kind, and beyond that the 1,000th, the
+// 10,000th and so on. The rest go to the debug level, and the next record that is allowed
+// counts them in the attribute suppressed.
 func WithLogger(logger *slog.Logger) Option {
 	if logger == nil {
 		return WithHook(nil)
@@ -74,8 +75,8 @@ func (l *eventLog) observe(ctx context.Context, e Event) {
 	}
 }
 
-// logLevel returns e's level and, for a warning or an error, how many like it
-// have room in a period.
+// logLevel returns e's level and, for a warning or an error, how many such records its
+// quota allows in a logPeriod.
 func logLevel(e Event) (level slog.Level, room int) {
 	switch e.Kind {
 	case EventLoss:
@@ -129,8 +130,9 @@ type logQuota struct {
 	suppressed int       // since the last that was admitted
 }
 
-// admit reports whether a record keeps its level, and if so how many before it
-// did not. Milestones show the size of a burst that no later record follows.
+// admit reports whether a record keeps its level, and if so how many before it did not.
+// Milestones are admitted beyond the quota, so that the log shows the size of a burst
+// even if no record follows it.
 func (l *eventLog) admit(topic logTopic, room int) (suppressed int, ok bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

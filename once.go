@@ -38,10 +38,10 @@ func (c *Client) Once(ctx context.Context, key string, remember time.Duration, f
 // OnceValue is [Client.Once] for work that has a result. The store keeps the
 // result with the record, and callers who do not run fn get a copy.
 //
-// A result has up to 1 MiB. If fn returns more, the work still counts as done,
-// and its caller gets the value, true and [ErrInvalid]. That record has no value,
-// and nor has one that Once wrote. For those, and for an empty value, later
-// callers get (nil, false, nil).
+// A result has up to 1 MiB. If fn returns more, the work still counts as done, and its
+// caller gets the value, true and [ErrInvalid]. The record then has no value. Later
+// callers get (nil, false, nil) if the record has no value, if the value is empty, or if
+// Once wrote the record.
 func (c *Client) OnceValue(ctx context.Context, key string, remember time.Duration,
 	fn func(context.Context) ([]byte, error), opts ...LockOption,
 ) (value []byte, ran bool, err error) {
@@ -124,8 +124,8 @@ func (h *hold) planRecord(r record) {
 	h.grant.record = &r
 }
 
-// setRecord has the release write r. It returns an error unless the hold's
-// Unlock will be that release.
+// setRecord makes the key's release write r. It returns an error if the hold's own Unlock
+// will not be what releases the key.
 func (h *hold) setRecord(r record) error {
 	g := h.grant
 	g.mu.Lock()
@@ -171,7 +171,7 @@ func (c *Client) Forget(ctx context.Context, key string) error {
 	if err != nil || seen.Record == "" {
 		return err
 	}
-	// Naming the record keeps a late resend from deleting its successor.
+	// The request names the record, so that a late resend cannot delete a newer one.
 	return c.operate(ctx, func(ctx context.Context) error {
 		return c.features.Forget(ctx, backend.ForgetRequest{Key: key, Record: seen.Record})
 	})

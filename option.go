@@ -55,10 +55,10 @@ func WithOperationTimeout(d time.Duration) Option {
 // most uses, and 0, the default, is none. A quorum has no queue, so there a client
 // that has used up its turn leaves the key free for half as long, up to a second.
 //
-// Each holder gets a larger fence, and its own context and events. Calls share a
-// turn if they wait for one exclusive key with the same TTL and metadata. Those
-// with [WithoutRenewal] or [WithMinHold], [Client.Once] and [Client.Resume] wait
-// as ever, and so does any call on a backend that cannot set fences aside.
+// Each holder gets a larger fence, and its own context and events. Calls share a turn if
+// they wait for one exclusive key with the same TTL and metadata. Those with
+// [WithoutRenewal] or [WithMinHold], [Client.Once] and [Client.Resume] take no part and
+// wait as usual. So does any call on a backend that cannot set fences aside.
 func WithLocalHandOff(turn time.Duration) Option {
 	return func(c *config) {
 		c.turn = turn
@@ -68,9 +68,9 @@ func WithLocalHandOff(turn time.Duration) Option {
 	}
 }
 
-// WithMiddleware adds middleware, outermost first, around the client's own
-// [Reentrant] and [Retry]. To put yours inside one of those, switch it off and
-// list it here.
+// WithMiddleware adds middleware, outermost first, around the client's own [Reentrant]
+// and [Retry]. To put yours inside one of those two, drop that one with
+// [WithoutReentrancy] or [WithoutRetry], and list it here before yours.
 func WithMiddleware(middleware ...Middleware) Option {
 	return func(c *config) { c.middleware = append(c.middleware, middleware...) }
 }

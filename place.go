@@ -12,9 +12,9 @@ import (
 	"github.com/locker/locker/internal/engine/wait"
 )
 
-// Place is a call's place in the queue, kept from one attempt to the next. It is
-// for middleware that retries, as [Retry] does. Without one, each attempt is a
-// newcomer's, and never gets a key that others are waiting for.
+// Place is a call's place in the queue, kept from one attempt to the next. It is for
+// middleware that retries, as [Retry] does. Without a Place, each attempt arrives as a
+// new caller, and so never gets a key that others are waiting for.
 //
 // While a call has a place in a queue, its attempts send nothing: they repeat the
 // store's last answer until the key is the call's.
@@ -34,7 +34,7 @@ type Place struct {
 
 	attempts int
 	delayed  bool            // an attempt has met a lock delay
-	reached  bool            // an attempt has come this far since the last wait
+	reached  bool            // an attempt has reached the client since the last wait
 	waiting  context.Context // that of the first wait, if hooks have heard of it
 	won      *Lock
 	left     bool
@@ -49,14 +49,15 @@ type origin struct {
 // KeepPlace makes the attempts that are made with r, or with copies of it, share
 // one place. The caller must call [Place.Leave] after the last of them.
 //
-// An attempt whose keys or options differ from the first one's is a newcomer's.
+// An attempt whose keys or options differ from the first one's does not use the place,
+// and arrives as a new caller.
 func (r *Request) KeepPlace() *Place {
 	r.place = &Place{patient: true, closer: r.client}
 	return r.place
 }
 
-// claim locks the place for an attempt, unless there is no such place or the
-// attempt is not a repeat of its first.
+// claim locks the place for an attempt, and reports whether it did. It refuses if the
+// place is nil, in use or finished, or if req differs from the first attempt's.
 func (p *Place) claim(c *Client, req *Request) bool {
 	if p == nil || !p.mu.TryLock() {
 		return false
@@ -95,7 +96,8 @@ func (p *Place) attempt(ctx context.Context, c *Client, req *Request) (*Lock, er
 		return nil, err
 	}
 	lock := c.handOver(ctx, req, p.call.Terms(), grants)
-	// Only now, so that the leases are given back if a hook panics.
+	// This comes after handOver, so that the call still gives the leases back if a hook
+	// panics there.
 	p.call.HandedOver()
 	p.won = lock
 	return lock, nil
@@ -124,8 +126,8 @@ func (p *Place) attemptPastDelay(ctx context.Context) ([]wait.Grant, error) {
 		if !p.patient {
 			p.call.GiveUp() // it has no place to keep, and must not sit on some of its keys
 		}
-		// Another client's delay may end sooner. Its minimum hold must not pass unseen,
-		// or a job that both were to run once would run twice.
+		// Another client's delay may end sooner, and it may then take the key. Ask again before
+		// its minimum hold could be over, or a job that should run once would run twice.
 		pause := delay.Left
 		if hold := p.call.Terms().MinHold; hold > 0 {
 			pause = min(pause, max(hold/2, minHoldPoll))
@@ -151,7 +153,7 @@ func sortedKeys(keys []string) []string {
 // An error means that the wait is over. It is [ErrClosed], or it matches both the
 // context's error and the latest of last and the store's own answers.
 //
-// If that attempt did not reach the client, as when a circuit breaker turned it
+// If the failed attempt did not reach the client, as when a circuit breaker turned it
 // away, Wait gives up the place, and the next attempt takes a new one.
 func (p *Place) Wait(ctx context.Context, d time.Duration, last error) error {
 	if ctx.Err() != nil {

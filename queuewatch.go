@@ -8,7 +8,8 @@ import (
 	"github.com/locker/locker/backend"
 )
 
-// minQueuePoll is the least time between looks at a queue that no notice tells of.
+// minQueuePoll is the shortest pause between polls of a queue, where the store sends no
+// notices.
 const minQueuePoll = 80 * time.Millisecond
 
 // queueWatches has the queues that a client watches for [Lock.Wanted]. The readers of a key
@@ -62,7 +63,7 @@ func (c *Client) watchQueue(key string) (queued <-chan struct{}, stop func()) {
 // request that fails is repeated at the next look.
 func (c *Client) awaitQueue(ctx context.Context, key string, queued chan<- struct{}) {
 	var changed chan struct{}
-	var hears bool // a store that can send notices sends one when it begins to
+	var hears bool // notices work: a store sends a first one as soon as it has subscribed
 	for ctx.Err() == nil {
 		asking, cancel := context.WithTimeout(ctx, c.timeout)
 		waiters, _ := c.features.Waiters(asking, backend.WaitersRequest{Key: key, Limit: 1})

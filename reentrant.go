@@ -17,10 +17,10 @@ import (
 // hold with the same fence, without a request to the store. The key is
 // released when all its holds are unlocked, in any order.
 //
-// A hold admits one nested hold at a time, or any number of [Shared] ones, so
-// goroutines that share a context still exclude each other. They wait in order
-// and without [Retry], for as long as the context and [WithWait] allow. The context of a hold that was unlocked confers nothing,
-// and nor does one from another [Client].
+// A hold admits one nested hold at a time, or any number of [Shared] ones, so goroutines
+// that share a context still exclude each other. They wait in order and without [Retry],
+// for as long as the context and [WithWait] allow. A call does not re-enter if its
+// context is that of a hold that was unlocked, or of another [Client]'s lock.
 //
 // An exclusive holder may re-enter in any mode, and other holders only in
 // their own: a reader that asks to write gets [ErrInvalid]. So does a call
@@ -97,8 +97,8 @@ func (r *reentrant) nest(ctx context.Context, req *Request, outers []*hold) (*Lo
 		if err := outer.enter(ctx, req, lock.addHold(outer.grant, req)); err != nil {
 			lock.holds = lock.holds[:i]
 			if i > 0 {
-				// It may have become the last hold on a key, and the caller
-				// cannot wait for a release.
+				// Undo the holds made so far, in the background. One may have become the last hold on its
+				// key, and the caller must not be kept waiting for that release.
 				unlocked := make(chan struct{})
 				lock.client().life.Go(func() {
 					defer close(unlocked)
@@ -133,7 +133,7 @@ func (h *hold) nested() bool { return h.nest != nil && len(h.nest.inside) > 0 }
 // enter nests inner in h, once it is inner's turn.
 func (h *hold) enter(ctx context.Context, req *Request, inner *hold) error {
 	g := h.grant
-	_ = g.loss() // by the clock; its finding is g.cause
+	_ = g.loss() // sets g.cause if the lease has run out, even if its timer has not fired
 	admitted := make(chan struct{})
 	g.mu.Lock()
 	defer g.mu.Unlock()

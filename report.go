@@ -45,11 +45,12 @@ type reporter struct {
 // posted is a grant's events that the hooks have yet to hear, in their order.
 type posted struct {
 	failure, renewal, loss Event
-	heard                  chan struct{} // closed when they have
-	overtaken              atomic.Bool   // later events have stopped waiting for that
+	heard                  chan struct{} // closed when the hooks have heard them
+	overtaken              atomic.Bool   // later events have stopped waiting for heard
 }
 
-// newReporter emits the grant.
+// newReporter emits EventGrant, and returns the reporter for the later events of that
+// grant.
 func (c *Client) newReporter(ctx context.Context, req *Request, key string, fence int64) *reporter {
 	if len(c.hooks) == 0 {
 		return nil
@@ -112,9 +113,9 @@ func (r *reporter) emit(kind EventKind, err error) {
 	}
 }
 
-// deliver returns when the hooks have heard all that was posted. If they are at
-// it on another goroutine, it waits for a loss up to the operation timeout, and
-// for a renewal only a moment.
+// deliver returns when the hooks have heard all that was posted. If another goroutine is
+// delivering earlier events, deliver waits for it: up to the operation timeout if they
+// include a loss, and otherwise only a moment.
 func (r *reporter) deliver() {
 	if r == nil {
 		return
@@ -192,7 +193,8 @@ func (q *reportQueue) next(running context.Context) *reporter {
 	return nil
 }
 
-// deliverLosses is for Close, once the goroutine has been told to stop.
+// deliverLosses delivers the losses that are still queued, and drops the renewals. Close
+// calls it once the goroutine has been told to stop.
 func (q *reportQueue) deliverLosses() {
 	q.mu.Lock()
 	losses := q.losses

@@ -50,25 +50,26 @@ func (c *Client) Resume(ctx context.Context, ticket string, opts ...LockOption) 
 	return nil, invalid("middleware replaced the request of Resume")
 }
 
-// resumption is a ticket on its way through middleware. That may rewrite its key,
-// which has been through any rewriting once already, and may copy the request to
-// take further keys, which must not spend the ticket.
+// resumption is a ticket on its way through middleware. Middleware may rewrite the
+// ticket's key, although that key was rewritten when it was first locked. It may also
+// copy the request to take further keys, and those requests must not spend the ticket.
 //
-// If the first request has a key that is not recognized, it could be either. That
-// pass through the middleware is then a rehearsal, which locks nothing and shows
-// what else the middleware asks for.
+// If the first request's key is not recognized, it could be either of those. That pass
+// through the middleware then becomes a rehearsal, which locks nothing and only shows
+// which keys the middleware asks for. Resume then makes a second pass for the real lock.
 type resumption struct {
 	tickets.Ticket
 	anyKey   bool // whichever key is asked for stands for the ticket's
 	redeemed atomic.Bool
 
-	mayRehearse bool
-	rehearsed   atomic.Int64 // requests
+	mayRehearse bool         // this is the first pass
+	rehearsed   atomic.Int64 // how many requests the rehearsal has answered
 	named       atomic.Bool  // one of them had the ticket's key
 }
 
-// namedBy reports whether keys have the ticket's, or that key with a prefix or a
-// suffix of its own again.
+// namedBy reports whether one of keys is the ticket's. It also accepts that key with its
+// own prefix or suffix repeated, as middleware that adds one produces: "app:app:k" for
+// "app:k".
 func (r *resumption) namedBy(keys []string) bool {
 	return slices.ContainsFunc(keys, func(key string) bool {
 		prefix, prefixed := strings.CutSuffix(key, r.Key)

@@ -63,8 +63,8 @@ func (h *hold) awaitWaiter(held context.Context, wanted <-chan struct{}) {
 	}
 }
 
-// blocksEntrant reports whether a call waits to re-enter a hold that h is nested in. One
-// that comes later calls markNestedLocked.
+// blocksEntrant reports whether a call waits to re-enter a hold that h is nested in. A
+// call that starts to wait later announces itself with markNestedLocked.
 func (h *hold) blocksEntrant() bool {
 	h.grant.mu.Lock()
 	defer h.grant.mu.Unlock()

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// A watcher looks at its key at least this often, since a push may be lost,
-	// and neither an old release nor a lease that lapses sends one.
+	// A watcher looks at its key at least this often, since a notice may be lost, and none is
+	// sent for a lease that lapses, or by older versions of this library.
 	maxWatchPause = time.Second
 	// It looks no more often than this, however hot the key.
 	minWatchPause = 20 * time.Millisecond
@@ -26,9 +26,9 @@ const (
 // usually within 100 ms, and otherwise within about a second. Changes that come
 // faster than the loop reads them are merged, so it always sees the latest.
 //
-// Watch yields [ErrUnavailable] once for each outage, and if the loop goes on,
-// the state when the store is back. Any other error is the last element, and so
-// is the context's when that ends.
+// Watch yields [ErrUnavailable] once for each outage, and if the loop goes on, it yields
+// the state again when the store is back. Any other error is the last element. That
+// includes the context's error, when ctx ends.
 func (c *Client) Watch(ctx context.Context, key string) iter.Seq2[Info, error] {
 	return func(yield func(Info, error) bool) {
 		watching, stop := context.WithCancel(ctx)

@@ -62,7 +62,7 @@ func New(locks *locker.Client, prefix string, opts ...locker.LockOption) *Locker
 		locker.Exclusive(), locker.WithRenewal(), locker.WithWait(math.MaxInt64), locker.WithMaxHold(0),
 	}, opts)
 	for _, opt := range l.opts {
-		if opt != nil { // the client refuses those
+		if opt != nil { // the client reports a nil option
 			opt(&l.asked)
 		}
 	}

@@ -125,8 +125,8 @@ func (e *Election) run(ctx context.Context, lead func(context.Context) error) (f
 		[]locker.LockOption{locker.WithMetadata(e.name)},
 	)
 	for {
-		// lead's result goes around Do, so that an error of some other lock is
-		// never taken for news of this one.
+		// Don't return lead's error through Do. It may be the ErrLost of some other lock, and
+		// would be taken for a loss of this one.
 		var led bool
 		var result error
 		err := e.locks.Do(ctx, e.key, func(term context.Context) error {
@@ -140,7 +140,7 @@ func (e *Election) run(ctx context.Context, lead func(context.Context) error) (f
 			return failed, also(result, err)
 		case ctx.Err() != nil:
 			return false, also(err, ctx.Err())
-		case led: // and lost
+		case led: // the lock was lost, so stand again
 		case patient && (errors.Is(err, locker.ErrBusy) || errors.Is(err, locker.ErrUnavailable)):
 			if !sleep(ctx, standAgainAfter) {
 				return false, also(err, ctx.Err())
@@ -151,6 +151,8 @@ func (e *Election) run(ctx context.Context, lead func(context.Context) error) (f
 	}
 }
 
+// incurable reports whether waiting cannot cure err. The caller has already dealt with
+// ErrUnavailable, and so with a failed login that may pass.
 func incurable(err error) bool {
 	return errors.Is(err, locker.ErrInvalid) || errors.Is(err, locker.ErrRefused) || errors.Is(err, locker.ErrClosed) ||
 		errors.Is(err, errors.ErrUnsupported)
@@ -159,7 +161,7 @@ func incurable(err error) bool {
 // check returns what the options ask for, if an election can be run with that.
 func (e *Election) check(lead func(context.Context) error) (asked locker.Request, err error) {
 	for _, opt := range e.opts {
-		if opt != nil { // the client refuses those
+		if opt != nil { // the client reports a nil option
 			opt(&asked)
 		}
 	}
@@ -174,7 +176,8 @@ func (e *Election) check(lead func(context.Context) error) (asked locker.Request
 	return asked, err
 }
 
-// serve calls lead for one term. If the term was ended for it, the error says why.
+// serve calls lead for one term. failed reports that lead returned an error before the
+// term ended. If the term did end first, the error also says why.
 func (e *Election) serve(term context.Context, lead func(context.Context) error) (failed bool, _ error) {
 	e.term.Store(&term)
 	defer e.term.CompareAndSwap(&term, nil)
@@ -220,8 +223,9 @@ func (e *Election) Leading() bool {
 	return !errors.Is(err, locker.ErrLost) && (*term).Err() == nil
 }
 
-// Observe yields the leader's name, and then each change of it. The name is ""
-// while nobody leads. An observer need not stand, and then needs no name.
+// Observe yields the leader's name, and then each change of it. The name is "" while
+// nobody leads. An observer need not be a candidate. If it is not, its own name may be
+// empty.
 //
 // It follows [locker.Client.Watch]: a slow reader sees the latest name, an
 // outage is one error after which the loop may go on, and any other error is the
@@ -242,6 +246,8 @@ func (e *Election) Observe(ctx context.Context) iter.Seq2[string, error] {
 	}
 }
 
+// leader returns the name of the key's holder. A holder that has unlocked does not lead,
+// and nor does a waiter that has only a claim, since it may be dead.
 func leader(info locker.Info) string {
 	if info.Kind != locker.KindExclusive || len(info.Holders) == 0 || info.Holders[0].Released || info.Holders[0].Claimed {
 		return ""

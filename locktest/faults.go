@@ -6,11 +6,12 @@ import (
 	"github.com/locker/locker"
 )
 
-// CutOff parts one client from the store until [Store.Reconnect]. Its requests fail at
-// once with [locker.ErrUnavailable], and it hears no wake-ups or notices. Its holders are
-// told of a loss when their leases run out. Other clients go on.
+// CutOff disconnects one client from the store until [Store.Reconnect]. Its requests fail
+// at once with [locker.ErrUnavailable], and it hears no wake-ups or notices. Its holders
+// are told of a loss when their leases run out. Other clients go on.
 //
-// It fails the test unless the client is the store's, and is connected.
+// It fails the test unless the client came from this store's [Store.Client], and is
+// connected.
 func (s *Store) CutOff(client *locker.Client) {
 	s.t.Helper()
 	s.move("CutOff", client, cutOff, connected)
@@ -29,7 +30,8 @@ func (s *Store) Reconnect(client *locker.Client) {
 // The goroutines that used the client still run. So that they can end, Crash closes it:
 // their waits and their locks' contexts end with [locker.ErrClosed].
 //
-// It fails the test if the client is not the store's, or has crashed already.
+// It fails the test if the client did not come from this store's [Store.Client], or has
+// crashed already.
 func (s *Store) Crash(client *locker.Client) {
 	s.t.Helper()
 	if !s.move("Crash", client, crashed, connected, cutOff) {

@@ -34,9 +34,9 @@ func (s *Store) cleanUp() []string {
 	return leaks
 }
 
-// neverUnlocked is for a lock whose client is closed. Its context cannot say, since that
-// keeps its first cause. Extend sends nothing by now, and returns ErrLost only after Unlock
-// or Detach.
+// neverUnlocked reports whether a lock of a closed client was neither unlocked nor
+// detached. Its context cannot show that, since it keeps its first cause. Extend can: on
+// a closed client it sends nothing, and returns ErrLost only after Unlock or Detach.
 func neverUnlocked(lock *locker.Lock) bool {
 	return !errors.Is(lock.Extend(context.Background(), shortestTTL), locker.ErrLost)
 }

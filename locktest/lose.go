@@ -82,7 +82,8 @@ func (s *Store) failNotHeld(method, key string) {
 	s.t.Errorf("locktest: %s(%.100q): nobody holds the key; check its name, and wait until it is locked. Held keys: %.100q", method, key, held)
 }
 
-// leases returns those on key, but for minimum holds that have outlasted their holders.
+// leases returns the leases on key, leaving out minimum holds that have outlasted their
+// holders.
 func (s *Store) leases(key string) (leases []lease) {
 	state, _ := s.memory.Features().Inspect(context.Background(), backend.InspectRequest{Key: key}) // memory does not fail
 	for _, holder := range state.Holders {

@@ -34,7 +34,8 @@ type membership struct {
 	size    int              // of the group as last seen, whatever its members' keys
 }
 
-// newMembership takes the TTL from the client's defaults if ttl is 0.
+// newMembership returns a membership that has not joined yet. It takes the TTL from the
+// client's defaults if ttl is 0.
 func newMembership(locks *locker.Client, key string, shards []string, ttl time.Duration) *membership {
 	opts := withoutLimits(locker.Shared())
 	if ttl != 0 {
@@ -45,7 +46,8 @@ func newMembership(locks *locker.Client, key string, shards []string, ttl time.D
 
 func (m *membership) joined() bool { return m.lock != nil && m.lock.Context().Err() == nil }
 
-// tell joins the group or replaces the worker's hold, unless that names these shards already.
+// tell publishes the shards that the worker holds, by joining the group or replacing its
+// hold. It does nothing if the present hold already names them.
 func (m *membership) tell(ctx context.Context, held []int) error {
 	if m.joined() && slices.Equal(held, m.told) {
 		return nil
@@ -66,7 +68,8 @@ func (m *membership) tell(ctx context.Context, held []int) error {
 	return err
 }
 
-// look returns the other members that have the worker's keys. The worker has joined.
+// look returns the other members that have the worker's keys. The worker must have
+// joined.
 func (m *membership) look(ctx context.Context) ([]member, error) {
 	// Middleware may have changed the key, and Inspect passes through none.
 	key := m.lock.Keys()[0]

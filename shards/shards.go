@@ -4,8 +4,8 @@
 // The sharing only decides which worker asks for which lock.
 //
 // There is no coordinator. Each worker holds the group's key as a reader, with the shards
-// that it has as its metadata. It reads the other workers' from the store, and works out its
-// share by a rule that gives them all the same answer.
+// that it has as its metadata. It reads the other workers' metadata from the store, and
+// works out its share by a rule that gives them all the same answer.
 package shards
 
 import (
@@ -28,11 +28,12 @@ const (
 	maxLockAllKeys = 1024
 )
 
-// Run makes this call a worker of group, and calls serve for each key in its share, each on a
-// goroutine of its own. The context that serve gets carries that key's lock. It ends when the
-// shard is to move to another worker, when the lock is lost, or with ctx, and serve must then
-// return. The lock is kept until it has. If the lock was lost and serve has not returned after
-// 3 seconds, the shard is started again beside it, under a new lock.
+// Run makes this call a worker of group, and calls serve for each key in its share, each
+// on a goroutine of its own. The context that serve gets carries that key's lock. It ends
+// when the shard is to move to another worker, when the lock is lost, or with ctx, and
+// serve must then return. The worker keeps the lock until serve has returned. If the lock
+// was lost and serve has not returned after 3 seconds, the shard is started again beside
+// it, under a new lock.
 //
 // If serve returns before that, with or without an error, the worker keeps the shard and calls
 // serve again after a delay, which grows from 100 ms to 10 s. Run does not report those
@@ -47,9 +48,10 @@ const (
 // defaults. The options are for the shards' locks, and may set their TTL and metadata. The TTL is
 // also how long a dead worker keeps its share.
 //
-// Run waits through outages of the store. It returns once every call of serve has, with ctx's
-// error or with one that waiting cannot cure, such as [locker.ErrInvalid], [locker.ErrRefused] or
-// [locker.ErrClosed]. It needs shared holds, so on a quorum it returns [errors.ErrUnsupported].
+// Run waits through outages of the store. It returns only after every call of serve has
+// returned. Its error is ctx's, or one that waiting cannot cure, such as
+// [locker.ErrInvalid], [locker.ErrRefused] or [locker.ErrClosed]. It needs shared holds,
+// so on a quorum it returns [errors.ErrUnsupported].
 func Run(ctx context.Context, locks *locker.Client, group string, keys []string,
 	serve func(ctx context.Context, key string) error, opts ...locker.LockOption,
 ) error {
@@ -77,7 +79,8 @@ func withoutLimits(mode locker.LockOption) []locker.LockOption {
 	return []locker.LockOption{mode, locker.WithRenewal(), locker.WithWait(math.MaxInt64), locker.WithMinHold(0), locker.WithMaxHold(0)}
 }
 
-// check returns what the options ask for, if a worker can be run with all this.
+// check returns what the options ask for, or an error if a worker cannot be run with
+// these arguments.
 func check(group string, keys []string, opts []locker.LockOption) (asked locker.Request, _ error) {
 	switch {
 	case group == "":
@@ -88,8 +91,9 @@ func check(group string, keys []string, opts []locker.LockOption) (asked locker.
 		return asked, invalid(fmt.Sprintf("%.100q is the group's own key, and cannot be a shard's", group+groupSuffix))
 	}
 
-	// A client that has no server judges the keys and options, so that a mistake shows before
-	// the worker joins, and whichever shards it would be given.
+	// Have a client on a memory store validate the keys and options. A mistake then shows
+	// before the worker joins, whichever shards it would be given. The context has ended, so
+	// nothing is locked.
 	judge := locker.New(memory.New())
 	defer judge.Close()
 	ended, end := context.WithCancel(context.Background())

@@ -159,7 +159,7 @@ func (w *worker) start(ctx context.Context, key string) *shard {
 func (w *worker) keepServing(term context.Context, key string) {
 	for returns := 1; term.Err() == nil; returns++ {
 		began := time.Now()
-		_ = w.serve(term, key) // it has no result that would change what follows
+		_ = w.serve(term, key) // serve is called again whatever it returns
 		if time.Since(began) >= maxRestartDelay {
 			returns = 1
 		}

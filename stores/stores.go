@@ -32,12 +32,13 @@ type Store interface {
 	// database. Both are nil for another kind of store. Close closes them.
 	Postgres() (*postgres.Store, *pgxpool.Pool)
 
-	// MySQL is the same for MySQL and MariaDB.
+	// MySQL returns the MySQL or MariaDB store, for its Guard and Record, and a pool on its
+	// database. Both are nil for another kind of store. Close closes them.
 	MySQL() (*sqlstore.Store, *sql.DB)
 
-	// Close closes the store, and the clients or the pool that Open made. Close the
-	// locker.Client first, or its locks are left to lapse, and end your transactions on
-	// the pool. Further calls do nothing.
+	// Close closes the store, and the clients or the pool that Open made. First close the
+	// locker.Client, or its locks are left to lapse, and end your own transactions on the
+	// pool. Further calls do nothing.
 	Close() error
 }
 
@@ -51,10 +52,11 @@ type Store interface {
 //	mysql://app:password@db/shop?tls=true      or mariadb://, or app:password@tcp(db:3306)/shop
 //	memory:                                    a new store, for this process alone
 //
-// valkey:// and valkeys:// serve for redis:// and rediss://. The other options are
-// lock_delay, password and password_file; for Redis replicas, sharding, sentinel_password,
-// cacert, cert and cert_key; for PostgreSQL schema; for MySQL socket, ssl-mode, ssl-ca,
-// ssl-cert and ssl-key; and those of each driver. docs/stores.md describes them.
+// valkey:// and valkeys:// mean the same as redis:// and rediss://. The other options are
+// lock_delay, password and password_file; for Redis replicas, sharding,
+// sentinel_password, cacert, cert and cert_key; for PostgreSQL schema; for MySQL socket,
+// ssl-mode, ssl-ca, ssl-cert and ssl-key; and those of each driver. docs/stores.md
+// describes them.
 //
 // Open neither connects nor migrates, so a program can start while its store is down.
 // A wrong password or a missing schema is locker.ErrRefused at the first lock. A wrong
