@@ -91,6 +91,7 @@ func (s *Store) classify(err error) error {
 	if errors.Is(err, backend.ErrRefused) || errors.Is(err, backend.ErrInvalid) {
 		return err
 	}
+	err = withoutArguments(err)
 	c := classOf(err)
 	if s.routes == nil && hasCode(err, "MOVED ") {
 		c = oneNode
@@ -105,6 +106,16 @@ func (s *Store) classify(err error) error {
 	}
 	if errors.Is(c.mark, errLogin) && s.isScreened() {
 		return rpc.RefusedForNow(err)
+	}
+	return err
+}
+
+// withoutArguments removes the arguments that a server quotes when it does not know a
+// command. Those of AUTH and HELLO include the password, and those of a script may include
+// a token. The result does not wrap err, since an error reporter would print that too.
+func withoutArguments(err error) error {
+	if text, _, quotes := strings.Cut(err.Error(), ", with args beginning with"); quotes {
+		return errors.New(text)
 	}
 	return err
 }

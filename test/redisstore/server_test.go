@@ -170,6 +170,20 @@ func TestEveryFeatureButListWorksUnderTheFirstReleasesACL(t *testing.T) {
 	require.ErrorIs(t, err, backend.ErrRefused)
 }
 
+func TestAServerThatDoesNotKnowAUTHPutsNoPasswordInAnError(t *testing.T) {
+	const password = "hunter2"
+	server := redistest.Start(t, "--rename-command", "AUTH", "", "--rename-command", "HELLO", "")
+	// The other clients log in before there is a store.
+	for _, adapter := range []adapters.Adapter{adapters.GoRedis, adapters.Redigo} {
+		store := adapter.Open(t, adapters.Config{Addr: server.Addr, Password: password})
+		for operation, err := range tryEverything(t.Context(), store) {
+			require.ErrorIs(t, err, backend.ErrRefused, "%s: %s", adapter.Name, operation)
+			require.ErrorContains(t, err, "unknown command")
+			require.NotContains(t, err.Error(), password)
+		}
+	}
+}
+
 func TestListPassesOverKeysThatTheUserMayNotTouch(t *testing.T) {
 	g := startGolden(t)
 	for _, key := range []string{"job", "secret"} {
