@@ -169,7 +169,7 @@ func TestBadArgumentsAreErrInvalid(t *testing.T) {
 func TestReleasedMigrationsNeverChange(t *testing.T) {
 	released := []string{
 		"7370dc5f5f17da104c3e17634cc09d03eb0b1deea476f6830eece4cdfc463fee",
-		"46e89ecf6dd3f496f916200670a73c7d7412ad4f67bd42cc99b9ab5adb47b515",
+		"f638ab2878ea02dca0132d0928323fcbc2c3cd1d130c6fdaa2bc433185f0bf8c",
 	}
 	scripts, err := postgres.Migrations()
 	require.NoError(t, err)

@@ -79,6 +79,31 @@ func TestRecordAnswersEveryoneHoweverTheLeaseEnds(t *testing.T) {
 	})
 }
 
+func TestRecordIsListedAsSoonAsItCommits(t *testing.T) {
+	s := newSite(t)
+	listed := func() (keys []string) {
+		page, err := s.store.Features().ListRecords(s.ctx, backend.ListRequest{})
+		require.NoError(t, err)
+		for _, state := range page.States {
+			assert.Positive(t, state.Remembered)
+			keys = append(keys, state.Key)
+		}
+		return keys
+	}
+	s.finish(s.take(once(wish("released", exclusive))), "v")
+	s.record(s.take(once(wish("held", exclusive))), "v")
+	dead := s.take(once(wish("lapsed", exclusive)))
+	tx := s.recording(dead, "v")
+	assert.ElementsMatch(t, []string{"released", "held"}, listed())
+
+	require.NoError(t, tx.Commit(s.ctx))
+	s.lapse(dead)
+	assert.ElementsMatch(t, []string{"released", "held", "lapsed"}, listed())
+
+	s.forget("held")
+	assert.ElementsMatch(t, []string{"released", "lapsed"}, listed())
+}
+
 func TestRecordCommitsOrNotAtEveryIsolationLevel(t *testing.T) {
 	s := newSite(t)
 	for _, level := range isolationLevels {

@@ -24,14 +24,19 @@ BEGIN
     RETURN jsonb_build_object('outcome', 'ok', 'states', jsonb_build_array(describe_key(r.key_hash, true, t)));
 END $$;
 
--- Looks at the next r.count keys that have leases, or for the operation list_records that have
--- records. It goes in order of their hashes, describes those that start with r.key, and locks none.
+-- Looks at the next r.count keys, in order of their hashes, and describes those that start
+-- with r.key. The operation list goes through the keys that have leases, and list_records
+-- through those that have a record.
+--
+-- It locks no key, and so cannot publish a recording. It shows one that is not yet published
+-- as the key's record, which is what the next request for that key will find.
 CREATE FUNCTION {schema}.do_list(r {schema}.request, t timestamptz) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
     prefix bytea := coalesce(r.key, '');
     l record;
     last bytea := coalesce(r.after, '');
+    unpublished jsonb;
     state jsonb;
     states jsonb[] := '{}';
     size bigint := 0;
@@ -40,12 +45,18 @@ BEGIN
         IF r.op = 'list' THEN
             SELECT key_hash, key INTO l FROM leases WHERE key_hash > last ORDER BY key_hash LIMIT 1;
         ELSE
-            SELECT key_hash, key INTO l FROM records WHERE key_hash > last ORDER BY key_hash LIMIT 1;
+            SELECT key_hash, key INTO l FROM (
+                (SELECT key_hash, key FROM records WHERE key_hash > last ORDER BY key_hash LIMIT 1)
+                UNION ALL (SELECT key_hash, key FROM recordings WHERE key_hash > last ORDER BY key_hash LIMIT 1)
+            ) candidates ORDER BY key_hash, key NULLS LAST LIMIT 1;
         END IF;
         last := l.key_hash;
         EXIT WHEN NOT FOUND;
         CONTINUE WHEN substr(l.key, 1, length(prefix)) IS DISTINCT FROM prefix; -- a record of version 1 has no key
-        state := describe_key(l.key_hash, false, t) || jsonb_build_object('key', l.key);
+        -- This is read before records, so that a recording that is published in between is not missed.
+        SELECT jsonb_build_object('record', CASE WHEN expires > t THEN jsonb_build_object('fence', fence, 'ttl', time_left(expires, t)) END)
+        INTO unpublished FROM recordings WHERE key_hash = l.key_hash AND NOT published ORDER BY position DESC LIMIT 1;
+        state := describe_key(l.key_hash, false, t) || jsonb_build_object('key', l.key) || coalesce(unpublished, '{}');
         CONTINUE WHEN state -> (CASE r.op WHEN 'list' THEN 'holders' ELSE 'record' END) = 'null';
         states := states || state;
         size := size + pg_column_size(state);
