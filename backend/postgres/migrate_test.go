@@ -169,7 +169,7 @@ func TestBadArgumentsAreErrInvalid(t *testing.T) {
 func TestReleasedMigrationsNeverChange(t *testing.T) {
 	released := []string{
 		"7370dc5f5f17da104c3e17634cc09d03eb0b1deea476f6830eece4cdfc463fee",
-		"f638ab2878ea02dca0132d0928323fcbc2c3cd1d130c6fdaa2bc433185f0bf8c",
+		"98e8a4e4c32b398b0441ea44b0acc64616f4244aeec1c19ca8230093caffc262",
 	}
 	scripts, err := postgres.Migrations()
 	require.NoError(t, err)

@@ -4,11 +4,13 @@
 -- Clients of version 1 keep their own functions and their own queues. Both versions
 -- share the leases, fences, tombstones, records and watches.
 --
--- A crowd can gather at a key before the statistics show it. The planner then expects one
--- row, and may read them all. So a look-up names every column of each index that it could
--- use, or asks for an order that only the right index has. None uses min or max for that.
+-- A key can get thousands of waiters or holders before the statistics show them. The planner
+-- then expects one row, and may choose a plan that reads them all. So a look-up names every
+-- column of each index that it could use, or asks for an order that only the right index
+-- has. It finds a first or last row with ORDER BY and LIMIT, never with min or max.
 
--- The last part counts the leases that exist, and so must not read an old snapshot.
+-- The end of this migration fills shares and totals from the leases that exist, so it must
+-- not read an old snapshot.
 SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
 
 -- The keys that have waiters. Only the holder of a key's lock adds or deletes its row.

@@ -19,19 +19,19 @@ BEGIN
     RETURN s;
 END $$;
 
--- Reads the holders, after it has deleted the leases that are over and completed a
--- downgrade, wherever no guard stands in the way.
-CREATE FUNCTION {schema}.reap_holders(s {schema}.step) RETURNS {schema}.step
+-- Deletes the leases that are over and completes a downgrade, wherever no guard stands in
+-- the way, and reads the holders that are left. It then publishes the key's recordings.
+-- Every step calls this before it looks at the record or hands the key on.
+CREATE FUNCTION {schema}.expire_holders(s {schema}.step) RETURNS {schema}.step
 LANGUAGE plpgsql AS $$
 DECLARE
     ended integer;
 BEGIN
     s := read_holders(s);
-    IF (s.expires <= s.t OR s.draining) IS NOT TRUE THEN
-        RETURN s;
-    ELSIF s.mode = 'exclusive' OR s.draining THEN
+    IF s.draining OR s.mode = 'exclusive' AND s.expires <= s.t THEN
         PERFORM reap(s.key_hash, s.t);
-    ELSE
+        s := read_holders(s);
+    ELSIF s.expires <= s.t THEN
         DELETE FROM leases WHERE ctid = ANY (ARRAY(
             SELECT l.ctid FROM (SELECT token_hash FROM shares WHERE key_hash = s.key_hash AND expires <= s.t ORDER BY expires OFFSET 0) lapsed,
             LATERAL (
@@ -40,16 +40,11 @@ BEGIN
             ) l LIMIT step_size()));
         GET DIAGNOSTICS ended = ROW_COUNT;
         s.unfinished := s.unfinished OR ended = step_size();
+        s := read_holders(s);
     END IF;
-    RETURN read_holders(s);
-END $$;
 
--- Every step reads its holders here, before it looks at the record or hands the key on.
-CREATE FUNCTION {schema}.expire_holders(s {schema}.step) RETURNS {schema}.step
-LANGUAGE plpgsql AS $$
-BEGIN
-    -- In the other order, a commit between the two would free the key with its record unseen.
-    s := reap_holders(s);
+    -- This must come second. Otherwise a guarded transaction could commit in between, and
+    -- the key would be freed with its record unseen.
     IF publish(s.key_hash, s.t) THEN
         SELECT dismiss_to INTO s.dismiss_to FROM queues WHERE key_hash = s.key_hash;
     END IF;

@@ -1,8 +1,8 @@
 -- A key's queue. An operation calls begin_step, changes the key, and ends with hand_off,
 -- or with advance_queue and schedule.
 
--- Drops the first places, for as long as their addresses have not been heard since
--- lapsed_by and are not spared.
+-- Drops places from the head of the queue, until it meets one whose address was heard after
+-- lapsed_by, or is spared because it was heard since spared; see spared_since.
 CREATE FUNCTION {schema}.drop_dead(s {schema}.step, lapsed_by timestamptz, spared timestamptz) RETURNS {schema}.step
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -204,8 +204,8 @@ BEGIN
     RETURN store_queue(s, next_due);
 END $$;
 
--- Follows every operation but an acquire that may let a waiter in, now or sooner than was
--- planned.
+-- Advances and stores the queue. Every operation that may let a waiter in, now or sooner than
+-- was planned, ends with this. The exception is an acquire, which advances the queue itself.
 CREATE FUNCTION {schema}.hand_off(s {schema}.step) RETURNS {schema}.step
 LANGUAGE plpgsql AS $$
 BEGIN

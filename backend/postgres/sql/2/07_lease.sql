@@ -27,8 +27,8 @@ BEGIN
         FROM unnest(requests) r);
 END $$;
 
--- A release has no metadata, so that field of its request carries the fingerprint.
-CREATE FUNCTION {schema}.release_lease(r {schema}.request, t timestamptz, delay_left bigint) RETURNS jsonb
+-- The type request has no field for a fingerprint, so a release carries it in metadata.
+CREATE FUNCTION {schema}.do_release(r {schema}.request, t timestamptz, delay_left bigint) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
     own record;
@@ -37,6 +37,9 @@ DECLARE
     resent boolean := false;
     s {schema}.step;
 BEGIN
+    IF r.remember > 0 THEN
+        PERFORM publish(r.key_hash, t);
+    END IF;
     IF r.tombstone THEN
         PERFORM bury(r.token_hash, t);
     END IF;
@@ -71,24 +74,12 @@ BEGIN
         END IF;
         s := hand_off(s);
     END IF;
-    RETURN jsonb_build_object('outcome', CASE WHEN held OR resent THEN 'ok' ELSE 'lost' END, 'due', s.unfinished);
-END $$;
 
--- A release changes neither the value nor the end of a record that its lease has committed.
-CREATE FUNCTION {schema}.do_release(r {schema}.request, t timestamptz, delay_left bigint) RETURNS jsonb
-LANGUAGE plpgsql AS $$
-DECLARE
-    reply jsonb;
-BEGIN
-    IF r.remember IS NULL THEN
-        RETURN release_lease(r, t, delay_left);
-    END IF;
-    PERFORM publish(r.key_hash, t);
-    reply := release_lease(r, t, delay_left);
-    IF reply ->> 'outcome' = 'ok' THEN
+    -- If the lease has committed a recording, the record keeps that value and that end.
+    IF r.remember > 0 AND (held OR resent) THEN
         PERFORM copy_recording(r.key_hash, r.token_hash, t);
     END IF;
-    RETURN reply;
+    RETURN jsonb_build_object('outcome', CASE WHEN held OR resent THEN 'ok' ELSE 'lost' END, 'due', s.unfinished);
 END $$;
 
 CREATE FUNCTION {schema}.do_transfer(r {schema}.request, t timestamptz, delay_left bigint) RETURNS jsonb

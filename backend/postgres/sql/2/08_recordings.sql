@@ -41,10 +41,12 @@ LANGUAGE sql IMMUTABLE AS $$
     SELECT substr(token_hash, 17)
 $$;
 
--- Locks the row of a lease that is in force. Above read committed it sees no renewal since
--- the snapshot, so there it judges the lease as at the transaction's start.
--- Otherwise work that takes longer than the TTL could not be recorded at its end. It is the
--- row's lock that keeps others out, whatever the time.
+-- Locks the row of a lease that is in force, and reports whether there is one.
+--
+-- Above read committed, the transaction sees no renewal since its snapshot. So there the lease
+-- need only have been in force when the transaction began, or work that takes longer than the
+-- TTL could not be recorded at its end. That is safe, because it is the row's lock that keeps
+-- others out, whatever the time.
 CREATE OR REPLACE FUNCTION {schema}.guard(k bytea, token bytea, own_fence bigint, idle_ms integer) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = {schema}, pg_temp
@@ -78,8 +80,8 @@ END $$;
 
 -- Guards a lease as guard does, and adds a recording if the lease is in force.
 --
--- Roles were granted guard before this function existed. So every role may call it, and it
--- refuses those that may not call guard.
+-- A role needs no grant for this function beyond the one for guard: every role may call it,
+-- and it refuses those that may not call guard.
 CREATE FUNCTION {schema}.add_recording(
     k bytea, token bytea, own_fence bigint, idle_ms integer, remember bigint, result bytea, fingerprint bytea
 ) RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER

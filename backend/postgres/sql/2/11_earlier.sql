@@ -1,6 +1,6 @@
--- What serves the clients of version 1.
+-- What keeps the clients of version 1 working, during a deploy.
 
--- Their apply goes on under another name.
+-- The apply of version 1 is about to be replaced, so copy it under another name.
 DO $$
 BEGIN
     EXECUTE format(
@@ -8,8 +8,9 @@ BEGIN
         (SELECT prosrc FROM pg_catalog.pg_proc WHERE oid = '{schema}.apply'::regproc));
 END $$;
 
--- Such a client hands no key to this version's waiters. So whichever key it may have
--- freed is due at once, and the next heartbeat does that.
+-- Applies a batch from a client of version 1. Its functions hand no key to this version's
+-- waiters. So each key that the batch may have freed is made due at once, and the next
+-- heartbeat has it handed on.
 CREATE FUNCTION {schema}.serve_earlier(batch jsonb) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -26,8 +27,9 @@ BEGIN
     RETURN answer;
 END $$;
 
--- Their acquire looks for a record before it deletes a lapsed lease, and so could miss a
--- recording. It looks again afterwards, and recall takes back any grant.
+-- The acquire of version 1 knows nothing of recordings, and looks for a record before it
+-- deletes a lapsed lease. So this wrapper publishes any recording afterwards and looks again.
+-- If there is a record now, recall takes back any grant.
 ALTER FUNCTION {schema}.op_acquire RENAME TO op_acquire_unrecorded;
 CREATE FUNCTION {schema}.op_acquire(r {schema}.request, t timestamptz) RETURNS jsonb
 LANGUAGE plpgsql AS $$

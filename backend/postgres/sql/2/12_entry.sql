@@ -1,5 +1,5 @@
--- What clients call. The procedure run, and the functions guard and apply, keep their
--- arguments, owners and grants.
+-- What clients call. The procedure run and the function apply replace those of version 1, as
+-- guard does, and keep their arguments, owners and grants.
 
 CREATE FUNCTION {schema}.defer_all(ops jsonb) RETURNS jsonb[]
 LANGUAGE sql AS $$
@@ -113,8 +113,9 @@ END $$;
 -- Applies a batch in one transaction, and returns a reply for each request, in no order.
 --
 -- A batch is {lock_delay, known_epoch, lane, ops}, and its answer is {epoch, delay_left,
--- replies}. Its lane says what all its requests are: 'heartbeats', 'renewals' or any other
--- 'requests'. A client of version 1 sends no lane, and that schema rejects a batch like this.
+-- replies}. The lane is 'heartbeats' or 'renewals' if the batch has only those, and otherwise
+-- 'requests'. A client of version 1 sends a bare array, which has no lane. The apply of
+-- version 1 takes only such arrays, so it rejects this version's batches unapplied.
 CREATE OR REPLACE FUNCTION {schema}.apply(batch jsonb) RETURNS jsonb
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = {schema}, pg_temp

@@ -20,9 +20,9 @@ BEGIN
     END LOOP;
 END $$;
 
--- Only the rest holds up requests, so it comes last. It waits for those that are under way,
--- though not for guards, and new ones wait behind it. If that takes long, it lets them pass
--- and tries again.
+-- The remaining statements lock tables that requests use, so they come last. Taking those locks
+-- waits for the requests that are under way, though not for guards, and new requests wait
+-- behind it. If that takes long, the migration lets them pass and tries again.
 DO $$
 DECLARE
     own_timeout CONSTANT text := current_setting('lock_timeout');
