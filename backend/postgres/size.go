@@ -19,14 +19,16 @@ const (
 	hungTime = time.Second
 
 	// The pause after a dial is twice what the dial took, and grows with each failure.
-	// It is at most maxDialPause, and ten times that for a store that can do without.
+	// It is at most ten times maxDialPause. It is at most maxDialPause if no connection runs
+	// statements, or if the last dial failed and the need is urgent.
 	minDialPause = 10 * time.Millisecond
 	maxDialPause = 500 * time.Millisecond
 )
 
-// growLocked gets another connection if a waiter has need of one.
-func (p *pool) growLocked(now time.Time, overdue []*conn) {
-	var wanted, urgent bool
+// needLocked reports whether some waiter calls for another connection. The need is urgent if
+// locks may be lost without one: no connection runs statements, a check is waiting, or a
+// renewal or a heartbeat has waited too long.
+func (p *pool) needLocked(now time.Time, overdue []*conn) (wanted, urgent bool) {
 	working := p.workingLocked()
 	for _, w := range p.waiters {
 		switch waited := now.Sub(w.since); {
@@ -39,7 +41,14 @@ func (p *pool) growLocked(now time.Time, overdue []*conn) {
 			wanted = true
 		}
 	}
+	return wanted, urgent
+}
 
+// growLocked starts a dial if a waiter needs another connection, the limit allows one, and the
+// pause after the last dial is over. For an urgent need that no dial can meet, it makes room.
+func (p *pool) growLocked(now time.Time, overdue []*conn) {
+	wanted, urgent := p.needLocked(now, overdue)
+	working := p.workingLocked()
 	full := len(p.conns)+p.dials >= p.config.maxConns
 	hung := p.dials > 0 && now.Sub(p.dialedAt) > hungTime
 	switch {
@@ -48,8 +57,10 @@ func (p *pool) growLocked(now time.Time, overdue []*conn) {
 	case urgent && hung && working == 0:
 		p.makeRoomLocked(false, overdue)
 	case hung && len(overdue) == 0 && p.rescue != nil && p.heardSinceLocked(p.dialedAt):
-		p.rescue() // the server had only paused, and has enough to do without a fleet's logins
+		// The server had only paused. Cancel the dial, or it would get a login from every client at once.
+		p.rescue()
 	}
+
 	pause := p.dialPause
 	switch {
 	case p.dials > 0:
