@@ -107,8 +107,8 @@ func FuzzSplitLines(f *testing.F) {
 
 func FuzzParseWake(f *testing.F) {
 	for _, payload := range []string{
-		"", "probe", "T 1 0", "T 12 1798226000000000", "T 1 7 more", " 1 7", "T 0 7", "T 1 -7", "T 1", "T  1 7",
-		"T 1 9007199254740992", "T 9223372036854775808 1", "\x00\xff 1 1",
+		"", "probe", "T 1 0 0", "T 12 1798226000000000 3", "T 1 7 3 more", " 1 7 3", "T 0 7 3", "T 1 -7 3", "T 1 7", "T  1 7 3",
+		"T 1 9007199254740992 3", "T 9223372036854775808 1 3", "\x00\xff 1 1 3",
 	} {
 		f.Add(payload)
 	}

@@ -47,7 +47,7 @@ func (s *Store) newHub() *notices.Hub {
 func (s *Store) probe(ctx context.Context, channel string) error {
 	// The slot is random, so that one silent master cannot swallow every probe.
 	key := s.counterOf(rand.N[uint16](slotCount))
-	cmds := []Command{{Args: []string{"EVAL", probeScript, "1", key, channel}, KeyIndex: 3}}
+	cmds := []Command{eval(probeScript, []string{key}, channel)}
 	s.conn.Send(ctx, cmds)
 	if cmds[0].Reply == "refused" {
 		return errNoPublish

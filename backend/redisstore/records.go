@@ -42,15 +42,16 @@ var recordsScript = lua("records")
 
 // shareRecords adds own to the records in Redis, and returns those.
 func (s *Store) shareRecords(ctx context.Context, own []record) ([]record, error) {
-	args := []string{"EVAL", recordsScript, "2", s.counter, s.namespace + "servers"}
+	keys := []string{s.counter, s.namespace + "servers"} // the counter only routes it; see command
 	var tooLate <-chan time.Time
 	if s.sharded {
-		args, tooLate = []string{"EVAL", recordsScript, "1", s.namespace + "servers"}, time.After(recordsWait)
+		keys, tooLate = keys[1:], time.After(recordsWait)
 	}
+	var args []string
 	for _, r := range own {
 		args = append(args, decimal(r.seen.Milliseconds()), fmt.Sprintf("%s %s %d %s %d", r.id, r.run, r.port, r.origin, r.started/time.Second))
 	}
-	cmds, sent := []Command{{Args: args, KeyIndex: 3}}, make(chan struct{})
+	cmds, sent := []Command{eval(recordsScript, keys, args...)}, make(chan struct{})
 	go func() {
 		defer close(sent)
 		s.sendWatched(ctx, cmds)

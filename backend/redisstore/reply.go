@@ -218,13 +218,10 @@ func (f *fields) holder() backend.Holder {
 	return h
 }
 
-// wake reads "TOKEN ATTEMPT FENCE BEAT", whose fence is 0 if it is only a hint. A beat
-// that is missing is 0.
+// wake reads "TOKEN ATTEMPT FENCE BEAT". The fence is 0 unless the waiter has a claim that
+// it can use without asking.
 func (f *fields) wake() backend.Wake {
-	w := backend.Wake{Token: f.next(), Attempt: f.number(1, math.MaxInt64), Fence: f.number(0, maxFence)}
-	if f.more() {
-		w.Beat = f.number(0, maxFence)
-	}
+	w := backend.Wake{Token: f.next(), Attempt: f.number(1, math.MaxInt64), Fence: f.number(0, maxFence), Beat: f.number(0, maxFence)}
 	if w.Fence > 0 {
 		w.Claim = backend.AddressLife
 	}

@@ -57,8 +57,8 @@ func (s *Store) screen(ctx context.Context, scripts []script) (passed []script, 
 // That of the hooks is the last.
 func (s *Store) isScreened() bool { return s.checks.hooks.known.Load() != nil }
 
-// eval is a call of one of the small scripts with which the store looks into its
-// set-up. They are sent too seldom to be worth caching.
+// eval is a call of one of the small scripts with which the store examines its servers
+// and its client. They are sent too seldom to be worth caching.
 func eval(source string, keys []string, args ...string) Command {
 	words := append([]string{"EVAL", source, strconv.Itoa(len(keys))}, keys...)
 	return Command{Args: append(words, args...), KeyIndex: 3}

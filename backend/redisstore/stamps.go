@@ -1,7 +1,6 @@
 package redisstore
 
 import (
-	"context"
 	"sync"
 	"time"
 
@@ -95,12 +94,6 @@ func (s *stamps) forgetUnused() {
 		}
 		a.mu.Unlock()
 	}
-}
-
-// listenAt is [backend.Features.Listen]. An address is finished with when that ends.
-func (s *Store) listenAt(ctx context.Context, address string, deliver func(backend.Wake)) {
-	defer s.stamps.byAddress.Delete(address)
-	s.listen(ctx, address, deliver)
 }
 
 // addressNumber is the top 52 bits of an FNV-1a hash that is multiplied once more, to

@@ -80,7 +80,7 @@ func (s *Store) Features() backend.Features {
 		Shared: true, Permits: true, Weights: true, Resizable: true, Once: true, Values: true,
 		Fingerprints: true, WatchQueue: true,
 
-		Listen: s.listenAt, QueueHeartbeat: s.queueHeartbeat,
+		Listen: s.listen, QueueHeartbeat: s.queueHeartbeat,
 		Transfer: s.transfer, Downgrade: s.downgrade, Reserve: s.reserve,
 		Inspect: s.inspect, Waiters: s.waiters, List: s.listHeld, ListRecords: s.listRecords, Watch: s.watch,
 		Break: s.evict, BreakFence: s.evictOne, ListenBreaks: s.listenBreaks, Forget: s.forget, Result: s.result,

@@ -80,16 +80,16 @@ func TestStrayMessagesGrantNothing(t *testing.T) {
 			messages := []string{
 				"", " ", "probe", "\x00\xff\r\n", "*3\r\n$7\r\nmessage\r\n", strings.Repeat("9", 1<<20),
 				// The right token, but no claim that could be true.
-				token, token + " 1", token + " 0 7", token + " 1000000 7", token + " x 7",
+				token, token + " 1", token + " 1 7", token + " 0 7 0", token + " 1000000 7 0", token + " x 7 0",
 			}
 			for attempt := range 20 { // one of them is the waiter's last
 				n := " " + strconv.Itoa(attempt+1) + " "
 				for _, wrong := range []string{"", "ALICE", token[1:], token + "A", strings.ToLower(token), "*"} {
-					messages = append(messages, wrong+n+"7")
+					messages = append(messages, wrong+n+"7 0")
 				}
-				messages = append(messages, token+n+"-7", token+n+"9007199254740992")
+				messages = append(messages, token+n+"-7 0", token+n+"9007199254740992 0")
 			}
-			for _, message := range append(messages, token+" 1 0", "LAST 1 0") {
+			for _, message := range append(messages, token+" 1 0 0", "LAST 1 0 0") {
 				require.EqualValues(t, 1, server.Do("PUBLISH", channels[0], message).Val(), "subscribers")
 			}
 			select {
