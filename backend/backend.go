@@ -80,7 +80,8 @@ type AcquireRequest struct {
 	// It is granted only if all weights together stay within its own limit and
 	// that of every holder. It needs [Features.Resizable].
 	Resizable bool
-	// Metadata describes the holder, or else its process. It needs [Features.Metadata].
+	// Metadata describes the holder. It is the caller's text, or names the caller's process
+	// if there is none. It needs [Features.Metadata].
 	Metadata string
 	// MinFence is a floor for this grant's fence, and so for all later ones.
 	// It also raises the fence of a grant that the token already has.
@@ -132,12 +133,14 @@ type AcquireResult struct {
 	// Recheck is positive if the token has a place in the queue. The caller
 	// keeps the place, and learns of grants whose wake-up went missing, by
 	// repeating the request after this long. If the request has a [Place.Beat],
-	// Recheck is 0 unless the key may be the token's by then with no wake-up.
+	// heartbeats do both. Recheck is then 0, unless the key may soon become the
+	// token's with no wake-up, as when the holder's lease is about to lapse.
 	Recheck time.Duration
 	// Epoch is not 0 if the request has a [Place.Beat] and the token has a place;
-	// see [HeartbeatResult.Epoch]. Partition then says which heartbeats keep that
-	// place alive. It is the same for all requests about one key.
-	Epoch     int64
+	// see [HeartbeatResult.Epoch].
+	Epoch int64
+	// Partition is set with Epoch, and says which heartbeats keep the place alive; see
+	// [HeartbeatRequest]. It is the same for all requests about one key.
 	Partition int
 	// Abandon means that the store may be left with a grant that does not
 	// count, such as a minority of a quorum. The caller releases the token
@@ -156,10 +159,12 @@ type ExtendRequest struct {
 	// A backend may treat a lease with another fence as lost: a late copy of
 	// the acquire took the key anew, and others may have held it in between.
 	Fence int64
-	// Weight and Left are hints for a store that cannot keep up, or 0. Weight is the one
-	// that the lease was granted with, and Left is how soon its holder will give it up.
+	// Weight, unless it is 0, is the weight that the lease was granted with. It is a hint,
+	// for a store in which a heavier lease costs more to renew.
 	Weight int
-	Left   time.Duration
+	// Left, unless it is 0, is how soon the holder gives the lease up if this renewal is not
+	// confirmed. It is a hint, by which a store that cannot keep up orders its renewals.
+	Left time.Duration
 }
 
 // ReleaseRequest ends a lease.

@@ -12,9 +12,10 @@ type DelayError struct {
 	Cause DelayCause
 	// Left is how much longer it lasts.
 	Left time.Duration
-	// FirstContact means that the backend was not using the store when the cause
-	// arose, as far as it knows. The cause may then be long past, or the server
-	// merely new. So even a call that does not wait for a key waits for the delay.
+	// FirstContact means that, as far as the backend knows, it was not using the store
+	// when the restart or failover happened. That may have been long ago, or the server
+	// may simply be new. So the client waits out the delay instead of failing, even in
+	// a call that does not wait for a key.
 	FirstContact bool
 }
 

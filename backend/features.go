@@ -31,8 +31,8 @@ type Features struct {
 	// Once: [AcquireRequest.Once] and [ReleaseRequest.Remember] are honoured.
 	Once bool
 	// Values: [ReleaseRequest.Value] and [AcquireRequest.WantValue] are
-	// honoured. Besides, a waiter that a record found in the queue gets [Done]
-	// and the value if it asks within seconds, however soon the record lapses.
+	// honoured. Also, a waiter that was in the queue when a record was written gets
+	// [Done] and the value if it asks within seconds, however soon the record lapses.
 	Values bool
 	// Fingerprints: [ReleaseRequest.Fingerprint] is kept, and comes with each [Done]
 	// from that record. It needs Once.
@@ -126,12 +126,13 @@ type Features struct {
 	// ErrLost. It needs Fences.
 	Reserve func(ctx context.Context, req ReserveRequest) (last int64, err error)
 
-	// Heartbeat, if set, asks each server on which the backend has granted leases
-	// whether it is still the same, and changes no lease. A client calls it once a
-	// second while it holds any. After each server's answer, Heartbeat calls
-	// report, which does not block, with the number of changes that the backend has
-	// seen so far. When that number rises, the client checks all its leases.
-	// Heartbeat returns an error if some server did not answer.
+	// Heartbeat, if set, lets holders find out that a server has restarted or failed
+	// over. It asks each server on which the backend has granted leases whether it is
+	// still the same, and changes no lease. A client calls it once a second while it
+	// holds any. After each server's answer, Heartbeat calls report, which does not
+	// block, with the number of changes that the backend has seen so far. When that
+	// number rises, the client checks all its leases. Heartbeat returns an error if
+	// some server did not answer.
 	Heartbeat func(ctx context.Context, report func(changes uint64)) error
 
 	// Batch, if set, spares a client a goroutine for each of many requests.
@@ -162,8 +163,8 @@ type Batch struct {
 
 	Acquire func(ctx context.Context, reqs []AcquireRequest, done func(i int, res AcquireResult, err error))
 	Extend  func(ctx context.Context, reqs []ExtendRequest, done func(i int, err error))
-	// Release may be nil. With it, the clean-up for a node that hangs takes nothing
-	// from that for the others.
+	// Release may be nil. With it, releases that wait for a node that hangs do not hold
+	// up the clean-up on other nodes.
 	Release func(ctx context.Context, reqs []ReleaseRequest, done func(i int, err error))
 }
 

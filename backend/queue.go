@@ -7,8 +7,8 @@ const (
 	HeartbeatInterval = time.Second
 	// AddressLife is how long an address lives after the store has heard from it.
 	AddressLife = 3 * HeartbeatInterval
-	// AddressMemory is how long a store keeps the places of an address that has lapsed,
-	// at most.
+	// AddressMemory is the longest that a store keeps the places of an address that has
+	// lapsed.
 	AddressMemory = 2 * time.Minute
 )
 
@@ -100,8 +100,9 @@ type Wake struct {
 //   - Heartbeats make the store look at every key that has waiters: within a
 //     HeartbeatInterval of when a lease or a claim lapses, and every few seconds
 //     in case the key was freed behind its back.
-//   - If such a look, a release or a transfer finds a lease about to lapse, the first waiter is woken.
-//     The answer to its next request has a [AcquireResult.Recheck] for that moment.
+//   - If such a look, a release or a transfer finds a lease about to lapse, the first
+//     waiter is woken. The answer to its next request has an [AcquireResult.Recheck]
+//     for the moment of the lapse.
 //   - A waiter with [AcquireRequest.Once] is never told of a [Wake.Claim]. A record wakes
 //     it wherever it stands in the queue.
 type HeartbeatRequest struct {

@@ -49,8 +49,8 @@ type Waiter struct {
 	// Weight is how many permits it wants, if that is more than one.
 	Weight   int
 	Metadata string
-	// Waited is how long it has had its place, by the store's clock. Repeating its
-	// request does not start that anew. It is 0 if the store does not know.
+	// Waited is how long the waiter has had its place, by the store's clock. Repeating
+	// its request does not reset the time. It is 0 if the store does not know.
 	Waited time.Duration
 }
 

@@ -23,11 +23,12 @@ import (
 // whose master has changed: nothing else takes it off a master that has been
 // replaced and does not know it yet. docs/deployment.md has such a pool.
 //
-// Give the pool a MaxIdle of 8 or more, or it dials again and again. The
-// subscription for wake-ups is dialled apart, and does not count towards
-// MaxActive. Nor do the connections that the store uses while the pool's are silent
-// or all in use. When a connection fails, the store tests the pool's idle ones, and
-// when one leads to a replica it closes them.
+// Give the pool a MaxIdle of 8 or more, or it dials again and again. The store dials
+// its own connection for wake-ups, and others while the pool's are silent or all in
+// use. Those do not count towards MaxActive.
+//
+// When one of the pool's connections fails, the store tests the idle ones. When one
+// leads to a replica, the store closes the idle ones too.
 func New(pool *redis.Pool, opts ...redisstore.Option) *redisstore.Store {
 	if pool == nil {
 		return redisstore.New(nil)

@@ -14,9 +14,10 @@ import (
 	"github.com/locker/locker/internal/store/connkit"
 )
 
-// node is our hook on the client for one server. It does three things for which go-redis
-// has no other way in, and is added only once one of them is needed. So it comes after
-// the application's hooks, and sees commands as those have left them.
+// node is our hook on the client for one server. It does three things that go-redis allows
+// in no other way: it diverts our commands to a spare client, puts WAIT behind scripts, and
+// keeps a silent master from being asked for the slots. It is added only once one of those is
+// needed. So it comes after the application's hooks, and sees commands as they have left them.
 type node struct {
 	spare    connkit.Spare[redis.Client, *redis.Client]
 	redials  atomic.Int32 // that wait for this master of a Cluster to answer

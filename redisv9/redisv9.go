@@ -29,9 +29,9 @@ import (
 //
 // A [redis.Ring] or [redis.MultiDBClient] moves keys to another server when one
 // fails, which would let two callers hold a lock. With those every operation
-// returns [backend.ErrInvalid]; see package quorum instead. So it does with a
-// [redis.AutoPipeliner], which may hide one, and with a struct that embeds any of
-// the three. The store batches by itself.
+// returns [backend.ErrInvalid]; see package quorum instead. The same goes for a
+// [redis.AutoPipeliner], which may hide one of them, and for a struct that embeds any
+// of the three. The store needs no AutoPipeliner, since it batches by itself.
 func New(client redis.UniversalClient, opts ...redisstore.Option) *redisstore.Store {
 	if v := reflect.ValueOf(client); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
 		return redisstore.New(nil)

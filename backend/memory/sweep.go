@@ -5,10 +5,10 @@ import "time"
 // minSweepInterval, in operations, spares a small store constant sweeping.
 const minSweepInterval = 256
 
-// sweep now and then drops what has lapsed under names that nobody asks for
-// again. It next runs after as many operations as it left entries, so its cost
-// for each operation is constant, and the store stays within a constant factor
-// of what was alive at the last sweep.
+// sweep drops what has lapsed under names that nobody asks for again. Every
+// operation calls it, but after a sweep that leaves n entries it does nothing for n
+// calls. So its cost for each operation is constant, and the store stays within a
+// constant factor of what was alive at the last sweep.
 func (b *Backend) sweep(now time.Time) {
 	if b.untilSweep--; b.untilSweep > 0 {
 		return

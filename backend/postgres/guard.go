@@ -52,7 +52,8 @@ func (s *Store) guard(ctx context.Context, tx session, key string) error {
 	return s.tie(ctx, tx, key, lease, "guard($1, $2, $3, $4)")
 }
 
-// tie makes a call to the schema that guards a lease. It supplies the first four arguments.
+// tie runs call, which is the schema's guard or add_recording, in tx. It supplies the four
+// arguments that those share, and more are the rest.
 func (s *Store) tie(ctx context.Context, tx session, key string, lease guard.Lease, call string, more ...any) error {
 	var (
 		k         = keyHash(key)

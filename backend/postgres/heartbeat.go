@@ -11,10 +11,11 @@ import (
 )
 
 const (
-	// backlogSteps is how many transactions share such a trip once one was too few.
+	// backlogSteps is how many transactions advanceDue sends in one round trip, once a
+	// single one has left keys due.
 	backlogSteps = 8
 	// A key that another transaction has locked is tried again after a pause that doubles.
-	// If that takes longer than this allows, the next heartbeat is near.
+	// Beyond maxSkipPause it is left for the next heartbeat, which is not far off.
 	minSkipPause = 10 * time.Millisecond
 	maxSkipPause = 80 * time.Millisecond
 )

@@ -15,12 +15,13 @@ import (
 )
 
 const (
-	// answerTime is how long the server has to answer a watch, or a goodbye.
+	// answerTime bounds marking a key as watched, and closing a connection.
 	answerTime = 2 * time.Second
 	pingTime   = 3 * time.Second
-	// listenPatience outlasts a pause that locks do, after which a fleet must not log in again.
+	// listenPatience is how long the server has to answer a ping. It is longer than any pause of
+	// the server that locks survive, so that such a pause does not make every client reconnect.
 	listenPatience = 10 * time.Second
-	// sessionRounds is how often the listener looks at its session behind a pooler.
+	// sessionRounds is how many times requireOwnSession tests a connection through a pooler.
 	sessionRounds = 8
 )
 
@@ -48,8 +49,8 @@ func newListener(p *pool) *listener {
 	return l
 }
 
-// doubt has the connection probed. It would go on answering pings even if its server
-// were no longer the primary.
+// doubt asks for a probe of the listener's connection. Pings are not enough, since a
+// server that is no longer the primary still answers them.
 func (l *listener) doubt() {
 	if l != nil {
 		l.hub.Check(l.gate)

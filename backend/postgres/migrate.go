@@ -61,8 +61,8 @@ func (c *config) scripts() ([]string, error) {
 
 // Migrate creates the schema or brings it up to date, all or nothing. Any number
 // of processes may call it at once. If the schema is up to date, or newer than
-// this release, Migrate changes nothing and needs no right to. Earlier releases
-// keep working on a newer schema, so migrate first and then deploy.
+// this release, Migrate changes nothing and needs no privilege to change it. Earlier
+// releases keep working on a newer schema, so migrate first and then deploy.
 //
 // The role that creates the schema owns it. Any other needs only
 //

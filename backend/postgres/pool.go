@@ -39,7 +39,7 @@ type pool struct {
 	config   *config
 	connect  func(context.Context) (*conn, error)
 	open     context.Context // ends at Close
-	patience time.Duration   // of those who wait for a connection
+	patience time.Duration   // how long a waiter waits before another connection is made for it
 	tasks    sync.WaitGroup
 
 	mu        sync.Mutex
@@ -47,7 +47,7 @@ type pool struct {
 	waiters   []*waiter          // by purpose, and then in order of arrival
 	dials     int                // that are under way
 	dialedAt  time.Time          // when the last one began or ended
-	rescue    context.CancelFunc // ends that one, if it was made because a statement was overdue
+	rescue    context.CancelFunc // ends the last dial, if it began while a statement was overdue
 	dialPause time.Duration
 	dialErr   error     // of the last dial
 	loggedIn  bool      // some dial has succeeded
@@ -195,8 +195,9 @@ func (p *pool) countLocked(purposes ...purpose) (n int) {
 // workingLocked counts the connections that run statements, or are ready to.
 func (p *pool) workingLocked() int { return len(p.conns) - p.countLocked(forListener) }
 
-// allowedLocked reports whether a purpose is within its share of the limit. Requests
-// leave room for renewals, and both leave room for what a missing standby cannot hold up.
+// allowedLocked reports whether a purpose is within its share of the limit. Requests leave
+// room for renewals. Both can wait for a standby that is missing, so together they leave one
+// connection for heartbeats and checks, which never wait for a standby.
 func (p *pool) allowedLocked(wanted purpose) bool {
 	switch wanted {
 	case forRequest:

@@ -29,8 +29,8 @@ func (p *pool) query(ctx context.Context, d demand, sql string, params ...[]byte
 	return value, nil
 }
 
-// acquireSound is acquire, and passes over connections that have broken or lead to a
-// demoted primary, if another has just been found so.
+// acquireSound is acquire, but it tests a connection first if another has broken since this
+// one last answered. It discards those that are broken too, or lead to a demoted primary.
 func (p *pool) acquireSound(ctx context.Context, d demand) (*conn, error) {
 	for {
 		c, err := p.acquire(ctx, d)

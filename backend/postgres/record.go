@@ -13,8 +13,8 @@ import (
 // commit or neither does. It returns locker.ErrInvalid for any other lock, and for a
 // value of over 1 MiB.
 //
-// Once tx has committed, callers get the value and do not run the function, whatever
-// becomes of this one: it may return another value, fail, or die with its process.
+// After tx has committed, other callers get the value and do not run the function, even
+// if this run of it goes on to return another value, fail, or die with its process.
 // The time to remember counts from the call of Record. After a rollback nothing is
 // recorded, and Once goes by what the function returns.
 //

@@ -11,8 +11,8 @@ import (
 )
 
 // Tx is a transaction of database/sql, on any driver for PostgreSQL. A *sql.Tx is one, and
-// so are a *sqlx.Tx and the Statement.ConnPool of a transaction of GORM's. A *sql.DB is
-// not, since a guard outside a transaction guards nothing.
+// so are a *sqlx.Tx and the Statement.ConnPool of a GORM transaction. A *sql.DB is not,
+// since a guard outside a transaction guards nothing.
 type Tx interface {
 	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
 	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)

@@ -23,14 +23,15 @@ const (
 )
 
 // runningSQL lists for how long each session has been running the statement $1, in
-// microseconds. Behind a pooler, that is the only way to recognize our own. It gives null if it
-// cannot even see itself. A session that has set a role sees its fellows only as its login.
+// microseconds. Behind a pooler, that age is the only way to recognize the store's own
+// statements. The result is null if the query cannot even see its own session. It first resets
+// the role, since only the role that logged in may see that login's other sessions.
 const runningSQL = `SELECT CASE WHEN set_config('role', 'none', true) IS NOT NULL THEN (
 	SELECT coalesce(json_agg((extract(epoch FROM clock_timestamp() - query_start) * 1e6)::bigint) FILTER (WHERE query = $1), '[]')
 	FROM pg_catalog.pg_stat_activity WHERE state = 'active' HAVING bool_or(pid = pg_backend_pid())) END`
 
 // overdueLocked returns the connections whose statements are overdue.
-// A request that has time to spare gets no more than others while it holds up a renewal.
+// A request with a distant deadline usually gets more time, but not while it holds up a renewal.
 func (p *pool) overdueLocked(now time.Time) (overdue []*conn) {
 	blocked := !p.allowedLocked(forRenewal) && slices.ContainsFunc(p.waiters, func(w *waiter) bool { return w.purpose == forRenewal })
 	for _, c := range p.conns {

@@ -68,8 +68,8 @@ func New(pool *pgxpool.Pool, opts ...Option) *Store {
 // application has used up the rest, unless db may open only one. It cannot listen for
 // notifications, so its waiters poll, and keep their order.
 //
-// Nor can it see the server's warnings. So if an operator cancels a statement of the
-// store's while that waits for a synchronous standby, its commit counts as confirmed.
+// The store cannot see the server's warnings either. So if an operator cancels one of its
+// statements while that waits for a synchronous standby, the commit counts as confirmed.
 func NewSQL(db *sql.DB, opts ...Option) *Store {
 	s := new(Store)
 	if s.config, s.invalid = configure(opts); s.invalid != nil {

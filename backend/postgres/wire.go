@@ -85,7 +85,7 @@ type reply struct {
 	Value   bytea   `json:"value"`
 	Permits int     `json:"permits"`
 
-	Fingerprint bytea `json:"fingerprint"` // of the record, for the operation once
+	Fingerprint bytea `json:"fingerprint"` // of the record, if an acquire's outcome is done
 
 	Due bool `json:"due"` // some key needs to be advanced
 

@@ -65,7 +65,7 @@ func (b *Backend) pollAcquire(ctx context.Context, h *hold, req backend.AcquireR
 			// since it abandons a token that is in doubt.
 			res, err = b.acquireOn(ctx, node, h, req)
 		}
-		// What has the key may be a hold whose release this acquire overtook.
+		// The key may be busy only because this acquire overtook an earlier hold's release.
 		if !inOrder && err == nil && res.Outcome == backend.Busy && b.ledger.awaitReleases(at, b.timeout) {
 			res, err = b.acquireOn(ctx, node, h, req)
 		}
@@ -84,7 +84,7 @@ func (b *Backend) pollAcquire(ctx context.Context, h *hold, req backend.AcquireR
 			return settled // without a floor, the rest are unlikely to agree either
 		case t.answers() >= b.majority(), b.blocks(len(t.no) + len(t.failures)):
 			if !b.expectsMore(t.heard) {
-				return settled // while it waited, a partial grant would keep everyone out
+				return settled // waiting for a silent node would leave a partial grant in everyone's way
 			}
 			return passable
 		}
@@ -120,9 +120,9 @@ func (b *Backend) refusal(ctx context.Context, h *hold, t *acquireTally) (backen
 }
 
 // delay returns the nodes' shortest lock delay, if those delays are what keeps a
-// majority from granting. While enough other nodes can grant, a vote that is split
-// is only a busy key. So is a key that someone has, if the nodes that did not answer
-// could make up that holder's majority.
+// majority from granting. It returns nil, and the key is merely busy, if enough nodes
+// without a delay answered to make a majority. It also returns nil if another holder
+// may have a majority, counting the nodes that did not answer.
 func (b *Backend) delay(t *acquireTally) (shortest *backend.DelayError) {
 	delayed := 0
 	for _, res := range t.no {

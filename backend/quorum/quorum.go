@@ -15,8 +15,8 @@
 // A renewal that a majority confirms also restores the lease on nodes that have
 // lost it, unless another caller has the key there just then. So a hold outlasts
 // nodes that restart empty one at a time, a few seconds apart. A node that has
-// restarted votes for no new holder until its lock delay is over, so one who is
-// left with a minority has stopped before the key is granted again.
+// restarted votes for no new holder until its lock delay is over, so a holder that
+// is left with a minority has stopped before the key is granted again.
 //
 // A quorum offers exclusive locks. It has fences, metadata, minimum holds, local
 // hand-off, Inspect, List and Watch if all its nodes do. It has no queue, so
@@ -145,7 +145,7 @@ func (b *Backend) majority() int { return len(b.nodes)/2 + 1 }
 // blocks reports whether n nodes are too many to leave a majority.
 func (b *Backend) blocks(n int) bool { return len(b.nodes)-n < b.majority() }
 
-// patience is how long to wait for something that would be good to know.
+// patience is how long a call waits for a node whose answer it can do without.
 func (b *Backend) patience() time.Duration { return b.timeout / 8 }
 
 func invalid(format string, args ...any) error {

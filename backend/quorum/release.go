@@ -35,7 +35,7 @@ func (b *Backend) Release(ctx context.Context, req backend.ReleaseRequest) error
 		defer tried[node]()
 		s := h.finalSeat(node) // or the release could overtake an acquire
 		if abandoned && !s.taken() {
-			return voteOn(backend.ErrLost) // spares a waiter's every attempt a tombstone
+			return voteOn(backend.ErrLost) // or each failed attempt of a waiter would leave a tombstone there
 		}
 		own := req
 		own.Tombstone = req.Tombstone || s.doubt

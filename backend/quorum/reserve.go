@@ -31,7 +31,7 @@ func (b *Backend) reserve(ctx context.Context, req backend.ReserveRequest) (int6
 		if req.Adopt > g.fence {
 			h.confirm(&grant{req.Adopt, g.metadata}, time.Time{})
 		}
-		last = max(last, g.fence) // a majority has that, if not this one
+		last = max(last, g.fence) // some majority has the grant's fence, even if not the one that answered
 	}
 	return last, nil
 }
@@ -40,7 +40,7 @@ func (b *Backend) reserveOn(ctx context.Context, node int, h *hold, req backend.
 	if req.Fence = h.fenceOn(node, req.Fence); req.Adopt <= req.Fence {
 		req.Adopt = 0
 	} else {
-		h.forgetFence(node) // without an answer, it may be either
+		h.forgetFence(node) // until the node answers, it may have the old fence or the adopted one
 	}
 	var last int64
 	v := voteOn(b.send(ctx, node, func(ctx context.Context) (err error) {

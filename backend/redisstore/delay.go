@@ -16,8 +16,8 @@ const (
 	// reviewEvery is how often a server's eviction policy is read again, and how
 	// often a server under a delay is judged again with what other clients know.
 	reviewEvery = time.Second
-	// recentContact is how lately a store must have heard from the server before
-	// for a delay to count as an outage, and not as part of a first contact.
+	// A delay counts as an outage if the store heard from the server or its predecessor
+	// within recentContact, and otherwise as part of a first contact.
 	recentContact = time.Minute
 	// Once a store knows more than fewServers, it forgets those that have been
 	// silent for forgetAfter.
@@ -53,8 +53,8 @@ type servers struct {
 	mu       sync.Mutex
 	byID     map[string]*server
 	meetings map[string]chan struct{} // by ID; closed when the verdict is in
-	changes  uint64                   // after which leases must be checked
-	failed   time.Time                // when an exchange last did
+	changes  uint64                   // counts the events after which holders must check their leases
+	failed   time.Time                // when an exchange last failed
 
 	list       string    // as the script takes it
 	evicting   bool      // some server may evict locks
@@ -86,8 +86,8 @@ func (s *Store) delayArgument(ops script, fenced bool) (arg string, keepsEnds bo
 	switch {
 	case known.evicting && slices.ContainsFunc(ops, func(o *op) bool { return o.needsEnds }):
 		ends = "a"
-	case len(known.byID) > 0 && slices.ContainsFunc(ops, (*op).isOperators):
-		ends = "u" // other clients may keep them where this one sees no need
+	case len(known.byID) > 0 && slices.ContainsFunc(ops, (*op).inspectsOrBreaks):
+		ends = "u" // other clients may keep the ends of leases, even if this one sees no eviction
 	}
 	keepsEnds = ends != "-"
 	fence := ""
@@ -97,7 +97,8 @@ func (s *Store) delayArgument(ops script, fenced bool) (arg string, keepsEnds bo
 	return look + ends + fence + known.list, keepsEnds
 }
 
-func (o *op) isOperators() bool {
+// inspectsOrBreaks reports whether o deals with leases that other clients may have taken.
+func (o *op) inspectsOrBreaks() bool {
 	return o.name == opInspect || o.name == opEvict || o.name == opEvictOne
 }
 

@@ -175,8 +175,9 @@ func (s *Store) settle(ctx context.Context, ex exchange, cmds []Command) error {
 		}
 	}
 
-	// The first WAIT may have taken half of the callers' time, and a first request to a
-	// server is sent three times: for want of the script, of a verdict, and then to run.
+	// Each resend waits a third as long for replicas, because the first WAIT may have taken
+	// half of the callers' time, and a first request to a server is sent three times. The
+	// server lacks the script, then the store has yet to judge the server, and then it runs.
 	ex.wait -= ex.wait * 2 / 3
 	if len(unmet) > 0 {
 		again = append(again, exchange{scripts: unmet, wait: ex.wait, redirect: ex.redirect})

@@ -15,15 +15,15 @@ import (
 // ends first is renewed first.
 
 const (
-	// lightWeight is the largest at which a script has the steps for a full batch.
+	// lightWeight is the largest weight at which one script can handle a full batch of leases.
 	lightWeight = 32
 	// permitSize makes a lease of the largest weight fill a batch.
 	permitSize = maxExchangeBytes / backend.MaxWeight
-	// maxRenewingTime is how long heavy renewals may go on without a break before
-	// there is taken to be no room for more.
+	// Once heavy renewals have gone on for maxRenewingTime without a break, the server cannot
+	// renew any more, and heavy grants are refused.
 	maxRenewingTime = 250 * time.Millisecond
-	// Renewals of fewer permits a second than minHeavyRate are no burden. If they have no
-	// break, the server is merely far away.
+	// Grants are not refused while fewer than minHeavyRate permits are renewed in a second.
+	// If so few leave no break, the server is not busy but far away.
 	minHeavyRate = 8 * backend.MaxWeight
 )
 

@@ -134,8 +134,8 @@ func (s *Store) recycle(o *op) outcome {
 }
 
 // node has the batchers of one server. Operations that wait for replicas have their own,
-// and so have waiters' heartbeats, of which a Cluster can get thousands a second. The
-// others then wait behind neither while the pool has room.
+// and so have waiters' heartbeats, of which a Cluster can get thousands a second. So plain
+// operations queue behind neither of those, as long as the pool has room.
 type node struct {
 	plain, confirmed, beats *batch.Batcher[*op]
 	heavy                   heavyLanes

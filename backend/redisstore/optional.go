@@ -31,8 +31,8 @@ type Redialer interface {
 
 // Pooled is a [Conn] whose Send needs a connection to itself, from a pool that may
 // be small. It must be a [Redialer], or wait for replies only until the context's deadline.
-// The store then keeps in its own queue, where renewals go first, what the pool has no room for.
-// Without it, batches wait in the pool, and may get a connection too late to use it.
+// Operations that the pool has no room for then wait in the store's own queue, where renewals
+// go first. Without it, batches wait in the pool, and may get a connection too late to use it.
 type Pooled interface {
 	// PoolSize is how many connections to one server can be in use at once, or 0
 	// if there is no limit.
@@ -41,8 +41,8 @@ type Pooled interface {
 
 // Borrower is a [Conn] whose client has connections that can be interrupted.
 // A caller that is alone, and makes one request after another, then sends them
-// on its own goroutine. Without it, each passes through another goroutine, so
-// that the caller can leave at any time. It is not used on a Cluster.
+// on its own goroutine. Without it, each request passes through another goroutine,
+// so that the caller can leave at any time. It is not used on a Cluster.
 type Borrower interface {
 	// Borrow takes a connection from the client, for a fraction of a second. It
 	// may block. It returns [errors.ErrUnsupported] if, as the client is set up,

@@ -21,7 +21,7 @@ type record struct {
 	port    int64
 	origin  origin
 	started serverTime
-	seen    serverTime // when it first was
+	seen    serverTime // when a client first saw it
 }
 
 // origin is how a server came to be the one that scripts reach.
@@ -34,7 +34,8 @@ const (
 	replaced origin = "replaced"
 	// returned is a server that was first seen at the end of an outage.
 	returned origin = "returned"
-	// lostData is an unidentified server whose counter went back, at its "start".
+	// lostData is an unidentified server whose fence counter went back. The time at which a
+	// client found that stands in for its start.
 	lostData origin = "lost"
 )
 

@@ -25,7 +25,7 @@ const (
 	slowMemory = 3 * time.Second
 	// redialPause is about the least time between two new connections to one server.
 	redialPause = 2 * time.Second
-	// redialTime is how long a new connection has to answer, and so has a batch.
+	// redialTime is how long a new connection has to answer. A batch gets at least as long.
 	redialTime = 10 * time.Second
 	// overdueReview is how often an exchange that is overdue is looked at.
 	overdueReview = 50 * time.Millisecond
@@ -39,7 +39,7 @@ type watchdog struct {
 	slowest  time.Duration // of the recent replies
 	slowAt   time.Time     // when that one came
 	next     time.Time     // no new connection is made before then
-	answered time.Time     // when a new connection last did
+	answered time.Time     // when a new connection last answered
 	took     time.Duration // how long that one had taken
 }
 
@@ -146,7 +146,7 @@ func (d *watchdog) usualTime() time.Duration {
 }
 
 // overtaken reports whether a connection that was made after the exchange was sent has
-// answered. A server that was slow with that one gets as long again for this.
+// answered. If that connection was slow to answer, the exchange gets as much extra time.
 func (f *flight) overtaken() bool {
 	d := f.dog
 	d.mu.Lock()

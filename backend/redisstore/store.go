@@ -1,11 +1,11 @@
 // Package redisstore keeps locks in Redis. It is the one implementation of the
-// protocol, which the adapters redisv9, rueidis and redigo connect to their
-// clients, so a lock taken through one excludes the others.
+// protocol, which the adapters redisv9, rueidis, valkeygo and redigo connect to
+// their clients, so a lock taken through one excludes the others.
 //
 // Programs import it for its options. To adapt another client, implement
 // [Conn] and call [New].
 //
-// An operation is sent at once while the line is idle. Those that arrive while
+// An operation is sent at once if no other is in flight. Those that arrive while
 // others are in flight share the next script call, so throughput rises with
 // concurrency and a lone caller waits for nothing.
 package redisstore

@@ -52,7 +52,7 @@ func parseDescription(reply string) (d description, ok bool) {
 	d.previousID, d.run, d.port = f.optional(), f.next(), f.number(0, math.MaxUint16)
 	uptime := f.optional()
 	if d.now = time.Duration(f.number(0, maxFence)) * time.Microsecond; d.now == 0 {
-		d.now = time.Duration(time.Now().UnixNano()) // the server tells its time in no way
+		d.now = time.Duration(time.Now().UnixNano()) // the server tells its time by neither INFO nor TIME
 	}
 	if seconds, err := time.ParseDuration(uptime + "s"); err == nil {
 		d.started = d.now.Truncate(time.Second) - seconds

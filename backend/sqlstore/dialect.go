@@ -19,7 +19,8 @@ type dialect interface {
 	extend(context.Context, *sqlconn.Conn, []extension) ([]extended, error)
 	// takeDue returns keys that are due, and puts them off by putOffTime.
 	takeDue(context.Context, *sqlconn.Conn, dueKeys) ([]hash, error)
-	// list returns the names of the first keys whose hashes follow after, or of the first with leases.
+	// list returns the names of the next keys after a hash, in order of their hashes. With leased,
+	// it passes over those that have no lease.
 	list(ctx context.Context, c *sqlconn.Conn, after []byte, most int, leased bool) ([]string, error)
 
 	// guard ties tx to a lease, and reports whether the lease is there.
@@ -190,8 +191,9 @@ type changes struct {
 type keyChange struct {
 	keyRow
 	loaded, base int64
-	// If it loses by its version, it books a slot of slotTime. With yields it loses on purpose, to book
-	// one. If it wins and its own slot, which ends at ownSlot, is the last that is booked, it frees the rest of that.
+	// These are for slot.go. A change that loses by its version books a slot of length slotTime, and
+	// one that yields loses on purpose, to book one. ownSlot is the end of the slot that it has already.
+	// If it wins, and no later slot is booked, it frees the rest of that slot.
 	slotTime, ownSlot micros
 	yields            bool
 

@@ -10,8 +10,8 @@ import (
 	"github.com/locker/locker/internal/engine/rpc"
 )
 
-// Tx is a transaction: a [*sql.Tx], that of sqlx, or what the Statement.ConnPool of a GORM
-// transaction holds. A [*sql.DB] is not one, since a guard outside a transaction guards nothing.
+// Tx is a transaction: a [*sql.Tx], a *sqlx.Tx, or the Statement.ConnPool of a GORM
+// transaction. A [*sql.DB] is not one, since a guard outside a transaction guards nothing.
 type Tx interface {
 	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
 	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
@@ -38,7 +38,7 @@ func (s *Store) Guard(ctx context.Context, tx Tx, key string) error {
 // the work is done, with a value of up to 1 MiB, in tx. So the work and its record commit together
 // or not at all, and no crash makes the work run twice.
 //
-// The record lasts for Once's time to remember, and has the call's fingerprint. Once tx has
+// The record lasts for Once's time to remember, and has the call's fingerprint. After tx has
 // committed, callers get this value, whatever the function then returns.
 func (s *Store) Record(ctx context.Context, tx Tx, key string, value []byte) error {
 	lease, err := guard.PinOnce(ctx, key, value)

@@ -19,7 +19,7 @@ type key struct {
 	entries []loadedEntry        // by kind, and then by pos
 	leases  map[string]leaseData // of those entries
 
-	unreadLeases bool // and all those that were read have lapsed, so more may have
+	unreadLeases bool // some leases were not read, and may have lapsed like the ones that were
 	unfinished   bool // there is work for another step at once
 	soonest      micros
 }
@@ -132,9 +132,9 @@ func count(totals []total, l *machine.Lease, sign int) []total {
 	return totals
 }
 
-// catchUp does what is owed to the key before any call: it takes in the records that holders have
-// committed, and dismisses the waiters that a record could not reach. It reports whether more has
-// lapsed than was read, so that the calls must wait for another try.
+// catchUp brings the key up to date before any call runs. It takes in the records that holders have
+// committed, and dismisses the waiters that were not loaded when a record was written. It reports
+// whether more has lapsed than was read, so that the calls must wait for another try.
 func (k *key) catchUp(step func(func(*machine.Step))) (behind bool) {
 	_, waiting := k.machine.Due()
 	k.machine.Expire(k.now.time())

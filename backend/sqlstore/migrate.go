@@ -44,7 +44,8 @@ func statements(script string) (all []string) {
 // Migrate creates the store's tables, whose names start with locker_, or brings them up to date.
 // Any number of processes may call it at once, and one that is cut short is completed by the next.
 // If the schema is up to date, or newer than this release, Migrate changes nothing and needs no
-// right to. Earlier releases keep working on a newer schema, so migrate first and then deploy.
+// privilege to change it. Earlier releases keep working on a newer schema, so migrate first and
+// then deploy.
 //
 // On MySQL and MariaDB it also creates procedures. A user that only takes locks needs
 //

@@ -34,8 +34,8 @@ func (s *Store) acquireAll(ctx context.Context, reqs []backend.AcquireRequest, d
 	})
 }
 
-// acquireCall has every waiter ask for its claim. So its grant is on disk before it is used, and
-// the store need not write down each poll.
+// acquireCall sets AskFirst, so that a waiter asks for its claim before it uses it. The grant is
+// then on disk before it is used, and the store need not write down each heartbeat.
 func acquireCall(given *backend.AcquireRequest) *call {
 	req := *given
 	req.Place.AskFirst = true
@@ -150,7 +150,8 @@ func (s *Store) listRecords(ctx context.Context, req backend.ListRequest) (backe
 	return res, err
 }
 
-// list takes the next keys, or the next with leases, and inspects those that have the prefix.
+// list takes a page of keys, and inspects those that have the prefix. With leased, the page has
+// only keys with leases. Records have no index of their own, so listing them takes every key.
 func (s *Store) list(ctx context.Context, req backend.ListRequest, leased bool) (res backend.ListResult, err error) {
 	if s.invalid != nil {
 		return res, s.invalid

@@ -16,8 +16,9 @@ type config struct {
 }
 
 // WithLockDelay sets how long the store makes no new grant after a failover, or after the
-// restart of a server that does not put every commit on disk. It counts from when the first
-// client saw that. The server may lack the latest locks, and their holders need that time to stop.
+// restart of a server that does not put every commit on disk. The server may then lack the latest
+// locks, and their holders need time to stop. The delay counts from when the first client saw
+// the failover or the restart.
 //
 // The default is 10 s. A holder that cannot reach the server stops only when its lease ends, so
 // the delay covers such holders if it is at least their TTL. Zero switches the delay off.

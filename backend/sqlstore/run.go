@@ -128,7 +128,8 @@ func (r *keyRun) apply(w *world, k *key) (broken, heard bool) {
 			// A holder's request is a sign of life too, if the key has waiters.
 			counts := c.acquired.Outcome == backend.Busy || c.acquired.Outcome == backend.Granted && k.state.places > 0
 			heard = heard || c.need.address != "" && counts
-			// The waiters that it has cleared away were all dead. The unread ones may be too.
+			// A call that does not wait is not turned away for waiters that were not loaded: all
+			// those before them were dead, so they may be too.
 			c.again = c.need.address == "" && c.acquired.Outcome == backend.Busy && k.machine.Unread()
 			w.complete(&c.acquired)
 		}

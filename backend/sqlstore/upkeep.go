@@ -50,7 +50,7 @@ func (u *upkeep) wait() {
 	u.sweeper.Wait()
 }
 
-// finish lets the work that is under way end.
+// finish stops new work, and waits up to upkeepTime for the work that is under way.
 func (u *upkeep) finish() {
 	u.mu.Lock()
 	u.close()

@@ -131,7 +131,8 @@ local function schedule(lock, queue)
   return change
 end
 
--- handOff follows every operation but acquire that may let a waiter in.
+-- handOff ends every operation that may let a waiter in. The exception is acquire, which
+-- advances the queue itself.
 local function handOff(lock, queue, tidy)
   advance(lock, queue, nil, tidy)
   local change = schedule(lock, queue)

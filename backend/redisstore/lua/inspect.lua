@@ -1,4 +1,4 @@
--- What onlookers and operators do.
+-- Inspecting, listing, watching and breaking locks, and reading or deleting records of Once.
 
 local STATE, WAITERS, NAMES = 'S', 'W', 'N'
 local DATA = 'data' -- in place of the digest of a key that is not to be broken

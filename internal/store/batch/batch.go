@@ -73,8 +73,8 @@ func New[T Item[T]](config Config[T]) *Batcher[T] {
 }
 
 // Sibling returns a batcher for items that must not share a queue with b's. Siblings take
-// turns at one pool, and none has a fixed share. It has no more than so many senders while
-// its batches return. If they hang, others start slowly for its urgent items.
+// turns at one pool, and none has a fixed share. The new batcher has at most the given number
+// of senders while its batches return. If they hang, it slowly starts more for urgent items.
 func (b *Batcher[T]) Sibling(senders int) *Batcher[T] { return newBatcher(b.config, b.pool, senders) }
 
 // SiblingFor is Sibling with another [Config.Send].

@@ -64,7 +64,8 @@ func (q *queue[T]) remove(j *Job[T]) {
 	q.bytes -= j.Size
 }
 
-// take removes the next batch, which it builds in buffer. Its answers can be expected by then.
+// take removes the next batch, which it builds in buffer. The answers are expected at then.
+// Under a backlog, a Normal item whose deadline is before that moves to the late list.
 func (q *queue[T]) take(buffer []T, maxItems, maxBytes int, then time.Time) []T {
 	batch, bytes, backlog := buffer[:0], 0, q.len > maxItems
 	fill := func(p Priority, upTo int) {

@@ -16,7 +16,7 @@ type senderLimits struct {
 	usual   int
 	full    int // for batches that are full
 	stalled int // for items that wait behind batches that do not return
-	urgent  int // for urgent items that do
+	urgent  int // for urgent items that wait behind such batches
 }
 
 // limitsFor returns the limits for a pool of that size. Only that for urgent items may exceed senders.

@@ -55,7 +55,7 @@ func (d *Detour) Send(ctx context.Context, cmds []redisstore.Command) {
 // Trust says that the client has no hook or wrapper, so there is nothing to compare.
 func (d *Detour) Trust() { d.mismatch.Store(new(string)) }
 
-// Prepare compares the two ways before the detour is needed. If it fails, Send will.
+// Prepare compares the two ways before the detour is needed. If that fails, Send compares them.
 func (d *Detour) Prepare(key string) {
 	ctx, cancel := context.WithTimeout(context.Background(), prepareTime)
 	defer cancel()

@@ -26,8 +26,8 @@ func (s *Step) Advance() {
 	s.handOff()
 }
 
-// handOff follows every operation but Acquire that may let a waiter in, now or
-// sooner than was planned.
+// handOff ends every operation that may let a waiter in, now or sooner than was
+// planned. The exception is Acquire, which advances the queue itself.
 func (s *Step) handOff() {
 	s.advance(nil)
 	s.schedule()

@@ -7,7 +7,7 @@ import (
 )
 
 // A store that keeps its state in a database restores a key, runs some steps on it at one
-// instant, and saves it. The types of this file are that state in the open.
+// instant, and saves it. The types of this file are the exported form of that state.
 
 // Stored is a key's state, or the part of it that some steps need. That part has the entries
 // of the steps' own tokens, the leases that end first, and the head of the queue.
@@ -164,7 +164,7 @@ func (s *tokenSet) save() (marks []Mark) {
 	return marks
 }
 
-// Unread reports whether the first waiter is one that was not read.
+// Unread reports whether the first waiter is among the [Stored.UnreadPlaces].
 func (k *Key) Unread() bool {
 	w := k.queue.first()
 	return w != nil && w.unread > 0

@@ -86,7 +86,7 @@ func IsNil[T any](client T) bool {
 	return !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil()
 }
 
-// New returns a store on client, whose builder's method is arbitrary.
+// New returns a store on client. arbitrary is the method Arbitrary of the client's builder.
 func New[C any, R result, D dedicated[C, R], A builder[A, C]](
 	client client[C, R, D], arbitrary func(...string) A, lib Library[C, D], opts []redisstore.Option,
 ) *redisstore.Store {

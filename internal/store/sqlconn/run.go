@@ -18,7 +18,7 @@ import (
 
 const (
 	// statementTime is how long a statement may go on after its caller has given up. Ending it
-	// closes its connection, so this outlasts any pause of the server that locks do.
+	// closes its connection, so this is longer than any pause of the server that locks survive.
 	statementTime = 10 * time.Second
 	// rivalTime is how long it may go on after its repeat has been answered.
 	rivalTime = time.Second
@@ -145,9 +145,11 @@ func run[T any](ctx context.Context, r *Runner, statement Statement[T], repeatab
 
 // attempt starts a statement on c, and returns the function that ends it.
 func attempt[T any](caller context.Context, r *Runner, c *Conn, statement Statement[T], answers chan<- answer[T]) context.CancelFunc {
+	// A statement gets at least statementTime. On the DB's only connection it keeps its caller's
+	// deadline, since no other connection could get past it.
 	deadline, _ := caller.Deadline()
 	if least := time.Now().Add(statementTime); deadline.IsZero() || deadline.Before(least) && r.pool.canKeep() {
-		deadline = least // the DB's only connection has no other to get past it, so it gets no more time
+		deadline = least
 	}
 	ctx, end := context.WithDeadline(r.open, deadline)
 
