@@ -16,7 +16,7 @@ type Features struct {
 	// Fences: each grant of a key has a positive fence below 2^53 that is
 	// larger than that of any earlier grant, even one that has lapsed.
 	Fences bool
-	// MinFence: [AcquireRequest.MinFence] is honoured.
+	// MinFence: [AcquireRequest.MinFence] is honoured. It needs Fences.
 	MinFence bool
 	// Metadata: [AcquireRequest.Metadata] is kept, and shown in [Holder].
 	Metadata bool
@@ -33,13 +33,14 @@ type Features struct {
 	// Values: [ReleaseRequest.Value] and [AcquireRequest.WantValue] are
 	// honoured. Also, a waiter that was in the queue when a record was written gets
 	// [Done] and the value if it asks within seconds, however soon the record lapses.
+	// It needs Once.
 	Values bool
 	// Fingerprints: [ReleaseRequest.Fingerprint] is kept, and comes with each [Done]
 	// from that record. It needs Once.
 	Fingerprints bool
-	// Weights: [AcquireRequest.Weight] is honoured.
+	// Weights: [AcquireRequest.Weight] is honoured. It needs Permits.
 	Weights bool
-	// Resizable: [AcquireRequest.Resizable] is honoured.
+	// Resizable: [AcquireRequest.Resizable] is honoured. It needs Permits.
 	Resizable bool
 	// WatchQueue: Watch also reports a key's first waiter. It needs Watch and Listen.
 	WatchQueue bool
@@ -74,7 +75,7 @@ type Features struct {
 	Break func(ctx context.Context, req BreakRequest) error
 
 	// BreakFence, if set, ends the lease that has this fence and no other. If
-	// there is none, it returns ErrLost.
+	// there is none, it returns ErrLost. It needs Fences.
 	BreakFence func(ctx context.Context, req BreakFenceRequest) error
 
 	// ListenBreaks, if set, calls broken with each key on which a lease was
@@ -83,11 +84,12 @@ type Features struct {
 	// holder checks with a renewal. Several clients may listen at once.
 	ListenBreaks func(ctx context.Context, broken func(key string))
 
-	// Waiters, if set, describes the first places of a key's queue, in order.
+	// Waiters, if set, describes the first places of a key's queue, in order. It needs
+	// Listen.
 	Waiters func(ctx context.Context, req WaitersRequest) ([]Waiter, error)
 
 	// Forget, if set, deletes the record of Once that Inspect saw, with its
-	// value, and no later one. Finding none is not an error. It needs Inspect.
+	// value, and no later one. Finding none is not an error. It needs Once and Inspect.
 	Forget func(ctx context.Context, req ForgetRequest) error
 
 	// Result, if set, reads the record of Once, if one stands. It takes neither a lease
