@@ -58,11 +58,15 @@ func TestPasswordComesFromAFileOrAnOption(t *testing.T) {
 	assert.Contains(t, s.fails(exit.Unavailable, "requires a password", "list").stderr, "as in redis://:PASSWORD@HOST")
 	s.output("list", "--redis", s.url+"?password=p%40ss%20word")
 
-	for _, text := range []string{"p@ss word", "p@ss word\n", "\uFEFFp@ss word\r\n\r\n"} {
+	for _, text := range []string{"p@ss word", "p@ss word\n", "\uFEFFp@ss word\r\n\r\n", "\n p@ss word \n \n"} {
 		require.NoError(t, os.WriteFile(file, []byte(text), 0o600))
 		s.output("list", "--password-file", file)
 	}
 	s.output("list", "--redis", s.url+"?password_file="+file)
+	for _, store := range []string{"--redis=redis://:hunter2@", "--postgres=postgres://ann:hunter2@", "--mysql=mysql://ann:hunter2@"} {
+		r := s.fails(exit.Usage, "--password-file has one password", "list", store+server.Addr()+"/0", "--password-file", file)
+		assert.NotContains(t, r.stderr, "hunter2")
+	}
 	for text, reason := range map[string]string{"\n": "is empty", "hunter2\nmore": "one line", "\xff\xfeh\x00u\x00": "UTF-16"} {
 		require.NoError(t, os.WriteFile(file, []byte(text), 0o600))
 		assert.NotContains(t, s.fails(exit.Usage, reason, "list", "--password-file", file).stderr, "hunter2")

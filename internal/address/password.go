@@ -80,33 +80,43 @@ func (o *Options) takeLogin(user *string, name, value string) (taken bool, err e
 	return true, nil
 }
 
-// applyPassword gives each server the password of the options, in place of any other.
+// applyPassword gives each server the password of the options. It refuses to replace
+// another, since the wrong one would then be sent to the server.
 func (d *Deployment) applyPassword() error {
-	if d.PasswordFile != "" {
-		password, err := readPassword(d.PasswordFile)
-		if err != nil {
-			return d.errorf("the file of --password-file %w", err)
-		}
-		d.password = password
-	}
-	if d.password == "" {
-		return nil
-	}
+	given := []*string{&d.password}
 	for _, server := range d.Servers {
-		server.Password = d.password
+		given = append(given, &server.Password)
 	}
 	if d.postgres != nil {
-		d.postgres.ConnConfig.Password = d.password
+		given = append(given, &d.postgres.ConnConfig.Password)
 	}
 	if d.mysql != nil {
-		d.mysql.Passwd = d.password
+		given = append(given, &d.mysql.Passwd)
+	}
+
+	password, source := d.password, "the option password"
+	if d.PasswordFile != "" {
+		var err error
+		if password, err = readPassword(d.PasswordFile); err != nil {
+			return d.errorf("the file of --password-file %w", err)
+		}
+		source = "the file of --password-file"
+	}
+	if password == "" {
+		return nil
+	}
+	for _, own := range given {
+		if *own != "" && *own != password {
+			return d.errorf(source + " has one password, and the address or the driver's settings have another")
+		}
+		*own = password
 	}
 	return nil
 }
 
 const maxPasswordBytes = 64 << 10
 
-// readPassword returns a file's one line, without the marks that editors put around it.
+// readPassword returns a file's one line, without the marks and spaces that editors put around it.
 // Its errors leave out the path, since the password itself may have been given in its place.
 func readPassword(path string) (string, error) {
 	file, err := os.Open(path)
@@ -118,7 +128,7 @@ func readPassword(path string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("cannot be read: %w", errors.Unwrap(err))
 	}
-	password := bytes.TrimRight(bytes.TrimPrefix(text, []byte("\uFEFF")), "\r\n")
+	password := bytes.Trim(bytes.TrimPrefix(text, []byte("\uFEFF")), " \t\r\n")
 	switch {
 	case len(password) == 0:
 		return "", errors.New("is empty")
