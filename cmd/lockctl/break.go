@@ -30,8 +30,8 @@ func (c *breakCommand) Run(server *serverFlags) error {
 		return err
 	}
 	defer locks.Close()
-	if locks.Quorum {
-		return usagef("a quorum cannot be broken in one step; break the key on each server, without --quorum")
+	if locks.Quorum && c.Fence != nil {
+		return usagef("a quorum's servers each have a fence of their own for a lock, so break the key without --fence")
 	}
 
 	ctx, name := context.Background(), escapeCell(c.Key)
@@ -46,6 +46,8 @@ func (c *breakCommand) Run(server *serverFlags) error {
 		if errors.Is(err, locker.ErrLost) {
 			return write(fmt.Appendf(nil, "%s is not held with fence %d, so nothing was broken\n", name, *c.Fence))
 		}
+	case locks.Quorum:
+		evicted, err = info.Holders, c.evictEverywhere(ctx, locks.RedisStores(locks.Prefix))
 	default:
 		evicted, err = c.evictAll(ctx, locks.Store.Features())
 	}
@@ -87,6 +89,20 @@ func (c *breakCommand) evictOne(ctx context.Context, locks *locker.Client, holde
 		return nil, locker.ErrLost
 	}
 	return holders[i : i+1], locks.BreakFence(ctx, c.Key, holders[i].Fence)
+}
+
+// evictEverywhere breaks the key on all of a quorum's servers at once, since a renewal
+// would put the lease back on a server that had lost it alone. A majority is enough.
+func (c *breakCommand) evictEverywhere(ctx context.Context, servers []backend.Backend) error {
+	errs := reach.InParallel(servers, func(server backend.Backend) error {
+		_, err := c.evictAll(ctx, server.Features())
+		return err
+	})
+	failures := slices.DeleteFunc(errs, func(err error) bool { return err == nil })
+	if 2*len(failures) >= len(servers) {
+		return failures[0]
+	}
+	return nil
 }
 
 // evictAll goes to the store, since Client.Break does not tell whom it saw, and

@@ -19,7 +19,7 @@ func TestFlocksFlags(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	assert.Equal(t, "a -n -- --help\n", s.output("run", "-x", "k", "echo", "a", "-n", "--", "--help"))
-	assert.Equal(t, "K\n", s.output("run", "-x", "k", "-c", "echo $LOCK_KEY | tr k K"))
+	assert.Equal(t, "K\n", s.output("run", "-e", "k", "-c", "echo $LOCK_KEY | tr k K"))
 	assert.Equal(t, 3, s.lockctl("run", "-E", "9", "--command", "exit 3", "k").code)
 
 	hold(t, s.locks, "k", locker.Shared())

@@ -243,3 +243,25 @@ func TestBreakClearsADamagedLockThatHasNoHolder(t *testing.T) {
 	assert.Equal(t, "broke k\n", s.output("break", "k"))
 	assert.Zero(t, s.rdb.Exists(t.Context(), "k").Val())
 }
+
+func TestBreakOnAQuorumReachesEveryServerThatIsUp(t *testing.T) {
+	t.Parallel()
+	servers := []*redistest.Server{redistest.Start(t), redistest.Start(t), redistest.Start(t)}
+	s := &site{t: t, url: servers[0].Addr + "," + servers[1].Addr + "," + servers[2].Addr, env: []string{"LOCKCTL_QUORUM=1"}}
+	for range 2 { // with all three, and then with two
+		s.output(runArgs("true", "--min-hold=1h")...)
+		listed := s.lockctl("list", "--waiters")
+		assert.Contains(t, listed.stdout, "program=sh")
+		assert.Contains(t, listed.stderr, "a quorum has no queue")
+
+		assert.Regexp(t, `^broke k\nevicted fence \d+: .*program=sh`, s.output("break", "k"))
+		for _, server := range servers {
+			assert.Zero(t, server.Admin.Exists(t.Context(), "k").Val())
+		}
+		assert.Contains(t, s.output("break", "k"), "nobody had it")
+
+		servers[0].Kill()
+		servers = servers[1:]
+	}
+	s.fails(exit.Unavailable, "unavailable", "break", "k")
+}

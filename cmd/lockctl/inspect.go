@@ -18,7 +18,7 @@ func (c *inspectCommand) Run(server *serverFlags) error {
 	}
 	defer locks.Close()
 	if c.Waiters && locks.Quorum {
-		return errNoQueue
+		return usagef("a quorum has no queue, and so no --waiters")
 	}
 
 	ctx := context.Background()

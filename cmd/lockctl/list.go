@@ -32,7 +32,7 @@ func (c *listCommand) Run(server *serverFlags) error {
 
 	switch {
 	case locks.Quorum && c.Waiters:
-		return errNoQueue
+		say("a quorum has no queue, so only the holders are shown")
 	case locks.Quorum && c.Once:
 		return usagef("a quorum has no --once, and so no records")
 	}

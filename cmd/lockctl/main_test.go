@@ -231,7 +231,7 @@ func TestWrongUsageIsExplainedAndSendsNothing(t *testing.T) {
 		"list --prefix a --redis ADDR?prefix=b":         "given twice",
 		"list --redis ADDR?quorum --cluster":            "only one of --cluster",
 		"list --cacert no-such-file":                    "--cacert",
-		"break --quorum --redis /no/a --redis /no/b --redis /no/c k": "on each server",
+		"break --quorum --redis /no/a --redis /no/b --redis /no/c --fence 1 k": "without --fence",
 	} {
 		t.Run(line, func(t *testing.T) {
 			args := strings.Fields(line)

@@ -23,8 +23,6 @@ const (
 	batchKeys = 256
 )
 
-var errNoQueue = usagef("a quorum has no queue, and so no --waiters")
-
 // lockInfo is a lock as lockctl shows it.
 type lockInfo struct {
 	locker.Info

@@ -23,7 +23,8 @@ type runCommand struct {
 	Quiet    bool      `group:"Waiting:" short:"q" xor:"voice" help:"Print nothing about a lock that is busy, or a lock delay."`
 	Verbose  bool      `group:"Waiting:" xor:"voice" help:"Say whom lockctl waits for, and how long it waited and held."`
 
-	Exclusive bool      `group:"Holding:" short:"x" aliases:"e" xor:"mode" help:"Hold the lock alone. This is the default."`
+	Exclusive bool      `group:"Holding:" short:"x" xor:"mode" help:"Hold the lock alone. This is the default. Also -e."`
+	E         bool      `hidden:"" short:"e" xor:"mode"` // flock's other letter for -x
 	Shared    bool      `group:"Holding:" short:"s" xor:"mode,once-shared" help:"Hold the lock together with others who give --shared."`
 	Permits   *count    `group:"Holding:" xor:"mode,once-permits" placeholder:"N" help:"Let up to N hold the lock at once."`
 	Once      *duration `group:"Holding:" xor:"once-shared,once-permits" placeholder:"DURATION" help:"Do nothing, and exit with 0, if a run with --once has succeeded within this time."`

@@ -36,18 +36,23 @@ func (c *Connection) openRedis() (err error) {
 
 // RedisStore returns a store on the connection's clients, with prefix before its keys.
 func (c *Connection) RedisStore(prefix string) (backend.Backend, error) {
-	options := []redisstore.Option{redisstore.WithPrefix(prefix), redisstore.WithReplicas(c.Replicas), redisstore.WithLockDelay(c.Delay())}
-	if c.Sharding {
-		options = append(options, redisstore.WithSharding())
-	}
-	var stores []backend.Backend
-	for _, client := range c.Clients {
-		stores = append(stores, redisv9.New(client, options...))
-	}
+	stores := c.RedisStores(prefix)
 	if c.Quorum {
 		return quorum.New(stores)
 	}
 	return stores[0], nil
+}
+
+// RedisStores returns a store for each of the connection's clients.
+func (c *Connection) RedisStores(prefix string) (stores []backend.Backend) {
+	options := []redisstore.Option{redisstore.WithPrefix(prefix), redisstore.WithReplicas(c.Replicas), redisstore.WithLockDelay(c.Delay())}
+	if c.Sharding {
+		options = append(options, redisstore.WithSharding())
+	}
+	for _, client := range c.Clients {
+		stores = append(stores, redisv9.New(client, options...))
+	}
+	return stores
 }
 
 // secureRedis gives each server the certificates that the options name.
