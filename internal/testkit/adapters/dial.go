@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"net"
+	"slices"
 	"time"
 
 	"github.com/gomodule/redigo/redis"
@@ -24,7 +25,7 @@ func (c Config) addrs() []string {
 	if c.Addr != "" {
 		return []string{c.Addr}
 	}
-	return append(append([]string(nil), c.Cluster...), c.Sentinels...)
+	return slices.Concat(c.Cluster, c.Sentinels)
 }
 
 func dialGoRedis(cfg Config, opts ...redisstore.Option) (*redisstore.Store, func(), error) {

@@ -19,9 +19,6 @@ func (c Command) Name() string {
 // A Match selects requests. It may be called from several goroutines at once.
 type Match func(Command) bool
 
-// Any matches every request, those of a client's handshake included.
-func Any() Match { return func(Command) bool { return true } }
-
 // Named matches commands with one of the names, in any letter case.
 func Named(names ...string) Match {
 	return func(c Command) bool {

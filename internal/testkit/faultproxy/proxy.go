@@ -26,7 +26,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/locker/locker/internal/testkit/freeport"
+	"github.com/locker/locker/internal/testkit/testserver"
 )
 
 // A Proxy forwards connections to one server.
@@ -64,18 +64,15 @@ func Start(t testing.TB, target string) *Proxy {
 
 func start(t testing.TB, target string, protocol func() protocol) *Proxy {
 	t.Helper()
-	port, err := freeport.Reserve()
-	require.NoError(t, err)
 	ctx, cancel := context.WithCancel(context.Background())
 	p := &Proxy{
-		Addr: port.Addr(), t: t, protocol: protocol, target: target, ctx: ctx,
+		Addr: testserver.Port(t).Addr(), t: t, protocol: protocol, target: target, ctx: ctx,
 		links: map[*link]struct{}{}, counts: map[string]int{},
 	}
 	t.Cleanup(func() {
 		cancel()
 		p.Down()
 		p.running.Wait()
-		port.Release()
 	})
 	require.NoError(t, p.listen())
 	return p

@@ -94,7 +94,7 @@ func TestHoldAndDelayReply(t *testing.T) {
 	rule.Release()
 	require.NoError(t, <-done)
 
-	f.DelayReply(faultproxy.Any(), moment)
+	f.DelayReply(func(faultproxy.Command) bool { return true }, moment)
 	start := time.Now()
 	require.NoError(t, f.incr(t.Context()))
 	assert.GreaterOrEqual(t, time.Since(start), moment)

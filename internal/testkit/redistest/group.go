@@ -5,24 +5,14 @@ import (
 	"fmt"
 	"slices"
 	"testing"
-	"time"
+
+	"github.com/locker/locker/internal/testkit/testserver"
 )
 
-// await polls until check returns nil, and fails with its last error if that
-// takes too long.
+// await is [testserver.Await] for a check that sends commands, and so needs a context.
 func await(t testing.TB, what string, check func(context.Context) error) {
 	t.Helper()
-	deadline := time.Now().Add(patience)
-	for {
-		err := check(context.Background())
-		if err == nil {
-			return
-		}
-		if time.Now().After(deadline) {
-			t.Fatalf("waited %v for %s: %v", patience, what, err)
-		}
-		time.Sleep(20 * time.Millisecond)
-	}
+	testserver.Await(t, what, func() error { return check(context.Background()) })
 }
 
 // running returns the servers that are neither killed nor frozen.

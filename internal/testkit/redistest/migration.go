@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/locker/locker/internal/testkit/testserver"
 )
 
 // A Migration is a slot on its way from one master to another. Until Finish,
@@ -46,7 +48,7 @@ func (m *Migration) Move(keys ...string) {
 	if len(keys) == 0 {
 		return
 	}
-	args := []any{"MIGRATE", "127.0.0.1", m.To.port.Number, "", 0, patience.Milliseconds()}
+	args := []any{"MIGRATE", "127.0.0.1", m.To.port.Number, "", 0, testserver.Patience.Milliseconds()}
 	if m.To.Password != "" {
 		args = append(args, "AUTH", m.To.Password)
 	}

@@ -24,7 +24,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/maintnotifications"
@@ -34,9 +33,6 @@ import (
 	"github.com/locker/locker/internal/testkit/testproc"
 	"github.com/locker/locker/internal/testkit/testserver"
 )
-
-// patience bounds every wait for a server.
-const patience = 60 * time.Second
 
 // A Server is one redis-server process.
 type Server struct {
@@ -143,7 +139,7 @@ func (s *Server) run(env ...string) {
 	cmd.Env = slices.Concat(os.Environ(), s.env, env)
 	s.proc = testproc.Command(s.t, cmd)
 	for {
-		line, err := s.proc.Next(patience)
+		line, err := s.proc.Next(testserver.Patience)
 		require.NoError(s.t, err, "the server for %s did not start", s.Addr)
 		if strings.Contains(line, "Ready to accept connections") || strings.Contains(line, "Sentinel ID is") {
 			return

@@ -40,10 +40,13 @@ func (s *Server) AwaitUptime(d time.Duration) {
 	s.t.Helper()
 	await(s.t, "the server to age", func(ctx context.Context) error {
 		info := s.Admin.InfoMap(ctx, "server")
-		uptime, err := time.ParseDuration(info.Item("Server", "uptime_in_seconds") + "s")
-		if err != nil || uptime < d {
-			return fmt.Errorf("its uptime is %v (%w)", uptime, info.Err())
+		if err := info.Err(); err != nil {
+			return err
 		}
-		return nil
+		uptime, err := time.ParseDuration(info.Item("Server", "uptime_in_seconds") + "s")
+		if err == nil && uptime < d {
+			err = fmt.Errorf("its uptime is %v, want %v", uptime, d)
+		}
+		return err
 	})
 }
