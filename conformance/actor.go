@@ -31,7 +31,7 @@ func wantsValue(r *backend.AcquireRequest) { r.Once, r.WantValue = true, true }
 func asksFirst(r *backend.AcquireRequest)  { r.Place.AskFirst = true }
 func once(r *backend.AcquireRequest)       { r.Once = true }
 
-// actor returns a caller that wants the trial's key, exclusively and for long,
+// actor returns a caller that wants the trial's key, exclusively and with a long lease,
 // unless its traits say otherwise.
 func (t *trial) actor(name string, traits ...trait) *actor {
 	a := &actor{t: t, via: t.nextBackend(), name: name, req: backend.AcquireRequest{Key: t.key, Token: rand.Text(), TTL: long}}
@@ -47,7 +47,7 @@ func (a *actor) with(traits ...trait) *actor {
 
 var outcomes = map[backend.Outcome]string{backend.Busy: "Busy", backend.Granted: "Granted", backend.Done: "Done"}
 
-// try sends one Acquire, and heeds the answer.
+// try sends one Acquire, passes the answer to heed, and returns it.
 func (a *actor) try() (backend.AcquireResult, error) {
 	if a.req.Place.Address != "" {
 		a.req.Place.Attempt++
@@ -58,7 +58,8 @@ func (a *actor) try() (backend.AcquireResult, error) {
 	return res, err
 }
 
-// heed keeps the fence of a grant, and changes a token that is to be abandoned.
+// heed acts on an answer as a client would. It keeps the fence of a grant. If the answer
+// says Abandon, it releases the token and takes a new one.
 func (a *actor) heed(res backend.AcquireResult, err error) {
 	if res.Abandon {
 		a.t.require(err != nil || res.Outcome != backend.Granted, "%s was told to abandon a grant", a.name)
@@ -76,8 +77,8 @@ func (a *actor) acquire() backend.AcquireResult {
 	return res
 }
 
-// gets requires an outcome. A round that is abandoned settles nothing, so it
-// is repeated unless Busy is what the actor should get.
+// gets sends Acquire and requires the outcome want. If another outcome comes with Abandon,
+// as when the votes of a quorum are split, it asks again with the new token.
 func (a *actor) gets(want backend.Outcome) (res backend.AcquireResult) {
 	a.t.eventually(patience, a.name+" is still told to abandon its token", func() bool {
 		res = a.acquire()
@@ -96,7 +97,7 @@ func (a *actor) takes() *actor {
 // isRefused requires Busy.
 func (a *actor) isRefused() backend.AcquireResult { return a.gets(backend.Busy) }
 
-// awaits requires a grant once a short lease has lapsed.
+// awaits repeats Acquire until it is granted. It allows time for a short lease to lapse.
 func (a *actor) awaits() *actor {
 	a.t.eventually(2*a.t.short+patience, a.name+" is still refused", func() bool {
 		return a.acquire().Outcome == backend.Granted
@@ -139,9 +140,9 @@ func (a *actor) sendRelease(req backend.ReleaseRequest) error {
 	return err
 }
 
-// outlast returns when every short lease granted so far has lapsed, without
-// touching their keys. The contract sets no upper limit on a lease, so it waits
-// for a longer one, on a key of its own, to lapse.
+// outlast returns when every short lease granted so far has lapsed, without touching their
+// keys. The contract lets a lease last longer than its TTL, so a sleep would not do. Instead
+// it takes a somewhat longer lease on another key, and waits for that to lapse.
 func (t *trial) outlast() {
 	t.relax()
 	key, ttl := onKey(newKey()), t.short+t.short/2

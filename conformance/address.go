@@ -4,14 +4,15 @@ import "github.com/locker/locker/backend"
 
 // addressRules check that places live and lapse with their address.
 //
-// Cases share the store, so none can count on a silence in its partition, and the
-// grace that follows one is not checked here. A case that needs an address to lapse
-// rules the grace out instead, by keeping up another waiter for the same key.
+// A store gives addresses a grace after it has heard from nobody in a partition. Cases share
+// the store, so none can arrange such a silence, and the grace is not checked here. A case
+// that needs an address to lapse prevents the grace, by having another waiter for the same
+// key keep sending.
 var addressRules = []rule{
 	{"HeartbeatKeepsPlaces", "Heartbeats alone keep all the places of an address alive, on any number of keys, and its Epoch stays the same.", func(t *trial) {
 		p := t.process("a client")
 		var holders, rivals []*actor
-		var waiters []*place
+		var waiters []*processWaiter
 		// A rival that fits beside the holder would go in as soon as the place lapsed.
 		for _, mode := range append(t.modes(), backend.Mode{}) {
 			key := onKey(newKey())
@@ -74,7 +75,7 @@ var addressRules = []rule{
 	{"LapsedPlaceIsDropped", "A place whose address has lapsed is dropped if it is first while the key has room. The Epoch of its address then changes, whatever request comes first.", func(t *trial) {
 		frozen, living := []*process{t.process("a client that freezes"), t.process("another that freezes")}, t.process("a living client")
 		holder := t.actor("holder").takes()
-		dropped := []*place{frozen[0].queues(), frozen[1].queues()}
+		dropped := []*processWaiter{frozen[0].queues(), frozen[1].queues()}
 		w := living.queues()
 		t.throughout(lapseTime, living.beats)
 		holder.releases()

@@ -98,7 +98,7 @@ var aloneRules = []rule{
 		const readers = 2500
 		p := t.process("a client")
 		holder := t.actor("holder").takes()
-		var w *place
+		var w *processWaiter
 		for range readers {
 			w = p.queues(inMode(shared))
 		}

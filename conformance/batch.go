@@ -38,7 +38,7 @@ var batchRules = []rule{
 		first, second := answers[twins[0]], answers[twins[1]]
 		t.answered(twins[1], second, backend.Busy)
 		twins[1].heed(second.res, second.err)
-		// As in any race, both may lose a round that was split.
+		// On a backend of several nodes, the twins may split the votes and both be refused.
 		if first.res.Outcome == backend.Busy && (first.res.Abandon || second.res.Abandon) {
 			t.answered(twins[0], first, backend.Busy)
 			twins[0].heed(first.res, first.err)

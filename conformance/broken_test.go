@@ -73,7 +73,7 @@ func (b *broken) beatAll(ctx context.Context, reqs []beatRequest, done func(int,
 	}
 }
 
-// soundBeat relies on the memory backend's answering before it returns.
+// soundBeat sends one heartbeat to the memory backend, which answers before it returns.
 func (b *broken) soundBeat(ctx context.Context, r beatRequest) (res beatResult, err error) {
 	b.sound.Features().QueueHeartbeat(ctx, []beatRequest{r}, func(_ int, got beatResult, failure error) { res, err = got, failure })
 	return res, err
@@ -202,7 +202,8 @@ func bringing(change func(beatRequest, *backend.Wake) (keep bool)) func(*broken)
 	}
 }
 
-// places calls each with the latest request of every token that has asked for a place.
+// places starts to record the latest request of every token that asks for a place. The
+// function that it returns visits those requests.
 func (b *broken) places() (each func(func(acquireRequest))) {
 	var latest sync.Map // by token
 	after(&b.acquire, func(r acquireRequest, res *acquireResult) {

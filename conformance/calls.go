@@ -35,7 +35,8 @@ var callRules = []rule{
 		lock := t.lock(t.client())
 		sees(locker.KindExclusive)
 		t.unlock(lock)
-		// A backend of several nodes may show a release on its way.
+		// A backend of several nodes may first show a release that has reached only some of
+		// them.
 		t.eventually(patience, "the key is still shown as held", func() bool {
 			info, err, _ := next()
 			t.expect("Watch", err, nil)
@@ -145,8 +146,9 @@ var callRules = []rule{
 	}},
 }
 
-// refusesUndeclaredCalls goes by what the backend itself declares, since a
-// client need not refuse a feature only because another that it needs is missing.
+// refusesUndeclaredCalls requires ErrUnsupported from each call whose feature the backend
+// does not declare. It reads the backend's own Features and not the trial's, which also lack
+// any feature that depends on a missing one: a client need not refuse those.
 func (t *trial) refusesUndeclaredCalls(c *locker.Client) {
 	raw := t.backend.Features()
 	refuses := func(call string, declared bool, do func() error) {

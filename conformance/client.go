@@ -67,7 +67,7 @@ var clientRules = []rule{
 				t.unlock(lock)
 			}, eager)
 		}
-		t.sleep(t.short / 10) // past the requests that a new subscription sets off
+		t.sleep(t.short / 10) // until the requests that a new subscription prompts are over
 		t.unlock(holder)
 		for want := range cap(turns) {
 			got := receive(t, "the next waiter's turn", turns)
@@ -229,8 +229,8 @@ func (t *trial) unlock(lock *locker.Lock) {
 	t.expect("Unlock", err, nil)
 }
 
-// crowd has several clients take turns at the key, of whom room may hold it
-// together, and calls hold during each turn.
+// crowd has several clients take turns at the key, and calls hold during each turn. It
+// requires that at most room of them hold the key together.
 func (t *trial) crowd(room int32, hold func(*locker.Lock), opts ...locker.LockOption) {
 	clients := make([]*locker.Client, contenders/2)
 	for i := range clients {

@@ -23,8 +23,8 @@ import (
 	"github.com/locker/locker/internal/engine/rpc"
 )
 
-// width is how many cases run at once. They mostly wait for leases to lapse,
-// so t.Parallel, which allows one for each CPU, would be too few.
+// width is how many cases run at once. They mostly wait for leases to lapse, so the limit of
+// t.Parallel, one for each CPU, would be too low.
 const width = 16
 
 // Option configures [Run].
@@ -97,8 +97,8 @@ func Run(t *testing.T, open func(*testing.T) backend.Backend, opts ...Option) {
 	wg.Wait()
 }
 
-// awaitLockDelay returns once b grants keys, since a test's server is often new. A
-// backend that fails is left for the case to find.
+// awaitLockDelay waits out any lock delay of b, since a test's server has often just
+// started. It ignores errors, which the case will meet and report.
 func awaitLockDelay(t *testing.T, b backend.Backend) {
 	for {
 		ctx, cancel := context.WithTimeout(t.Context(), patience)
@@ -112,13 +112,18 @@ func awaitLockDelay(t *testing.T, b backend.Backend) {
 }
 
 // rule is one sentence of the contract, and the case that checks it.
+//
+// Each run of check is a [trial]. Most checks send requests straight to the backend, through
+// an [actor] for each token and a [process] for each address that sends heartbeats. The
+// methods of those types are assertions: one that fails ends the trial, so checks handle no
+// errors.
 type rule struct {
 	name     string
 	sentence string
 	check    func(*trial)
 }
 
-// rules lists the slowest first, so that the rest run meanwhile.
+// rules returns every rule. The slowest come first, so that the others run meanwhile.
 func rules() []rule {
 	return slices.Concat(queueRules, addressRules, lapseRules, clientRules, leaseRules, inputRules, fenceRules, releaseRules, modeRules, weightRules,
 		onceRules, valueRules, fingerprintRules, resultRules, transferRules, downgradeRules, reserveRules, inspectRules, listRules,

@@ -27,7 +27,7 @@ type quiet struct{ testing.TB }
 
 func (quiet) Log(...any) {}
 
-// judged checks one rule, in fake time, on the memory backend as change leaves it.
+// judged checks one rule, in fake time, on a memory backend that change has altered.
 func judged(t *testing.T, name string, change func(*broken)) (v verdict) {
 	t.Helper()
 	all := allRules()
@@ -128,7 +128,7 @@ func TestNoisyMachineFailsNothing(t *testing.T) {
 		"long stall":  func() error { time.Sleep(4 * time.Second); return nil },
 		"fault":       func() error { return errors.New("connection reset") },
 	}
-	spacing := int32(16) // the steps up to this are all tried, and later ones ever more thinly
+	spacing := int32(16) // every step up to this one is tried, and later ones at growing intervals
 	if testing.Short() {
 		spacing = 1
 	}
@@ -191,7 +191,8 @@ func TestUndeclaredFeatureIsSkipped(t *testing.T) {
 	assert.Equal(t, verdict{skipped: "the backend does not declare Shared"}, v)
 }
 
-// Run fails the test that calls it, so that test is in a process of its own.
+// A broken backend makes Run fail the test that calls it, so that test runs in a child
+// process.
 func TestFailurePrintsTheSentence(t *testing.T) {
 	const role = "CONFORMANCE_BROKEN"
 	if os.Getenv(role) != "" {

@@ -56,7 +56,7 @@ var fenceRules = []rule{
 		t.needs(t.Fences, "Fences")
 		for _, mode := range t.modes() {
 			var mu sync.Mutex
-			fences := []int64{0} // as their holders heard of them
+			fences := []int64{0} // in the order in which their holders heard of them
 			t.together(contenders, func(int) {
 				for range 2 * rounds {
 					mu.Lock()
@@ -68,7 +68,7 @@ var fenceRules = []rule{
 					}
 					mu.Lock()
 					if mode == (backend.Mode{}) {
-						earlier = len(fences) // holders that overlap have no order, but these cannot
+						earlier = len(fences) // exclusive holders cannot overlap, so all of those came earlier
 					}
 					highest, repeated := slices.Max(fences[:earlier]), slices.Contains(fences, a.fence)
 					fences = append(fences, a.fence)

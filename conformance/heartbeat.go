@@ -7,14 +7,14 @@ import (
 	"github.com/locker/locker/backend"
 )
 
-// heartbeatRules check what a heartbeat and a request with a Beat are answered.
+// heartbeatRules check the answers to heartbeats, and to requests that have a Beat.
 var heartbeatRules = []rule{
 	{"PlaceWithBeat", "A place with a Beat has the Epoch of its heartbeats, the Partition of its key, and no needless Recheck. It shares the queue with places that have no Beat.", func(t *trial) {
 		p, other := t.process("a client"), t.process("another client")
 		holder := t.actor("holder").takes()
 		first, plain, last := p.queues(), t.lineUp(1)[0], other.queues()
 		p.beats()
-		for _, w := range []*place{first, last} {
+		for _, w := range []*processWaiter{first, last} {
 			t.require(w.answer.Recheck == 0, "%s has a Recheck of %v, behind a lease of %v", w.name, w.answer.Recheck, long)
 		}
 		t.require(first.answer.Partition == last.answer.Partition, "one key is in partitions %d and %d", first.answer.Partition, last.answer.Partition)
@@ -31,7 +31,7 @@ var heartbeatRules = []rule{
 		p, other := t.process("a client"), t.process("another client")
 		keys := []trait{onKey(t.key), onKey(newKey() + " \x00\xff{*}\n")}
 		holders := []*actor{t.actor("holder", keys[0]).takes(), t.actor("holder", keys[1]).takes()}
-		waiters := []*place{p.queues(keys[0]), p.queues(keys[1])}
+		waiters := []*processWaiter{p.queues(keys[0]), p.queues(keys[1])}
 		other.queues()
 		if !t.silent {
 			waiters[0].listens()
@@ -193,8 +193,9 @@ var lapseRules = []rule{
 	}},
 }
 
-// keepsEpoch requires that the last heartbeat gave no reason to repeat the request.
-func (w *place) keepsEpoch() {
+// keepsEpoch requires that the last heartbeat has the same Epoch as the waiter's last
+// answer. Another Epoch would tell a client that its places may be lost.
+func (w *processWaiter) keepsEpoch() {
 	got := w.heard().Epoch
 	w.t.require(got == w.answer.Epoch, "the %s has Epoch %d, and its heartbeat %d, though no place was lost", w.name, w.answer.Epoch, got)
 }

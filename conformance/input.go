@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"reflect"
 	"strings"
 	"time"
 
@@ -19,7 +20,8 @@ const (
 	maxTTL           = 366 * 24 * time.Hour
 )
 
-// spellings are what stores tend to fold, cut, interpret or route by.
+// spellings are strings that a store might wrongly treat as equal, cut short, interpret, or
+// route by.
 var spellings = []string{
 	"", "a", "A", "a ", "a\x00", "a\x00b", "a\r\n", "\xff", "\xfe", "\u00e9", "e\u0301", "'\"\\;", "%s*?_", "/../a", "a:b",
 	"a{b}c", "{b}", "{}", "{}{b}", "a}", "{a", "}{",
@@ -42,7 +44,8 @@ var inputRules = []rule{
 		for _, key := range keys {
 			holders = append(holders, t.actor("holder", onKey(key)).takes())
 		}
-		// A backend may derive other names from a key, so use all that it has.
+		// A backend may derive the names of tombstones and records from a key, so make those
+		// too.
 		last := backend.ReleaseRequest{Tombstone: true}
 		if t.Once {
 			last.Remember = t.short
@@ -134,6 +137,16 @@ var inputRules = []rule{
 		rival.takes().follows(holder.fence)
 		t.actor("rival on the first backend").isRefused()
 	}},
+}
+
+// declared names the features that are set.
+func declared(f backend.Features) (names string) {
+	for field, value := range reflect.ValueOf(f).Fields() {
+		if !value.IsZero() {
+			names += " " + field.Name
+		}
+	}
+	return "[" + names + " ]"
 }
 
 // keepsSecret fails the rule if what the backend returned shows a token.

@@ -29,7 +29,7 @@ var inspectRules = []rule{
 		for _, mode := range t.modes() {
 			start := time.Now()
 			holders := t.fill(mode)
-			holders[0].holds() // so that the order of their ends is another
+			holders[0].holds() // so that the leases end in another order than that of their fences
 			s := t.inspect()
 			t.require(s.Kind == kindOf(mode) && s.Permits == mode.Permits && len(s.Holders) == len(holders) && s.Waiters == 0,
 				"the state is %+v for a key with %d holders %s", s, len(holders), modeName(mode))
@@ -159,7 +159,7 @@ func (t *trial) fill(mode backend.Mode) []*actor {
 	return holders
 }
 
-// labelled is described, if the backend keeps metadata.
+// labelled gives a request text as its metadata, or none if the backend keeps no metadata.
 func (t *trial) labelled(text string) trait {
 	if !t.Metadata {
 		text = ""

@@ -116,8 +116,8 @@ var leaseRules = []rule{
 	}},
 }
 
-// race has contenders ask for a free key at once, of whom room may win. Fewer
-// may only if the round was split, which the losers learn from Abandon.
+// race has contenders ask for a free key at once, and requires that room of them win. Fewer
+// may win only if the votes were split, which a loser learns from Abandon.
 func (t *trial) race(room int32, traits ...trait) {
 	for range rounds {
 		var winners atomic.Int32

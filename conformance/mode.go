@@ -72,7 +72,7 @@ var modeRules = []rule{
 	}},
 }
 
-// modes lists those that the backend declares.
+// modes returns the exclusive mode, and then each other mode that the backend declares.
 func (t *trial) modes() []backend.Mode {
 	modes := []backend.Mode{{}}
 	if t.Shared {

@@ -17,21 +17,22 @@ const (
 	lapseTime = backend.AddressLife + backend.HeartbeatInterval/2
 )
 
-// process is a waiting client that has an address and sends heartbeats. It sends them
-// only when the case says so, and is otherwise as good as dead.
+// process is a waiting client that has an address and sends heartbeats. It sends one only
+// when the case tells it to, so a case stages its death by leaving it alone.
 type process struct {
 	t       *trial
 	via     backend.Backend
 	name    string
 	address string
 	beat    int64
-	sent    map[int64]time.Time // by the number of the heartbeat
+	sent    map[int64]time.Time // when each heartbeat was sent, by its number
 
 	// last has the latest result from each partition in which the process has had a place.
 	last map[int]backend.HeartbeatResult
 }
 
-// process skips the rule unless the backend has heartbeats.
+// process returns a process with a new address. It skips the rule unless the backend has
+// heartbeats.
 func (t *trial) process(name string) *process {
 	t.needs(t.QueueHeartbeat != nil, "QueueHeartbeat")
 	return &process{
@@ -40,8 +41,9 @@ func (t *trial) process(name string) *process {
 	}
 }
 
-// place is a waiter of a process, with the answer to its last request.
-type place struct {
+// processWaiter is an actor that waits at the address of a process. It keeps the answer to
+// its last request.
+type processWaiter struct {
 	*actor
 	process *process
 	answer  backend.AcquireResult
@@ -49,15 +51,15 @@ type place struct {
 
 // queues puts a new waiter in the queue of a key that is taken, and presumes that the
 // steps which follow are quick enough for the place to last.
-func (p *process) queues(traits ...trait) *place {
+func (p *process) queues(traits ...trait) *processWaiter {
 	p.t.presume(placeLife)
-	w := &place{actor: p.t.actor("waiter of "+p.name, queued(p.address)).with(traits...), process: p}
+	w := &processWaiter{actor: p.t.actor("waiter of "+p.name, queued(p.address)).with(traits...), process: p}
 	w.via = p.via
 	return w.asks()
 }
 
 // asks requires that the waiter takes or keeps a place.
-func (w *place) asks() *place {
+func (w *processWaiter) asks() *processWaiter {
 	p := w.process
 	w.req.Place.Beat = p.beat
 	w.answer = w.isRefused()
@@ -69,11 +71,11 @@ func (w *place) asks() *place {
 }
 
 // heard is the latest result of the heartbeats that keep the place alive.
-func (w *place) heard() backend.HeartbeatResult { return w.process.last[w.answer.Partition] }
+func (w *processWaiter) heard() backend.HeartbeatResult { return w.process.last[w.answer.Partition] }
 
-// wake returns the waiter's wake-up in that result. Of several, it takes the one for
-// the highest attempt.
-func (w *place) wake() (wake backend.Wake, found bool) {
+// wake looks for the waiter's wake-up in the latest result of its heartbeats. If there are
+// several, it returns the one for the highest attempt.
+func (w *processWaiter) wake() (wake backend.Wake, found bool) {
 	for _, other := range w.heard().Wakes {
 		if other.Token == w.req.Token && other.Attempt >= wake.Attempt {
 			wake, found = other, true
@@ -83,7 +85,7 @@ func (w *place) wake() (wake backend.Wake, found bool) {
 }
 
 // isWoken sends heartbeats, and nothing else, until one brings the waiter a wake-up.
-func (w *place) isWoken(limit time.Duration) (wake backend.Wake) {
+func (w *processWaiter) isWoken(limit time.Duration) (wake backend.Wake) {
 	w.process.beatsUntil(limit, "no heartbeat has brought a Wake for the "+w.name, func() (found bool) {
 		wake, found = w.wake()
 		return found
@@ -95,7 +97,7 @@ func (w *place) isWoken(limit time.Duration) (wake backend.Wake) {
 func (p *process) beats() { p.send(p.next()) }
 
 // reports sends the next heartbeat, which says that a waiter's wake-up was received.
-func (w *place) reports(wake backend.Wake) {
+func (w *processWaiter) reports(wake backend.Wake) {
 	reqs := w.process.next()
 	for i := range reqs {
 		if reqs[i].Partition == w.answer.Partition {
@@ -150,9 +152,10 @@ func (p *process) try(ctx context.Context, reqs []backend.HeartbeatRequest) []be
 	return answers
 }
 
-// beatsUntil sends heartbeats until done. Only one that was sent after the limit can
-// fail the rule. A store may do its work after it has answered, where the case cannot
-// see it stall, so that failure is inconclusive.
+// beatsUntil sends heartbeats until done returns true. It fails the rule with the message
+// otherwise, but only after a heartbeat that was sent past the limit. That failure is
+// inconclusive: a store may do its work after it has answered, and the case cannot see a
+// stall there.
 func (p *process) beatsUntil(limit time.Duration, otherwise string, done func() bool) {
 	for start := time.Now(); ; p.t.sleep(quickBeat) {
 		late := time.Since(start) > limit

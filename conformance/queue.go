@@ -14,7 +14,7 @@ import (
 const (
 	// deadDelay is the most by which dead waiters may delay the living.
 	deadDelay = 5 * time.Second
-	// placeLife is how long a case counts on a place that it does not keep up.
+	// placeLife is how long a case may rely on a place without repeating its request.
 	placeLife = time.Second
 
 	maxAddressBytes = 64
@@ -25,7 +25,7 @@ var queueRules = []rule{
 		t.needs(t.Listen != nil, "Listen")
 		holder := t.actor("holder").takes()
 		waiters := t.lineUp(2)
-		// They repeat in reverse, so that places which lapse change the order.
+		// The second waiter asks first, so the order changes if their places lapse.
 		for start, recheck := time.Now(), time.Duration(0); time.Since(start) < deadDelay; {
 			t.presume(recheck + placeLife)
 			t.sleep(recheck)

@@ -40,7 +40,8 @@ var reserveRules = []rule{
 		t.needs(t.Reserve != nil, "Reserve")
 		start := time.Now()
 		holder := t.actor("holder", t.labelled("holder")).takes()
-		// Where a counter is ahead of its clock, only other grants leave fences to spare.
+		// If the counter is ahead of the clock, Reserve may have no fence to set aside until
+		// another grant has moved the counter on.
 		t.actor("holder of another key", onKey(newKey())).takes()
 		adopted := holder.reserve(0, nil)
 		last := max(holder.reserve(adopted, nil), holder.reserve(adopted, nil))

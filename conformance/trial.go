@@ -46,13 +46,13 @@ type trial struct {
 	config
 	backend.Features
 	ctx     context.Context
-	backend backend.Backend // the one whose features those are
+	backend backend.Backend // the first of backends, from which Features comes
 	key     string
-	short   time.Duration
+	short   time.Duration // the TTL of a lease that is meant to lapse
 	start   time.Time
 
 	backends []backend.Backend // all on one store
-	callers  atomic.Int64
+	callers  atomic.Int64      // how many have been given a backend
 
 	cancel     context.CancelFunc
 	background sync.WaitGroup
@@ -62,10 +62,11 @@ type trial struct {
 	clients    []*locker.Client
 	transcript []string
 	deadline   time.Time // see presume
-	disturbed  bool
+	disturbed  bool      // a failure would be inconclusive
 }
 
-// judge tries the rule until a trial is conclusive. The last one stands anyway.
+// judge runs trials of the rule, with ever longer leases, until one is conclusive. If none
+// is, it returns the verdict of the last.
 func (r rule) judge(tb testing.TB, backends []backend.Backend, cfg config) (v verdict) {
 	for _, short := range shortLeases {
 		if v.inconclusive {
@@ -76,7 +77,7 @@ func (r rule) judge(tb testing.TB, backends []backend.Backend, cfg config) (v ve
 			key: newKey(), short: short, start: time.Now(),
 		}
 		t.ctx, t.cancel = context.WithTimeout(tb.Context(), long-patience)
-		t.together(1, func(int) { r.check(t) })
+		t.together(1, func(int) { r.check(t) }) // on a goroutine that stop can end
 		if v = t.finish(); !v.inconclusive {
 			break
 		}
@@ -174,8 +175,9 @@ func transient(err error) bool {
 	return err != nil && !slices.ContainsFunc(final, func(target error) bool { return errors.Is(err, target) })
 }
 
-// presume declares that the steps up to the next presume or relax prove
-// nothing against the backend if they take longer than d.
+// presume sets a time limit of d for the steps up to the next presume or relax. A case calls
+// it when it relies on a lease or a place that lasts for d. If the steps take longer, a
+// stall may have let that lapse, so any later failure of the trial is inconclusive.
 func (t *trial) presume(d time.Duration) {
 	t.relax()
 	t.mu.Lock()
@@ -183,7 +185,7 @@ func (t *trial) presume(d time.Duration) {
 	t.deadline = time.Now().Add(atLeast(d))
 }
 
-// relax ends what presume began.
+// relax ends the time limit that presume set, and notes whether it was exceeded.
 func (t *trial) relax() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -191,8 +193,8 @@ func (t *trial) relax() {
 	t.deadline = time.Time{}
 }
 
-// atLeast is how much of d on the store's clock must pass on ours. The locker
-// package leaves the same margin.
+// atLeast returns the least time that passes on our clock while d passes on the store's. The
+// locker package leaves the same margin.
 func atLeast(d time.Duration) time.Duration { return d - d/10 }
 
 // lasted fails the rule if less than d has passed since start.
@@ -201,8 +203,8 @@ func (t *trial) lasted(what string, start time.Time, d time.Duration) {
 	t.require(took >= atLeast(d), "%s of %v was over after %v", what, d, took)
 }
 
-// eventually polls until done. Only a poll that began after the limit can fail
-// the rule, so a stalled machine cannot.
+// eventually polls until done returns true. It fails the rule with the message otherwise,
+// but only after a poll that began past the limit, so that a stalled machine fails nothing.
 func (t *trial) eventually(limit time.Duration, otherwise string, done func() bool) {
 	for start := time.Now(); ; t.sleep(t.short / 10) {
 		late := time.Since(start) > limit

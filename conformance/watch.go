@@ -87,8 +87,9 @@ func (t *trial) awaitsQuiet(calls <-chan struct{}) {
 	}
 }
 
-// announcesBreak breaks leases until two listeners have heard of it, since
-// nothing tells when they have begun to listen.
+// announcesBreak requires that two callers of ListenBreaks both hear of a break. Nothing
+// shows when they have begun to listen, so it breaks one lease after another until they
+// have.
 func (t *trial) announcesBreak(evict func(holder *actor)) {
 	notice := t.key[:min(len(t.key), backend.BreakNoticeBytes)]
 	var heard [2]atomic.Bool
