@@ -12,10 +12,10 @@ var errNotLeader = errors.New("lockcron: this scheduler is not the leader")
 
 // Elector has one scheduler run all the jobs, for gocron.WithDistributedElector.
 //
-// Ticks that come while nobody leads are skipped. When the leader changes, a
-// scheduler whose clock is behind may run a tick again, and a job that the old
-// leader began runs on. Where that matters, use the locker of [New] instead of
-// an elector. Do not use both: gocron then ignores the locker.
+// Ticks that come while nobody leads are skipped. When the leader changes, a scheduler whose
+// clock is behind may run a tick again, and a job that the old leader began keeps running.
+// Where that matters, use the locker of [New] instead of an elector. Do not use both: gocron
+// then ignores the locker.
 type Elector struct {
 	election *election.Election
 }

@@ -49,7 +49,8 @@ func TestTheLeaderRunsEveryTickUntilItStops(t *testing.T) {
 	})
 }
 
-// The doc comments and the manual say so, and must change if gocron does.
+// The doc comments and the manual say that gocron ignores lockers beside an elector. They
+// must change if this test fails.
 func TestGocronIgnoresLockersBesideAnElector(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		locks := locker.New(memory.New())

@@ -1,7 +1,7 @@
-// Package lockcron makes a job that several gocron schedulers share run once a
-// tick, and on one of them at a time. [New] locks each run of a job, and
-// [NewElector] has one scheduler run them all. Give a scheduler one or the other:
-// if it has an elector, gocron ignores every locker.
+// Package lockcron lets several gocron schedulers share a job, so that it runs once for each
+// tick and on one scheduler at a time. [New] locks each run of a job. [NewElector] instead
+// has one scheduler run every job. Give a scheduler one or the other: if it has an elector,
+// gocron ignores every locker.
 //
 // gocron unlocks as soon as a job returns, so with a plain lock a short job
 // runs again on a scheduler whose clock is behind. With New the key stays taken
@@ -46,15 +46,17 @@ const keyPrefix = "cron:"
 // New returns a locker for [gocron.WithDistributedLocker], or for
 // [gocron.WithDistributedJobLocker] where jobs have different periods.
 //
-// minHold must be longer than the schedulers' clocks differ by, or a tick may
-// run twice, and shorter than the job's period, or ticks are skipped. Half the
-// period is a good choice. Zero only keeps runs from overlapping.
+// minHold is how long a job's key stays taken at least. It must be longer than the
+// difference between the schedulers' clocks, or a tick may run twice. It must be shorter
+// than the job's period, or ticks are skipped. Half the period is a good choice. Zero only
+// keeps runs from overlapping.
 //
 // A [gocron.DurationJob] also needs a start that all schedulers share, as in the
 // example. A scheduler that has an elector never calls the locker.
 //
-// The lock is exclusive and renewed, whatever the client's defaults. The
-// options may set its TTL, metadata and maximum hold.
+// The lock is exclusive and renewed, whatever the client's defaults. The options may set its
+// TTL, metadata and maximum hold. A tick that falls in a lock delay runs when the delay is
+// over.
 func New(locks *locker.Client, minHold time.Duration, opts ...locker.LockOption) gocron.Locker {
 	own := []locker.LockOption{locker.Exclusive(), locker.WithRenewal(), locker.WithMinHold(minHold)}
 	return &jobLocker{locks: locks, minHold: minHold, opts: append(own, opts...)}
@@ -79,7 +81,8 @@ func (j *jobLocker) Lock(ctx context.Context, name string) (gocron.Lock, error) 
 		if !delayed {
 			return nil, err
 		}
-		// Another scheduler's delay may end sooner, so look before its hold can pass unseen.
+		// Another scheduler's delay may end sooner, and it then runs this tick. Ask again
+		// within its minimum hold, so as to find the key busy and not run the tick twice.
 		pause := min(delay.Left, cmp.Or(j.minHold/2, delay.Left))
 		select {
 		case <-time.After(max(pause, time.Millisecond)):

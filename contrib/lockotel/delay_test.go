@@ -28,7 +28,8 @@ func (s *delayedStore) Acquire(ctx context.Context, req backend.AcquireRequest) 
 	return s.Backend.Acquire(ctx, req)
 }
 
-// delayed returns a client with the rig's hook, whose store is under delay from now.
+// delayed returns a client with the rig's hook. Its store answers with delay until
+// delay.Left has passed.
 func (r *rig) delayed(delay backend.DelayError) *locker.Client {
 	locks := locker.New(&delayedStore{r.store, delay, time.Now().Add(delay.Left)}, locker.WithHook(r.hook))
 	r.Cleanup(func() { assert.NoError(r, locks.Close()) })

@@ -5,19 +5,19 @@
 //	lock renew  the instant at which a renewal or an extension failed
 //	lock delay  the instant at which a call met a lock delay
 //
-// Each is a child of the span in the context that the lock was asked for with,
-// and has the attributes lock.key and lock.outcome (see [locker.Event.Outcome]).
-// Where they apply it also has lock.attempts, lock.fence, lock.metadata, and
-// lock.end, which is "release", "loss" or "detach". A delay, and a call that
-// fails for one, have lock.delay.cause and lock.delay.left_ms.
+// Each span is a child of the span in the context that was passed to the call for the lock.
+// It has the attributes lock.key and lock.outcome (see [locker.Event.Outcome]). Where they
+// apply it also has lock.attempts, lock.fence, lock.metadata, and lock.end, which is
+// "release", "loss" or "detach". The spans of a lock delay, and of a call that fails because
+// of one, have lock.delay.cause and lock.delay.left_ms.
 //
-// A loss is recorded as an error, and so is any other failure but two: a call
-// that was cancelled, and one that found the key busy and did not run out of
-// time, as with TryLock. A delay is no error unless the call fails for it.
+// A loss is recorded as an error. So is any other failure, with two exceptions: a call that
+// was cancelled, and a call that found the key busy and did not run out of time, as with
+// TryLock. A lock delay is an error only on the span of a call that fails because of it.
 //
-// A span is made when it is over, and dated back to its start. Nothing is kept
-// in between, so nothing can leak. It follows that the spans of the guarded
-// work are siblings of the hold and not its children.
+// A span is created when its wait or hold is over, and dated back to the start. Nothing is
+// kept in between, so nothing can leak. As a result, the spans of the guarded work are
+// siblings of the hold and not its children.
 package lockotel
 
 import (
@@ -62,13 +62,13 @@ func endsHold(e locker.Event) bool {
 	return e.Kind == locker.EventRelease || e.Kind == locker.EventLoss || e.Kind == locker.EventDetach
 }
 
-// record makes a span of the given length that ends now, with e.
+// record makes a span for e that has the given length and ends now.
 func record(ctx context.Context, tracer trace.Tracer, name string, length time.Duration, e locker.Event) {
 	end := time.Now()
 	_, span := tracer.Start(ctx, name, trace.WithTimestamp(end.Add(-length)), trace.WithAttributes(attributes(e)...))
 	if e.Kind != locker.EventDelay && isFault(e.Err) && span.IsRecording() {
-		// RecordError would pass the message on as it is, and a store's error
-		// may quote a key.
+		// The message may quote a key, so it must go through text. RecordError would export
+		// it unchanged.
 		message := text(e.Err.Error())
 		span.AddEvent("exception", trace.WithTimestamp(end), trace.WithAttributes(
 			attribute.String("exception.type", fmt.Sprintf("%T", e.Err)), attribute.String("exception.message", message)))
@@ -99,11 +99,12 @@ func attributes(e locker.Event) []attribute.KeyValue {
 	return attrs
 }
 
-// text makes s fit for export. A key may be any bytes, but OTLP's strings are
-// UTF-8, and one that is not can cost the whole batch of spans.
+// text replaces invalid UTF-8 in s. A key may be any bytes, but OTLP's strings are UTF-8,
+// and one invalid string can make an exporter drop a whole batch of spans.
 func text(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
 
-// isFault reports whether err is more than an answer that the caller asked for.
+// isFault reports whether a span should show err as an error. A cancelled call is no fault,
+// and nor is a busy key unless the call ran out of time.
 func isFault(err error) bool {
 	switch {
 	case err == nil, errors.Is(err, context.Canceled):

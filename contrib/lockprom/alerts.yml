@@ -22,7 +22,7 @@ groups:
         annotations:
           summary: "{{ $labels.job }} cannot reach the store for locks in group {{ $labels.group }}."
 
-      # A delay is over in seconds. What the store forgot stays forgotten, so one is enough.
+      # A delay is over in seconds, but the store may have lost data, so one delay fires the alert.
       - alert: LockDelayed
         expr: sum by (job, group, cause) (increase(lock_delays_total[5m])) > 0
         labels:
@@ -30,7 +30,7 @@ groups:
         annotations:
           summary: "{{ $labels.job }} met a lock delay ({{ $labels.cause }}) in group {{ $labels.group }}; work that was done once may run again."
 
-      # These do not mend themselves, and a job may ask only once a day, so one is enough.
+      # No retry cures these errors, and a job may ask only once a day, so one call fires the alert.
       - alert: LockCallsRejected
         expr: sum by (job, group, cause) (increase(lock_failures_total{cause=~"invalid|unsupported|refused"}[5m])) > 0
         labels:

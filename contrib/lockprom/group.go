@@ -33,7 +33,7 @@ type group struct {
 	holds                            *holds
 }
 
-// group makes the series for name exist, at zero. It is called once for a name.
+// group creates the series for name, at zero. Call it only once for each name.
 func (m *metrics) group(name string) *group {
 	failures := m.failures.MustCurryWith(prometheus.Labels{"group": name})
 	for _, cause := range causes {
@@ -71,8 +71,8 @@ func (m *metrics) group(name string) *group {
 func (g *group) observe(e locker.Event) {
 	switch e.Kind {
 	case locker.EventAttempt:
-		// A call has one last attempt, but a grant for each of its keys, and
-		// none if it is a Once that finds its work done.
+		// Time the call by its successful attempt, and not by its grants. A call has a grant
+		// for each of its keys, and none if it is a Once that finds its work done.
 		if e.Err == nil {
 			g.acquired.Observe(e.Wait.Seconds())
 		}
@@ -120,7 +120,8 @@ func (g *group) countDelay(e locker.Event) {
 	counter.Inc()
 }
 
-// countStoreError leaves out lock delays, which are answers from a working store.
+// countStoreError counts e if it found the store unavailable. It leaves out lock delays,
+// which are answers from a working store.
 func (g *group) countStoreError(e locker.Event) {
 	if _, delayed := errors.AsType[*locker.DelayError](e.Err); !delayed && errors.Is(e.Err, locker.ErrUnavailable) {
 		g.storeErrors.Inc()

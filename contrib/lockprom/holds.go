@@ -10,12 +10,14 @@ import (
 	"github.com/locker/locker"
 )
 
-// holds knows when each current hold began. It listens to grants and their ends
-// alone, since a lock may have no renewals and their events may be dropped.
+// holds records when each current hold began, for lock_longest_hold_seconds. It uses only
+// the events that begin and end a hold. Those of renewals would not do: a lock may have
+// none, and they may be dropped.
 type holds struct {
 	mu     sync.Mutex
 	starts list.List // of time.Time, oldest first
-	// An ID is unique only within a client, and clients may share a hook.
+	// byID points into starts. It can have several holds for one ID, because an ID is unique
+	// only within a client, and clients may share a hook.
 	byID map[holdID][]*list.Element
 }
 
@@ -35,8 +37,8 @@ func (h *holds) begin(e locker.Event) {
 	h.byID[id] = append(h.byID[id], h.starts.PushBack(time.Now()))
 }
 
-// end forgets the hold that e ends. Of several with its ID, that is the one
-// whose age is nearest to e's.
+// end forgets the hold that e ends. If several have its ID and key, it picks the one whose
+// age is nearest to e.Hold.
 func (h *holds) end(e locker.Event) {
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -14,9 +14,9 @@
 //	lock_delays_total              counter    calls that a lock delay held back, by cause: restart, failover, startup or other
 //	lock_lost_total                counter    leases that did not last
 //
-// Each has the label group, which is "other" unless [WithGroups] says
-// otherwise. A key is never a label. Every series exists from the start, so
-// that rate and increase see the first failure.
+// Each metric has the label group, which is "other" unless [WithGroups] says otherwise. A
+// key is never a label. Every series exists from the start, so that PromQL's rate and
+// increase see the first failure.
 //
 // The package's directory has alert rules in alerts.yml, a Grafana dashboard in
 // dashboard.json, and a program to try them on in example.
@@ -35,7 +35,7 @@ import (
 
 const (
 	otherGroup = "other"
-	// A group costs about a hundred series in every process.
+	// maxGroups is low because a group costs about a hundred series in every process.
 	maxGroups = 32
 )
 
@@ -47,9 +47,9 @@ type config struct {
 	names   []string
 }
 
-// WithGroups splits the metrics into the named groups, of which there may be
-// 32. A key belongs to the group that groupOf returns if that is one of names,
-// and to "other" if not, so no mistake in groupOf can add a series.
+// WithGroups splits the metrics into at most 32 named groups. A key belongs to the group
+// that groupOf returns if that is one of names, and to "other" if not, so no mistake in
+// groupOf can add a series.
 //
 // groupOf is called concurrently, for each event. It must always give the same
 // answer for a key, or the gauges will drift.

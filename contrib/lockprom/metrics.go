@@ -9,9 +9,9 @@ var acquireBuckets = []float64{
 	0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300,
 }
 
-// holdBuckets are each at most 1.5 times the one before. A quantile's estimate
-// lies in the same bucket as the truth, so a TTL of 1.5 times the estimate is
-// never below the true quantile.
+// holdBuckets grow by a factor of at most 1.5. The estimate of a quantile lies in the same
+// bucket as the true value, so a TTL of 1.5 times the estimate is never below the true
+// quantile.
 var holdBuckets = []float64{
 	0.001, 0.0015, 0.0022, 0.0033, 0.0047, 0.0068,
 	0.01, 0.015, 0.022, 0.033, 0.047, 0.068,

@@ -1,4 +1,5 @@
-// Cron has three schedulers, whose clocks disagree, run a 50 ms job once a tick.
+// Cron runs a 50 ms job once for each tick, on one of three schedulers whose clocks
+// disagree.
 //
 // A plain lock would not do: the job is over, and the lock free again, before
 // the next scheduler reaches the tick. A minimum hold keeps the key taken.

@@ -14,7 +14,8 @@ import (
 	lockrueidis "github.com/locker/locker/rueidis"
 )
 
-// dial returns a lock store on the named client. The three exclude each other.
+// dial returns a lock store on the named Redis client. Locks that are taken through
+// different clients exclude each other.
 func dial(env *demo.Env, client string) (store backend.Backend, disconnect func(), err error) {
 	server, prefix := env.Redis.Options(), redisstore.WithPrefix(env.Prefix)
 	switch client {

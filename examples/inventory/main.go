@@ -3,9 +3,8 @@
 //
 //	go run ./examples/inventory
 //
-// In a flash sale, each process has a crowd of buyers who have paid already, so
-// the lock itself sets the pace. That sale is held with and without
-// [locker.WithLocalHandOff].
+// In a flash sale, each process has a crowd of buyers who have paid already, so the lock
+// itself sets the pace. That sale runs twice, without and with [locker.WithLocalHandOff].
 //
 //	go run ./examples/inventory -flash
 package main

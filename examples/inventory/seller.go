@@ -50,14 +50,17 @@ func seller(ctx context.Context, env *demo.Env, args []string) error {
 				return stock.recordSoldOut(ctx, time.Since(opened))
 			case errors.Is(err, locker.ErrLost):
 				// This process stalled past its lease. The fence kept the stock right.
-			case err != nil: // even errStaleFence: if the lease lasted, two held the lock
+			case err != nil:
+				// This includes errStaleFence. Under a lease that lasted, that
+				// means that two processes held the lock at once.
 				return err
 			}
 		}
 	})
 }
 
-// sellOne reads, works and writes, which is wrong if two do it at once.
+// sellOne reads the stock, waits for the payment and writes the stock back. If two buyers do
+// that at once, both sell the same item.
 func sellOne(ctx context.Context, stock stock, client string, fence int64, payment time.Duration) error {
 	left, err := stock.read(ctx, fence)
 	if err != nil {

@@ -12,8 +12,9 @@ import (
 
 var errStaleFence = errors.New("a later holder of the lock has used the stock")
 
-// fenced returns the number of items left, after storing a sale if it is given
-// one. It returns nil, and changes nothing, for a fence below the highest seen.
+// fenced is the script through which sellers read and write the stock. It stores a sale if
+// it is given one, and returns the number of items left. For a fence below the highest that
+// it has seen, it changes nothing and returns nil.
 //
 // A read raises the fence too. Otherwise a holder that had stalled could still
 // write between its successor's read and write.

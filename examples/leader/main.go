@@ -1,4 +1,4 @@
-// Leader has three processes elect a leader, and kills each in its turn. Another
+// Leader has three processes elect a leader, and kills each leader in turn. Another process
 // takes over when the dead one's lease lapses, and never sooner.
 //
 //	go run ./examples/leader
@@ -35,8 +35,8 @@ func candidate(ctx context.Context, env *demo.Env, args []string) error {
 	locks := env.NewLocks()
 	defer locks.Close()
 
-	// Run stands again after a loss. The context ends before anyone else can
-	// be elected.
+	// Run stands for election again after a loss. The function's context ends before anyone
+	// else can be elected.
 	return election.New(locks, key, name, locker.WithTTL(ttl)).Run(ctx, func(ctx context.Context) error {
 		for ctx.Err() == nil {
 			if err := env.Redis.RPush(ctx, env.Key("heartbeats"), name).Err(); err != nil {

@@ -27,7 +27,8 @@ type lease struct {
 	Ends  time.Time
 }
 
-// extend never shortens the lease, since requests can arrive out of order.
+// extend makes the lease last for at least ttl from now. It never shortens the lease, since
+// requests can arrive out of order.
 func (l *lease) extend(ttl time.Duration) {
 	if ends := time.Now().Add(ttl); ends.After(l.Ends) {
 		l.Ends = ends
@@ -39,7 +40,8 @@ func (directory) Features() backend.Features { return backend.Features{} }
 
 func (d directory) Acquire(ctx context.Context, req backend.AcquireRequest) (res backend.AcquireResult, err error) {
 	err = d.update(ctx, req.Key, func(l *lease) error {
-		// A request that is sent twice finds its own token.
+		// Grant the key if it is free, or if the token has it already because the request
+		// was sent twice. Otherwise the outcome stays at its zero value, Busy.
 		if l.Token == "" || l.Token == req.Token {
 			l.Token, res.Outcome = req.Token, backend.Granted
 			l.extend(req.TTL)
@@ -80,7 +82,7 @@ func (d directory) update(ctx context.Context, key string, change func(*lease) e
 		return err
 	}
 
-	// A key is any bytes, and a file's name is not.
+	// A key may be any bytes, so the file is named by its hash.
 	path := filepath.Join(string(d), fmt.Sprintf("%x", sha256.Sum256([]byte(key))))
 	old, err := read(path)
 	if err != nil {
@@ -93,7 +95,8 @@ func (d directory) update(ctx context.Context, key string, change func(*lease) e
 	return write(path, l)
 }
 
-// flock polls, because a blocking call could not end with ctx.
+// flock locks f against other processes. It polls, because ctx could not interrupt a
+// blocking call.
 func flock(ctx context.Context, f *os.File) error {
 	for ; ctx.Err() == nil; time.Sleep(time.Millisecond) {
 		if err := syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); !errors.Is(err, syscall.EWOULDBLOCK) {
@@ -103,7 +106,7 @@ func flock(ctx context.Context, f *os.File) error {
 	return ctx.Err()
 }
 
-// read returns the zero lease for one that is missing or has lapsed.
+// read returns the lease in a file, or the zero lease if there is none or it has lapsed.
 func read(path string) (l lease, err error) {
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -117,7 +120,8 @@ func read(path string) (l lease, err error) {
 	return l, nil
 }
 
-// write goes by way of a rename, so that a killed process leaves no half of a file.
+// write stores a lease, or removes the file of a free key. It renames a new file into place,
+// so that a killed process leaves no partial file.
 func write(path string, l lease) error {
 	if l.Token == "" {
 		return os.Remove(path)

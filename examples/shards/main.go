@@ -1,6 +1,6 @@
-// Shards has processes share six shards. The shards rebalance when a worker
-// joins and when one is killed. Each write is fenced, which would expose a shard
-// that had two workers.
+// Shards spreads six shards over worker processes. The shards rebalance when a worker joins
+// and when one is killed. Each write checks its fence, which would expose a shard that had
+// two workers.
 //
 //	go run ./examples/shards
 package main

@@ -17,7 +17,7 @@ const (
 	pace = 200 * time.Millisecond
 )
 
-// worker is one process. It writes to each of its shards until that is taken from it.
+// worker is one process. It writes to each of its shards for as long as it holds that shard.
 func worker(ctx context.Context, env *demo.Env, args []string) error {
 	name := args[0]
 	locks := env.NewLocks()
@@ -28,8 +28,8 @@ func worker(ctx context.Context, env *demo.Env, args []string) error {
 	return shards.Run(ctx, locks, "lock:shard", keys, func(ctx context.Context, shard string) error {
 		for ctx.Err() == nil {
 			if err := consume(ctx, env, shard, name); err != nil {
-				// Run tries again after an error. But a stale fence under a lease that
-				// still stands means that two held the shard.
+				// Run tries again after an error. But a stale fence under a lease that still
+				// stands means that two workers held the shard, so that ends the example.
 				if errors.Is(err, errStaleFence) && locker.FromContext(ctx).Extend(ctx, ttl) == nil {
 					fail(err)
 				}
@@ -43,7 +43,8 @@ func worker(ctx context.Context, env *demo.Env, args []string) error {
 
 var errStaleFence = errors.New("a later holder of the shard has written to it")
 
-// write notes who worked on a shard, unless a higher fence has been there.
+// write records which worker last wrote to a shard. For a fence below the highest that the
+// shard has seen, it changes nothing and returns nil.
 var write = redis.NewScript(`
 local fences, writers, shard, fence, worker = KEYS[1], KEYS[2], ARGV[1], ARGV[2], ARGV[3]
 if tonumber(fence) < tonumber(redis.call('HGET', fences, shard) or 0) then

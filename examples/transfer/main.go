@@ -28,7 +28,7 @@ const (
 
 var accounts = []string{"ann", "bob", "eve"}
 
-// Each order has a teller of its own, who carries it out again and again.
+// Each order is carried out again and again by a goroutine of its own, its teller.
 var orders = []order{
 	{"ann", "bob", 7}, {"bob", "ann", 3},
 	{"bob", "eve", 5}, {"eve", "bob", 11},

@@ -77,7 +77,7 @@ func runOnPostgres(url string) (err error) {
 	if err != nil {
 		return errBadURL
 	}
-	config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeExec // in case it leads to PgBouncer
+	config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeExec // in case the URL is that of a PgBouncer
 	pool, err := pgxpool.NewWithConfig(ctx, config)
 	if err != nil {
 		return err

@@ -21,7 +21,7 @@ func (e *Env) Spawn(ctx context.Context, args ...string) (*exec.Cmd, error) {
 	cmd := exec.CommandContext(ctx, self, args...)
 	cmd.Env = append(os.Environ(), "REDIS_URL="+e.url, prefixVariable+"="+e.Prefix)
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
-	// The pipe closes if this process dies, which tells the child to follow.
+	// The pipe closes if this process dies, and the child then exits too.
 	if _, err := cmd.StdinPipe(); err != nil {
 		return nil, err
 	}

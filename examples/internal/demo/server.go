@@ -12,8 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// errBadURL does not quote the URL, as the parser's own errors do, because it
-// may hold a password.
+// errBadURL replaces the parser's errors. Those quote the URL, which may hold a password.
 var errBadURL = errors.New("REDIS_URL must be host:port or redis[s]://[user:password@]host[:port][/db], with the password percent-encoded")
 
 // findServer returns the address in REDIS_URL, or that of a new miniredis.

@@ -5,8 +5,8 @@ import (
 	"sync"
 )
 
-// Together calls fn with each of 0 to n-1, all at once, and waits for them. The
-// first error cancels the others' context, and is returned.
+// Together calls fn(ctx, 0) to fn(ctx, n-1) concurrently, and waits for them. The first
+// error cancels the others' context, and is returned.
 func Together(ctx context.Context, n int, fn func(ctx context.Context, i int) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
