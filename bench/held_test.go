@@ -64,8 +64,8 @@ func BenchmarkMillion(b *testing.B) {
 	}, oneRedis)
 }
 
-// scaled shrinks a size or a time under -short, which only shows that a
-// benchmark runs.
+// scaled shrinks a size or a time under -short. A short run only shows that a benchmark
+// works.
 func scaled[N int | time.Duration](n N) N {
 	if testing.Short() {
 		return n / 100
@@ -81,7 +81,7 @@ type holding struct {
 	goroutines int // the most that the process had
 }
 
-// take takes n locks on so many goroutines.
+// take takes n locks, spread over the given number of goroutines.
 func take(b *testing.B, client *locker.Client, n, callers int) *holding {
 	h, stem := &holding{b: b, locks: make([]*locker.Lock, n), callers: callers}, workload.Key()
 	h.each(func(i int) (err error) {

@@ -97,7 +97,8 @@ func (g *shardGroup) count(worker, change int) {
 	}
 }
 
-// measure makes a change, and waits until so many workers serve all the shards evenly.
+// measure makes a change, and waits until the given number of workers serve all the shards
+// evenly.
 func (g *shardGroup) measure(name string, workers int, change func()) {
 	began := time.Now()
 	change()

@@ -106,7 +106,8 @@ func HandOff(b *testing.B, s Subject, server adapters.Config) {
 				assert.NoError(b, unlock())
 			}
 		})
-		// The waiter settles, and the release comes at no fixed point of a poll.
+		// Let the waiter start to wait. The sleep is random so that the release does not
+		// always come at the same point between a waiter's polls.
 		time.Sleep(5*time.Millisecond + rand.N(5*time.Millisecond))
 		start := time.Now()
 		err = unlock()
@@ -124,7 +125,7 @@ func HandOff(b *testing.B, s Subject, server adapters.Config) {
 	b.ReportMetric(quantile(times, 0.5), "median-ms")
 }
 
-// quantile is in milliseconds.
+// quantile sorts times, and returns their q-quantile in milliseconds.
 func quantile(times []time.Duration, q float64) float64 {
 	if len(times) == 0 {
 		return 0

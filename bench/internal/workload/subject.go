@@ -1,5 +1,5 @@
-// Package workload is the work that the benchmarks give to a lock, whoever
-// wrote it.
+// Package workload has the work that the benchmarks give to a lock library, whether this one
+// or a peer.
 package workload
 
 import (

@@ -66,8 +66,8 @@ func parse(r io.Reader) (*results, error) {
 	return res, lines.Err()
 }
 
-// figure returns the median of the rounds, or their worst if the measure says
-// so, and whether the subject has any.
+// figure returns the median of the rounds, or the largest if the measure counts the worst.
+// It also reports whether the subject has any rounds.
 func (res *results) figure(m measure, s subject) (float64, bool) {
 	values := slices.Sorted(slices.Values(res.rounds[cell{m.benchmark, m.added, m.unit, s}]))
 	switch {

@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// tables leaves out those for which there are no figures.
+// tables returns the Markdown tables. It leaves out any that has no figures.
 func tables(res *results) string {
 	var out strings.Builder
 	ratios(&out, res)

@@ -48,8 +48,8 @@ func Fails(t *testing.T, b backend.Backend, kind error, text string) {
 	require.ErrorContains(t, err, text)
 }
 
-// TwoStores returns a factory for the conformance suite. Each case gets first, and
-// after that second, as two processes would have them.
+// TwoStores returns a factory for the conformance suite. Its first call in each case returns
+// first, and later calls return second, so that the case sees two processes.
 func TwoStores(first, second backend.Backend) func(*testing.T) backend.Backend {
 	var opened sync.Map // the cases that have first
 	return func(t *testing.T) backend.Backend {

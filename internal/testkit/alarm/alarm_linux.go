@@ -7,9 +7,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// An Alarm sleeps for less than a millisecond, which time.Sleep rounds up in
-// an idle process. A timerfd wakes the runtime's poller on time, and costs
-// neither a thread nor a spinning core.
+// An Alarm can sleep for less than a millisecond, which time.Sleep rounds up in an idle
+// process. It uses a timerfd, which wakes the runtime's poller on time and costs neither a
+// thread nor a spinning core.
 type Alarm struct {
 	fd   int
 	file *os.File

@@ -19,7 +19,7 @@ type link struct {
 
 	mu       sync.Mutex
 	silenced bool
-	gap      bool // silence has swallowed something
+	gap      bool // some traffic was dropped during a silence
 }
 
 func newLink(p *Proxy, client net.Conn, silenced bool) *link {
@@ -27,8 +27,8 @@ func newLink(p *Proxy, client net.Conn, silenced bool) *link {
 	return &link{proxy: p, client: client, ctx: ctx, cancel: cancel, silenced: silenced}
 }
 
-// cut closes only the client's side. The server's follows once a request that
-// is being held has been delivered.
+// cut closes only the connection to the client. The one to the server is closed once any
+// request that a rule holds has been delivered.
 func (l *link) cut() {
 	l.cancel()
 	_ = l.client.Close()
@@ -49,7 +49,8 @@ func (l *link) unsilence() {
 	}
 }
 
-// swallow reports whether the traffic at hand is lost, to a cut or a silence.
+// swallow reports whether the current frame must be dropped, because of a cut or a silence.
+// After a silence has dropped one frame, all later ones are dropped too.
 func (l *link) swallow() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -81,7 +82,7 @@ func (l *link) run(target string) {
 	})
 	wg.Go(func() { protocol.readReplies(server, replies.queue) })
 	replies.run(l.onReply)
-	if !l.swallow() { // Silence hides the server's goodbye too.
+	if !l.swallow() { // During a silence, the client must not see the server close either.
 		l.cut()
 	}
 	wg.Wait()
@@ -99,13 +100,14 @@ func (l *link) onRequest(f *frame, out *lane) {
 		}
 		switch {
 		case r.action == cutReply || r.action == holdReply:
-			// Claimed only when the reply is known, which may be NOSCRIPT.
+			// onReply claims the rule, because a reply of NOSCRIPT must leave it armed.
 			req.replyRules = append(req.replyRules, r)
 		case r.action == callHook:
 			out.flush()
 			r.hook(req.command)
 			r.fired.signal()
 		case req.heldBy != nil || !r.claim():
+			// An older rule has taken this request, or another request has taken this rule.
 		case r.action == dropRequest:
 			l.cut()
 			r.fired.signal()

@@ -14,8 +14,9 @@ import (
 	"github.com/locker/locker/internal/testkit/mysqltest"
 )
 
-// raise sends results before it raises a counter. The second has more packets than their
-// sequence numbers can count, and their lengths include the type bytes of the other protocols.
+// raise is a procedure that sends two results before it raises a counter. The second result
+// has more packets than a sequence number can count. Their lengths include the bytes that
+// mark a type of message in the other protocols.
 const raise = `CREATE TABLE counter (n INT); INSERT INTO counter VALUES (0);
 	CREATE PROCEDURE raise(step INT) BEGIN
 		SELECT 1 FROM counter WHERE false;

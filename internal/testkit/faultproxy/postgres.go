@@ -69,7 +69,8 @@ func readPostgresReplies(r io.Reader, out chan<- *frame) {
 	}
 }
 
-// readMessage reads a message whose length follows so many bytes of type.
+// readMessage reads one message. typeBytes is how many bytes come before its length: 0 for
+// the startup message, and 1 for all others.
 func readMessage(r *bufio.Reader, typeBytes int) ([]byte, error) {
 	header, err := r.Peek(typeBytes + 4)
 	if err != nil {

@@ -30,7 +30,7 @@ type Rule struct {
 	match    Match
 	hook     func(Command)
 	delay    time.Duration // if not zero, a hold ends by itself after this long
-	standing bool
+	standing bool          // it fires again and again, until Release
 
 	spent    atomic.Bool
 	fired    event
@@ -112,7 +112,8 @@ func (r *Rule) Deliver(t testing.TB) {
 	r.answered.wait(t, "the server did not answer the held request")
 }
 
-// claim reports whether the caller is to apply the rule.
+// claim reports whether the caller should apply the rule. It uses up a rule that fires only
+// once.
 func (r *Rule) claim() bool {
 	if r.standing {
 		return !r.spent.Load()

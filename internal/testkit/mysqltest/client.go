@@ -13,10 +13,11 @@ import (
 	"github.com/locker/locker/internal/testkit/testserver"
 )
 
-// DSN is root's, for a database, or for none if that is "". It has no parameters.
+// DSN returns root's data source name for a database, or for none if that is "". It has no
+// parameters.
 func (s *Server) DSN(database string) string { return DSN(s.Addr, database) }
 
-// DSN is root's, for a database of the server or the proxy at addr. It has no parameters.
+// DSN is [Server.DSN] for the server or the proxy at addr.
 func DSN(addr, database string) string { return "root@tcp(" + addr + ")/" + database }
 
 // Open returns a pool for dsn that closes when the test ends. Its driver logs nothing.

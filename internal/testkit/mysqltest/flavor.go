@@ -31,7 +31,7 @@ type traits struct {
 	// which would otherwise start the server, and runs it.
 	install func(server *exec.Cmd) error
 
-	follow    string // makes a copy follow its primary, given that one's port, and the file and length of its log
+	follow    string // starts replication; its arguments are the primary's port, log file and log length
 	logEnd    string // returns the binary log's last file and its length, as its first two columns
 	awaitsLog string // the function that waits until a replica has applied the log up to there
 }

@@ -8,8 +8,9 @@ import (
 	"path/filepath"
 )
 
-// installMariaDB feeds the server the scripts that make its system tables. So does
-// mariadb-install-db, which is slower, and needs a program from the client's package.
+// installMariaDB feeds the server the scripts that make its system tables.
+// mariadb-install-db does the same, but is slower and needs a program from the client's
+// package.
 func installMariaDB(server *exec.Cmd) error {
 	program, err := filepath.EvalSymlinks(server.Path)
 	if err != nil {
@@ -37,7 +38,8 @@ func installMySQL(server *exec.Cmd) error {
 	return runWith(server, "--initialize-insecure", "--innodb-flush-method=nosync", "--innodb-doublewrite=OFF")
 }
 
-// runWith runs an installation, which no replica should repeat and no disk need keep.
+// runWith runs the server with the options that make it install. It writes no binary log,
+// which a replica would replay, and does not wait for the disk.
 func runWith(server *exec.Cmd, options ...string) error {
 	server.Args = append(append(server.Args, options...), "--skip-log-bin", "--innodb-flush-log-at-trx-commit=0")
 	if output, err := server.CombinedOutput(); err != nil {

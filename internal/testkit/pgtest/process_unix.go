@@ -25,7 +25,7 @@ func command(dir, path string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-// giveAway makes a file the servers' user's.
+// giveAway makes the servers' user the owner of a file.
 func giveAway(path string) error {
 	if os.Geteuid() != 0 {
 		return nil
@@ -39,8 +39,8 @@ func freezeChildren(pid int) error { return signalChildren(pid, syscall.SIGSTOP)
 func thawChildren(pid int) error   { return signalChildren(pid, syscall.SIGCONT) }
 func quitChildren(pid int) error   { return signalChildren(pid, syscall.SIGQUIT) }
 
-// signalChildren signals the children of a stopped process. Those of PostgreSQL
-// each lead a process group of their own.
+// signalChildren signals the children of a stopped process one by one. A signal to the
+// process group would miss them, since each child of PostgreSQL leads its own.
 func signalChildren(pid int, signal syscall.Signal) error {
 	children, err := os.ReadFile(fmt.Sprintf("/proc/%d/task/%[1]d/children", pid))
 	for field := range strings.FieldsSeq(string(children)) {

@@ -89,10 +89,10 @@ func (s *Server) run() {
 	testserver.Await(s.t, "PostgreSQL to start", func() error { return ask(s.URL(), "SELECT true") })
 }
 
-// URL is the superuser's, for the database postgres.
+// URL returns the superuser's URL for the database postgres.
 func (s *Server) URL() string { return URL(s.Addr) }
 
-// URL is the superuser's, for the first of these addresses that answers.
+// URL is [Server.URL] for a client that connects to the first of addrs that answers.
 func URL(addrs ...string) string {
 	return "postgres://postgres@" + strings.Join(addrs, ",") + "/postgres?sslmode=disable"
 }
@@ -115,7 +115,7 @@ func (s *Server) Exec(sql string) {
 	}))
 }
 
-// Await waits until a query of one boolean says true.
+// Await waits until query, which selects one boolean, returns true.
 func (s *Server) Await(query string) {
 	s.t.Helper()
 	testserver.Await(s.t, query, func() error { return ask(s.URL(), query) })
@@ -131,7 +131,8 @@ func (s *Server) Kill() {
 	// SIGKILL would leave the server's children and shared memory behind.
 	_ = quit(s.proc.PID())
 	if s.frozen {
-		// Each must have its signal before it wakes, or it reads what it was sent.
+		// Signal the children before they thaw, or they would run the requests that they
+		// were sent meanwhile.
 		_ = quitChildren(s.proc.PID())
 		s.Thaw()
 	}

@@ -15,7 +15,8 @@ type Shared struct {
 	keeper testserver.Keeper[Server]
 }
 
-// Server returns the server, for t to use but not to disturb.
+// Server returns the shared server, whose methods then fail t. Other tests use it too, so t
+// must not kill, freeze or reconfigure it.
 func (s *Shared) Server(t testing.TB) *Server {
 	t.Helper()
 	view := *s.keeper.Get(t, func(t testing.TB) *Server { return Start(t, s.Settings...) })

@@ -10,7 +10,7 @@ import (
 	"github.com/locker/locker/internal/testkit/testserver"
 )
 
-// StartStandby starts a copy of s, without which s confirms no commit from then on.
+// StartStandby starts a synchronous standby: from then on, every commit on s waits for it.
 func (s *Server) StartStandby() *Server {
 	s.t.Helper()
 	standby := s.StartAsyncStandby()
@@ -52,8 +52,8 @@ func (s *Server) Disconnect() {
 // Promote makes a standby a primary, which has no standby of its own.
 func (s *Server) Promote() {
 	s.t.Helper()
-	// Replay waits for the queries that it conflicts with, and then cancels them.
-	// So none runs until it is over, and that rules out pg_promote.
+	// Use pg_ctl and not pg_promote, so that no query runs during the promotion. Replay
+	// would wait for a query that conflicts with it, and then cancel that query.
 	s.runTool("pg_ctl", "promote", "--pgdata", s.data(), "--wait", "--timeout", strconv.Itoa(int(testserver.Patience.Seconds())))
 	s.Await("SELECT NOT pg_is_in_recovery()")
 	s.set("synchronous_standby_names", "")

@@ -21,9 +21,9 @@ type Cluster struct {
 	t testing.TB
 }
 
-// StartCluster starts three masters with a third of the slots each. That takes
-// a little over two seconds, for which a new master refuses writes. The
-// arguments, as for [Start], go to every node.
+// StartCluster starts three masters with a third of the slots each. That takes a little over
+// two seconds, because a new master refuses writes for that long. The arguments, as for
+// [Start], go to every node.
 func StartCluster(t testing.TB, args ...string) *Cluster {
 	t.Helper()
 	return startCluster(t, 3, 0, args)

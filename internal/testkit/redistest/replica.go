@@ -49,9 +49,9 @@ func (s *Server) WaitForReplica(replica *Server) {
 	before, err := s.replicationNumber(context.Background(), masterOffset)
 	require.NoError(s.t, err)
 	await(s.t, replica.Addr+" to catch up with "+s.Addr, func(ctx context.Context) error {
-		// A WAIT that cannot be met asks for acknowledgements through the stream
-		// of commands, which moves the offset on. A replica that passes the old
-		// one is following the stream; one merely listed as online may not be yet.
+		// A replica that is listed as online may not be following the stream of commands
+		// yet. A WAIT that cannot be met puts a request for acknowledgements in that stream,
+		// which moves the offset on. A replica that passes the old offset is following it.
 		if err := s.Admin.Do(ctx, "WAIT", 1000, 1).Err(); err != nil {
 			return err
 		}

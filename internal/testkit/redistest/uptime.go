@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// settled is the uptime from which a new server delays no lock.
+// settled is the uptime at which the lock delay of a new server ends.
 const settled = 3 * time.Second
 
 //go:embed testdata/uptime.c
@@ -19,8 +19,9 @@ var uptimeSource string
 
 var uptimeShim = sync.OnceValues(func() ([]byte, error) { return compile(uptimeSource) })
 
-// runAged is run for a server that is to delay no lock. Where a library can be
-// preloaded, the server starts with an hour of uptime, which saves the wait.
+// runAged starts the process, and returns when its uptime is too long for a lock delay.
+// Where it can, it preloads a library that gives the server an hour of uptime. Otherwise it
+// waits.
 func (s *Server) runAged() {
 	s.t.Helper()
 	if !CanStepClocks() || s.clock != nil {

@@ -51,7 +51,8 @@ func start(t testing.TB, name string, cmd *exec.Cmd) *Process {
 
 	started := make(chan error)
 	go func() {
-		// To the kernel the parent is this thread, so it must outlive the child.
+		// Linux kills the child when the thread that started it ends, so keep this thread
+		// until the child has exited.
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		err := cmd.Start()

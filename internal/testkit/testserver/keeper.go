@@ -45,7 +45,8 @@ type outliving struct {
 
 func (o *outliving) Cleanup(f func()) { *o.cleanUps = append(*o.cleanUps, f) }
 
-// afterTests has what a clean-up needs of a test, once there is none.
+// afterTests stands in for the test during Stop, when no test is running. It has only the
+// methods that clean-up functions call.
 type afterTests struct{ testing.TB }
 
 func (afterTests) Helper()      {}

@@ -8,8 +8,8 @@ type Tests struct {
 	stops []func()
 }
 
-// ThenStop returns tests that stop their shared servers when they have run, and so before
-// goleak.VerifyTestMain searches for leaks.
+// ThenStop wraps m so that Run calls stops after the last test. Pass the result to
+// goleak.VerifyTestMain, so that shared servers stop before it searches for leaks.
 func ThenStop(m *testing.M, stops ...func()) Tests { return Tests{m, stops} }
 
 // Run is [testing.M.Run].

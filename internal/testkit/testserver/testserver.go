@@ -16,8 +16,9 @@ import (
 // Patience bounds every wait for a server.
 const Patience = 60 * time.Second
 
-// Need returns the path that find gives for a program. If there is none, the test is
-// skipped. It fails instead if $CI is set, or the variable that says where the program is.
+// Need returns the path that find gives for a program. If there is none, it skips the test.
+// It fails the test instead if $CI is set, or if the named environment variable, which says
+// where the program is, is set.
 func Need(t testing.TB, name, variable string, find func() (string, error)) string {
 	t.Helper()
 	path, err := find()
