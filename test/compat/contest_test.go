@@ -84,8 +84,9 @@ func (r *referee) turn(c *contender) error {
 	return errors.Join(err, unlock())
 }
 
-// contest checks exclusion, limits and fences, and that all get their turns. Each stops
-// after those: a version that always has a waiter keeps the key from the other.
+// contest checks exclusion, limits and fences, and that every contender gets a fixed number
+// of turns. Each stops after its last, because a version that always has a waiter keeps the
+// key from the other version.
 func contest(t *testing.T, contenders ...*contender) {
 	t.Helper()
 	const turns = 4

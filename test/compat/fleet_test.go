@@ -19,7 +19,7 @@ import (
 	"github.com/locker/locker/test/compat/peer"
 )
 
-// scenarios run on every store. The release is a in one run and b in another.
+// scenarios run on every store, twice: with the release as side a, and with it as side b.
 var scenarios = map[string]func(t *testing.T, a, b side){
 	"each kind of lock excludes the others":                eachKindOfLockExcludesTheOthers,
 	"readers and permits hold together":                    readersAndPermitsHoldTogether,

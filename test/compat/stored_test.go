@@ -34,7 +34,8 @@ func storedLocks(prefix string) map[string]peer.Request {
 	return requests
 }
 
-// allThatWasStoredIsUnderstood has a leave one of everything in the store.
+// allThatWasStoredIsUnderstood has side a store one of everything, and then checks that side
+// b understands it.
 func allThatWasStoredIsUnderstood(t *testing.T, a side, openB func() side) {
 	const counter, done, valued = "lock:counter", "lock:done" + anyBytes, "lock:valued" + anyBytes
 	held, detached, tickets := map[string]peer.Grant{}, map[string]peer.Grant{}, map[string]string{}

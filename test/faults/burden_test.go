@@ -12,9 +12,10 @@ import (
 )
 
 const (
-	// burdenTTL is the default, which the manual says outlasts a pause of 5.6 s.
+	// burdenTTL is the default. docs/ttl.md says that such a lease outlasts a pause of 5.6
+	// s.
 	burdenTTL = 10 * time.Second
-	// burdenWaiters is more than a client keeps up places for.
+	// burdenWaiters is how many calls wait for one of the locks.
 	burdenWaiters = 60
 )
 

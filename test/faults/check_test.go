@@ -79,7 +79,7 @@ func groupBy[T any](items []T, key func(T) string) map[string][]T {
 	return groups
 }
 
-// struck reports whether a loss that leaves no more than p fell within s.
+// struck reports whether s overlaps a loss after which no promise stronger than p holds.
 func struck(losses []loss, p promise, s span) bool {
 	return slices.ContainsFunc(losses, func(l loss) bool { return l.Left <= p && l.overlaps(s) })
 }
@@ -115,7 +115,8 @@ func (v *verdict) merge(holds []hold, faults []loss) []hold {
 	return grants
 }
 
-// excuse ends each hold where the first loss that could have hit it begins.
+// excuse cuts each hold short at the start of the first loss that could have taken its
+// lease. From then on, the hold need not exclude others.
 func (v *verdict) excuse(holds []hold, losses []loss) {
 	losses = slices.DeleteFunc(losses, func(l loss) bool { return l.Left > fenceOnly })
 	slices.SortFunc(losses, func(a, b loss) int { return cmp.Compare(a.Until, b.Until) })
@@ -135,7 +136,8 @@ func (v *verdict) excuse(holds []hold, losses []loss) {
 // occupies reports whether there was a time at which the hold had to stand.
 func (h hold) occupies() bool { return h.Until >= h.Granted }
 
-// suffixMinima returns the least time in each items[i:], up to the empty one.
+// suffixMinima returns the least time in items[i:] for each i. The last element, for the
+// empty suffix, is never.
 func suffixMinima[T any](items []T, at func(T) time.Duration) []time.Duration {
 	least := make([]time.Duration, len(items)+1)
 	least[len(items)] = never
@@ -297,8 +299,8 @@ func (v *verdict) checkValues(calls []onceCall, runs []hold, faults []loss) {
 	}
 }
 
-// checkSightings passes over upheavals, in which a deposed master may answer, or a
-// holder may have yet to hear that its lease is gone.
+// checkSightings checks that Inspect showed the holders. It skips upheavals, in which a
+// deposed master may answer, or a holder may have yet to hear that its lease is gone.
 func (v *verdict) checkSightings(holds []hold, sightings []sighting, upheavals []span) {
 	slices.SortFunc(sightings, func(a, b sighting) int { return cmp.Compare(a.From, b.From) })
 	for _, h := range holds {

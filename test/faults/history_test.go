@@ -99,9 +99,9 @@ type event struct {
 	Hold     *hold     `json:",omitzero"`
 	Once     *onceCall `json:",omitzero"`
 	Sighting *sighting `json:",omitzero"`
-	Break    *loss     `json:",omitzero"` // sent twice, and first without its end
+	Break    *loss     `json:",omitzero"` // sent before the call, with no end, and again after it
 	Forget   *loss     `json:",omitzero"` // likewise
-	Burden   *burden   `json:",omitzero"` // likewise, and first when it is taken up
+	Burden   *burden   `json:",omitzero"` // sent when it is taken up, and again when it is over
 	Result   *result   `json:",omitzero"`
 }
 

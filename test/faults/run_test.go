@@ -130,7 +130,7 @@ func (u underWay) note(l loss, ended *[]loss) {
 	}
 }
 
-// end is for a worker that is dead.
+// end completes the losses of a worker that has died, and so cannot report their ends.
 func (u underWay) end(ended *[]loss) {
 	for _, l := range u {
 		l.Until = now()

@@ -68,7 +68,7 @@ type tenure struct {
 	lock   *locker.Lock
 }
 
-// ask comes before the call, and end after its lock is unlocked.
+// ask begins a tenure. Call it before the call for the lock, and call end after Unlock.
 func (w *worker) ask(m mode, keys ...string) *tenure {
 	t := &tenure{w: w, hold: hold{mode: m}}
 	if w.HandOff && m.exclusive() {

@@ -168,7 +168,8 @@ func emit(e event) {
 	output.Write(line)
 }
 
-// flush must come before any act that the events so far are needed to explain.
+// flush writes out the buffered events. A worker must call it before any act that the
+// checker can explain only with those events.
 func flush() {
 	output.Lock()
 	defer output.Unlock()

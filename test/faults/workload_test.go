@@ -98,8 +98,8 @@ func (w *worker) work(rng *rand.Rand) {
 	}
 }
 
-// terms mixes leases that are shorter and longer than a claim, and waits that
-// end at once, in the middle of a hand-off, or seldom.
+// terms returns random options. Leases are shorter or longer than a claim. Waits end at
+// once, in the middle of a hand-off, or seldom.
 func terms(rng *rand.Rand) []locker.LockOption {
 	const ms = time.Millisecond
 	opts := []locker.LockOption{
@@ -112,8 +112,8 @@ func terms(rng *rand.Rand) []locker.LockOption {
 	return opts
 }
 
-// toil is mostly nothing, and now and then outlasts a claim's renewal or a
-// short lease.
+// toil stands for guarded work. It mostly takes no time, and now and then outlasts a claim's
+// renewal or a short lease.
 func toil(rng *rand.Rand) {
 	switch n := rng.IntN(2000); {
 	case n == 0:
@@ -184,7 +184,7 @@ func (w *worker) lockAny(rng *rand.Rand) error {
 	return errors.Join(err, lock.Unlock())
 }
 
-// downgrade goes on as a reader whatever comes of the call, as the manual says.
+// downgrade goes on as a reader even if Downgrade fails, as docs/sharing.md says to.
 func (w *worker) downgrade(rng *rand.Rand) error {
 	key := w.anyKey(rng)
 	t := w.ask(mode{}, key)

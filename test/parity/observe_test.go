@@ -140,7 +140,8 @@ func (s *side) requireAmong(st step, named backend.Holder, holders []backend.Hol
 	}), "%s: %+v is not among %+v", st.text, named, holders)
 }
 
-// abstract moves a key's times out of the facts, and removes what is the store's own.
+// abstract makes a key's facts comparable between stores. It moves their times to o.times,
+// clears Version and Record, and replaces fences by their ranks.
 func (s *side) abstract(o *observation, key string, answered bool) {
 	k, ok := o.Keys[key]
 	if !ok {

@@ -38,7 +38,7 @@ type subject struct {
 	unwatched bool
 	// keyCounters says that the store has a fence counter for each key.
 	keyCounters bool
-	// oneIn, if positive, has a slow store run only one program in so many.
+	// oneIn, if positive, has a slow store run only one in every oneIn programs.
 	oneIn int
 }
 

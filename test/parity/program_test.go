@@ -53,7 +53,9 @@ type program struct {
 	steps   []step
 	keyOf   map[string]string // by token
 	watched bool
-	// keyCounters keeps a floor on one key from standing in for an earlier one on another.
+	// keyCounters says that the store has a fence counter for each key. A floor on one key
+	// then does not raise the others, so a step cannot reuse a floor once a higher one is
+	// set.
 	keyCounters bool
 }
 
@@ -152,7 +154,8 @@ func (a *author) add(st step, pause time.Duration) {
 	a.steps = append(a.steps, st)
 }
 
-// pause is mostly 0. Otherwise it ends on or beside a threshold, counted from a recent step.
+// pause returns the time that passes before a step, which is mostly 0. Otherwise it ends on
+// or beside a threshold, counted from a recent step.
 func (a *author) pause() time.Duration {
 	if !a.passes || !a.oneIn(3) {
 		return 0
@@ -420,8 +423,8 @@ func (a *author) downgradeOf(token backend.AcquireRequest, rank int) step {
 	}}
 }
 
-// reserve may go on to adopt a fence. How many there are to spare is a backend's
-// own affair, so it first makes room with a grant of another key.
+// reserve calls Reserve, and may go on to adopt a fence. Backends differ in how many fences
+// they have to spare, so it first makes room with a grant of another key.
 func (a *author) reserve() step {
 	token, rank, adopts := recent(a, a.tokens), rapid.IntRange(0, 2).Draw(a.T, ""), a.oneIn(2)
 	text := fmt.Sprintf("Reserve for %s, with fence %d from the last; adopt: %v", token.Token, rank, adopts)

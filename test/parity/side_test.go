@@ -128,7 +128,8 @@ func (s *side) noticed() (noticed []string) {
 	return noticed
 }
 
-// floor is far above every fence so far, and the same for a step's resends.
+// floor returns a MinFence that is far above every fence so far. A step's resends get the
+// same one.
 func (s *side) floor(step string) int64 {
 	if s.floors[step] == 0 {
 		if s.keyCounters {

@@ -119,7 +119,8 @@ func TestCommitThatGaveUpOnItsStandbyIsNoGrant(t *testing.T) {
 	}
 	server.StartStandby().Kill()
 
-	// On a slow machine a statement may be ended before its commit, so it is tried until it is not.
+	// On a slow machine a statement may be cancelled before its commit, so it is repeated
+	// until one commits.
 	for _, s := range sites {
 		inDoubt := func(url string, timeout time.Duration) {
 			db := s.db(url)

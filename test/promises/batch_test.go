@@ -90,7 +90,7 @@ func everyOperation(ctx context.Context, locks *locker.Client, name string) erro
 }
 
 func TestGoodNeighbourOneFailureDoesNotFailItsBatch(t *testing.T) {
-	// Each dooms operations on key, whose waiters are in the queue that is named.
+	// Each function makes the operations on key fail. queue is the name of the key's queue.
 	dooms := map[string]func(s *scene, queue string){
 		"an error in the script": func(s *scene, queue string) {
 			s.server.Do("SET", queue, "not a sorted set")

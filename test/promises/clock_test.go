@@ -12,7 +12,8 @@ import (
 	"github.com/locker/locker/internal/testkit/redistest"
 )
 
-// steps outlast a place in the queue, but not a lease.
+// steps are changes of the server's clock. The forward one outlasts a place in the queue,
+// but not a lease.
 var steps = map[string]time.Duration{"back": -time.Minute, "far back": -24 * time.Hour, "forward": time.Minute}
 
 // onEachStep runs test for each mode and step, on a server whose clock can step.

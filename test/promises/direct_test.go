@@ -17,16 +17,18 @@ import (
 	"github.com/locker/locker/internal/testkit/faultproxy"
 )
 
-// onEachBorrower is onEachAdapter for the adapters on which a lone caller sends
-// by itself. The tests read the stacks of the whole process, and so run alone.
+// onEachBorrower is onEachAdapter for the adapters on which a lone caller borrows a
+// connection and sends on its own goroutine. The tests read the stacks of the whole process,
+// and so run alone.
 func onEachBorrower(t *testing.T, test func(*testing.T, *scene)) {
 	for _, adapter := range []adapters.Adapter{adapters.Rueidis, adapters.Redigo, adapters.ValkeyGo} {
 		t.Run(adapter.Name, func(t *testing.T) { play(t, adapter, test) })
 	}
 }
 
-// stallDirect makes one request after another, until it has caught a release of
-// key that the caller sends by itself. That has run, and its reply is held.
+// stallDirect makes one request after another, until it catches a release of key that is
+// sent on the caller's own goroutine. When it returns, the server has run that release, and
+// the proxy holds the reply.
 func (s *scene) stallDirect(ctx context.Context, store *redisstore.Store) (*faultproxy.Rule, <-chan error) {
 	s.t.Helper()
 	var reply *faultproxy.Rule
@@ -79,7 +81,7 @@ func TestSafeToResendASlowReplyReachesACallerThatSendsByItself(t *testing.T) {
 		_, err := s.clientOn(store).Inspect(t.Context(), "other")
 		require.NoError(t, err, "other callers are not held up")
 
-		time.Sleep(500 * time.Millisecond) // longer than a loan
+		time.Sleep(500 * time.Millisecond) // longer than a connection stays borrowed
 		reply.Release()
 		assert.NoError(t, receive(t, released))
 	})

@@ -86,10 +86,12 @@ type contest struct {
 	longest int64
 }
 
-// queuedAt is the key, in a call's context, to the grants made until it queued.
+// queuedAt is a context key. Its value records how many grants had been made when the call
+// queued.
 type queuedAt struct{}
 
-// referee must be an option of the clients.
+// referee returns the hook that notes when each call queues. Every client of the contest
+// needs it.
 func (c *contest) referee() locker.Option {
 	return locker.WithHook(func(ctx context.Context, e locker.Event) {
 		if at, ok := ctx.Value(queuedAt{}).(*int64); ok && e.Kind == locker.EventWait {

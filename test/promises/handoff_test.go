@@ -24,8 +24,8 @@ func (s *scene) handOffAfter(wait time.Duration, c *locker.Client, opts ...locke
 	return s.granted(pending), before
 }
 
-// longWait is longer than shortTTL and than a place's life. It ends late between
-// two of the waiter's requests, when the least is left of a claim.
+// longWait is longer than shortTTL and than the life of an address. It ends late between two
+// of the waiter's heartbeats, when the least is left of a claim.
 const longWait = 3800 * time.Millisecond
 
 func TestHandOffAfterALongWaitGivesTheWholeLease(t *testing.T) {

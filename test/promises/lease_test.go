@@ -46,7 +46,8 @@ func TestToldFirstAfterRenewals(t *testing.T) {
 	}
 	onEachCaseOnce(t, faults, func(t *testing.T, s *scene, fault func(*faultproxy.Proxy)) {
 		var renewals atomic.Int64
-		// A renewal that hangs must not put off the news, however long it may.
+		// The operation timeout is far longer than the lease. A renewal that hangs for that
+		// long must not delay the news of the loss.
 		locks := s.client(counting(locker.EventRenew, &renewals))
 		holder := s.hold(locks, locker.WithTTL(shortTTL))
 		until(t, "the lease is renewed", func() bool { return renewals.Load() > 0 })

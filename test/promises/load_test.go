@@ -102,7 +102,7 @@ func TestFairAndQuietWithManyWaiters(t *testing.T) {
 			}
 		}
 
-		// Most places lapse in this time, and their waiters say nothing.
+		// Let the arrivals end, so that the count is of what it costs only to wait.
 		time.Sleep(time.Second)
 		before, start := s.commandsRun(), time.Now()
 		time.Sleep(3 * time.Second)

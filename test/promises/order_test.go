@@ -12,7 +12,7 @@ import (
 	"github.com/locker/locker/backend/redisstore"
 )
 
-// These tests keep the order among a client's many waiters.
+// These tests check the order in which a client's many waiters are served.
 
 // crowd has n calls wait for key and do their work, and returns once all have places.
 func (s *scene) crowd(ctx context.Context, c *locker.Client, n int, work func(context.Context) error, opts ...locker.LockOption) <-chan error {

@@ -72,8 +72,8 @@ func playOn(t *testing.T, server *redistest.Server, adapter adapters.Adapter, te
 	test(t, s)
 }
 
-// end does not leave its work to t.Cleanup, which would stop a restarted server
-// first, and so have the clients wait for it.
+// end closes the scene's locks and clients. t.Cleanup would not do: it would stop a
+// restarted server first, and the clients would then wait for that server.
 func (s *scene) end() {
 	s.proxy.SetLatency(0)
 	s.proxy.Unsilence()
@@ -154,7 +154,7 @@ func onEachCaseOnce[C any](t *testing.T, cases map[string]C, test func(*testing.
 	}
 }
 
-// nthAdapter counts round the adapters, from the one under test.
+// nthAdapter returns the nth adapter after the one under test, wrapping around.
 func (s *scene) nthAdapter(n int) adapters.Adapter {
 	own := slices.IndexFunc(adapters.All, func(a adapters.Adapter) bool { return a.Name == s.adapter.Name })
 	return adapters.All[(own+n)%len(adapters.All)]

@@ -26,12 +26,13 @@ func TestMain(m *testing.M) {
 func mini(t *testing.T) string   { return redistest.Mini(t).Addr() }
 func server(t *testing.T) string { return redistest.Start(t).Addr }
 
-// evicting has the store keep the ends of leases.
+// evicting starts a server that may evict keys, on which the store also records the ends of
+// leases.
 func evicting(t *testing.T) string {
 	return redistest.Start(t, "--maxmemory", "1gb", "--maxmemory-policy", "volatile-lru").Addr
 }
 
-// slotted refuses a script with keys of several slots.
+// slotted starts a server that refuses a script with keys of several slots.
 func slotted(t *testing.T) string { return redistest.StartClusterNode(t).Addr }
 
 // onTime is for real servers, whose keys expire to the millisecond.
@@ -54,7 +55,7 @@ func (s setup) open(t *testing.T) opener {
 	return adaptertest.TwoStores(s.adapter.Open(t, cfg, s.store...), s.adapter.Open(t, cfg, s.store...))
 }
 
-// opener is open for the whole suite, or else for each case.
+// opener calls open once for the whole suite, or with perCase once for each case.
 func (s setup) opener(t *testing.T) opener {
 	if !s.perCase {
 		return s.open(t)

@@ -22,8 +22,8 @@ type link struct {
 	counts map[string]int // of messages, by subject
 }
 
-// dice returns those for the next message on a subject. Tokens and addresses are
-// random, so a subject must not include them.
+// dice returns the dice that decide the fate of the next message on a subject. Tokens and
+// addresses are random, so a subject must not include them.
 func (l *link) dice(subject string) dice {
 	l.mu.Lock()
 	defer l.mu.Unlock()

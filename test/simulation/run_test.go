@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// A run is called off after this long with no call beginning or ending, or after this
-	// many requests.
+	// A run is called off after maxStall with no call beginning or ending, or after
+	// maxRequests.
 	maxStall    = 90 * second
 	maxRequests = 300_000
 

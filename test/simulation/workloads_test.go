@@ -12,7 +12,8 @@ import (
 const (
 	defaultTTL = 10 * second
 
-	// Workers and candidates meet changes and faults for the first churn. Most stay until workersEnd.
+	// Workers and candidates meet changes and faults until the time churn. Most stay until
+	// workersEnd.
 	churn, workersEnd = 20 * second, 70 * second
 )
 

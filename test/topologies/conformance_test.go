@@ -10,7 +10,7 @@ import (
 	"github.com/locker/locker/internal/testkit/redistest"
 )
 
-// conform runs the suite on each adapter. Package conform has the topologies of
+// conform runs the suite on each adapter. test/servers does the same for the topologies of
 // one server.
 func conform(t *testing.T, cfg adapters.Config, opts ...redisstore.Option) {
 	eachAdapter(t, func(t *testing.T, a adapters.Adapter) {

@@ -23,24 +23,25 @@ import (
 // endless is a lock delay that outlasts any test.
 var endless = redisstore.WithLockDelay(time.Hour)
 
-// A lapse makes a store forget a lease. It calls hold to have the lease granted.
-type lapse struct {
+// A dataLoss is a fault that makes a store forget a lease. Its strike calls hold at the
+// moment when that lease should be granted.
+type dataLoss struct {
 	cfg    adapters.Config
 	cause  backend.DelayCause
 	strike func(hold func())
 }
 
-func restartEmpty(t *testing.T, args ...string) lapse {
+func restartEmpty(t *testing.T, args ...string) dataLoss {
 	server := redistest.Start(t, args...)
-	return lapse{at(server), backend.CauseRestart, func(hold func()) {
+	return dataLoss{at(server), backend.CauseRestart, func(hold func()) {
 		hold()
 		server.Restart()
 	}}
 }
 
-func restartFromSnapshot(t *testing.T, args ...string) lapse {
+func restartFromSnapshot(t *testing.T, args ...string) dataLoss {
 	server := redistest.Start(t, args...)
-	return lapse{at(server), backend.CauseRestart, func(hold func()) {
+	return dataLoss{at(server), backend.CauseRestart, func(hold func()) {
 		require.NoError(t, try(t, open(t, adapters.GoRedis, at(server)), "earlier"))
 		server.Do("SAVE")
 		hold()
@@ -49,9 +50,9 @@ func restartFromSnapshot(t *testing.T, args ...string) lapse {
 }
 
 // moveAddress has the address lead to next once the master is dead.
-func moveAddress(t *testing.T, master *redistest.Server, next func() *redistest.Server) lapse {
+func moveAddress(t *testing.T, master *redistest.Server, next func() *redistest.Server) dataLoss {
 	address := faultproxy.Start(t, master.Addr)
-	return lapse{adapters.Config{Addr: address.Addr}, backend.CauseFailover, func(hold func()) {
+	return dataLoss{adapters.Config{Addr: address.Addr}, backend.CauseFailover, func(hold func()) {
 		cutOffReplicas(master)
 		hold()
 		master.Kill()
@@ -59,7 +60,7 @@ func moveAddress(t *testing.T, master *redistest.Server, next func() *redistest.
 	}}
 }
 
-func promoteLateReplica(t *testing.T, args ...string) lapse {
+func promoteLateReplica(t *testing.T, args ...string) dataLoss {
 	master := redistest.Start(t, args...)
 	replica := master.StartReplica(args...)
 	return moveAddress(t, master, func() *redistest.Server {
@@ -71,15 +72,15 @@ func promoteLateReplica(t *testing.T, args ...string) lapse {
 // noInfo is the ACL of a user who may do anything but call INFO.
 var noInfo = []string{"--user", "app", "on", ">secret", "~*", "&*", "+@all", "-info"}
 
-func withoutInfo(start func(*testing.T, ...string) lapse) func(*testing.T, ...string) lapse {
-	return func(t *testing.T, _ ...string) lapse {
+func withoutInfo(start func(*testing.T, ...string) dataLoss) func(*testing.T, ...string) dataLoss {
+	return func(t *testing.T, _ ...string) dataLoss {
 		l := start(t, noInfo...)
 		l.cfg.Username, l.cfg.Password, l.cause = "app", "secret", backend.CauseRestart
 		return l
 	}
 }
 
-var lapses = map[string]func(*testing.T, ...string) lapse{
+var dataLosses = map[string]func(*testing.T, ...string) dataLoss{
 	"an empty restart":                        restartEmpty,
 	"a restart from a snapshot":               restartFromSnapshot,
 	"a late replica":                          promoteLateReplica,
@@ -88,16 +89,16 @@ var lapses = map[string]func(*testing.T, ...string) lapse{
 	"a late replica, no INFO":                 withoutInfo(promoteLateReplica),
 	"an address moves to a server":            replaceServer,
 	"a demoted master is slow to synchronize": demoteMaster,
-	"a master of a Cluster restarts": func(t *testing.T, _ ...string) lapse {
+	"a master of a Cluster restarts": func(t *testing.T, _ ...string) dataLoss {
 		cluster := redistest.StartCluster(t, noFailover...)
-		return lapse{atCluster(cluster), backend.CauseRestart, func(hold func()) {
+		return dataLoss{atCluster(cluster), backend.CauseRestart, func(hold func()) {
 			hold()
 			cluster.MasterOf("job").Restart()
 		}}
 	},
-	"a Cluster loses a slot's first grant": func(t *testing.T, _ ...string) lapse {
+	"a Cluster loses a slot's first grant": func(t *testing.T, _ ...string) dataLoss {
 		cluster := redistest.StartClusterWithReplicas(t)
-		return lapse{atCluster(cluster), backend.CauseFailover, func(hold func()) {
+		return dataLoss{atCluster(cluster), backend.CauseFailover, func(hold func()) {
 			cutOffReplicas(cluster.MasterOf("job"))
 			hold()
 			cluster.KillMasterOf("job")
@@ -105,7 +106,7 @@ var lapses = map[string]func(*testing.T, ...string) lapse{
 	},
 }
 
-func replaceServer(t *testing.T, _ ...string) lapse {
+func replaceServer(t *testing.T, _ ...string) dataLoss {
 	spare := redistest.Start(t)
 	spare.AwaitUptime(5 * time.Second)
 	return moveAddress(t, redistest.Start(t), func() *redistest.Server { return spare })
@@ -113,11 +114,11 @@ func replaceServer(t *testing.T, _ ...string) lapse {
 
 // demoteMaster moves a name, and leaves the old master its connections and its old
 // replication ID.
-func demoteMaster(t *testing.T, _ ...string) lapse {
+func demoteMaster(t *testing.T, _ ...string) dataLoss {
 	old := redistest.Start(t)
 	next := old.StartReplica()
 	cfg, moveName := atName(old)
-	return lapse{cfg, backend.CauseFailover, func(hold func()) {
+	return dataLoss{cfg, backend.CauseFailover, func(hold func()) {
 		cutOffReplicas(old)
 		hold()
 		next.Promote()
@@ -152,7 +153,7 @@ func awaitDelay(t *testing.T, call func() error) locker.DelayError {
 
 // The holders never renew, so only their heartbeats can tell them.
 func TestLockDelayLetsNoSecondHolderIn(t *testing.T) {
-	for name, start := range lapses {
+	for name, start := range dataLosses {
 		t.Run(name, func(t *testing.T) {
 			slow(t)
 			l := start(t)

@@ -18,7 +18,7 @@ import (
 func TestClusterLocksSurviveSlotMigration(t *testing.T) {
 	slow(t)
 	cluster := redistest.StartCluster(t)
-	// Each stage follows those before it, and each is the last in one subtest.
+	// There is a subtest for each stage, which goes through all the stages up to that one.
 	stages := []struct {
 		name  string
 		reach func(*redistest.Migration, contests)

@@ -17,7 +17,8 @@ import (
 
 var (
 	oneReplica = redisstore.WithReplicas(1)
-	// unhurried leaves time for the answer of a WAIT that runs out.
+	// unhurried is an operation timeout that is long enough for a WAIT to time out and
+	// answer.
 	unhurried = locker.WithOperationTimeout(10 * time.Second)
 )
 

@@ -68,8 +68,9 @@ func TestClientStaysOpenUntilItsOwnerClosesIt(t *testing.T) {
 			adaptertest.Use(t, lockrueidis.New(used))
 			require.NoError(t, ping(used))
 
-			// Use may cancel its subscription's dial, and a closed client reconnects if
-			// a dial has ever failed. So it is another client that is closed.
+			// Close a new client and not the one above. Use may have cancelled the dial of
+			// its subscription, and a closed client reconnects if any of its dials has ever
+			// failed.
 			client := dial(t, addr, tt.opt)
 			store := lockrueidis.New(client)
 			_, err := store.Features().Inspect(t.Context(), backend.InspectRequest{Key: "key"})

@@ -34,8 +34,8 @@ func TestClientStaysOpenUntilItsOwnerClosesIt(t *testing.T) {
 	adaptertest.Use(t, valkeygo.New(used))
 	require.NoError(t, used.Do(t.Context(), used.B().Ping().Build()).Error())
 
-	// Use may cancel its subscription's dial, and a closed client reconnects if a
-	// dial has ever failed. So it is another client that is closed.
+	// Close a new client and not the one above. Use may have cancelled the dial of its
+	// subscription, and a closed client reconnects if any of its dials has ever failed.
 	client, err := valkey.NewClient(opt)
 	require.NoError(t, err)
 	client.Close()

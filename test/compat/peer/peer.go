@@ -47,8 +47,8 @@ func classify(err error) error {
 	return err
 }
 
-// A Request has the arguments of a call. What is zero is left at its default,
-// but for Wait.
+// A Request has the arguments of a call. A field that is zero leaves its option at the
+// default, except that a zero Wait means not to wait.
 type Request struct {
 	Keys               []string
 	Any                bool // one of the keys, and not all
@@ -62,7 +62,8 @@ type Request struct {
 	Fingerprint        string // only for today's code
 }
 
-// WithFingerprint is locker's function of that name, which the release lacks. Today's code sets it.
+// WithFingerprint stands for locker.WithFingerprint, which the release lacks. The tests set
+// it for the peers that run today's code.
 var WithFingerprint func(string) locker.LockOption
 
 func (r Request) options() []locker.LockOption {
@@ -200,7 +201,8 @@ func (p *Peer) OnceValue(r Request, a *Answer) error {
 	return classify(err)
 }
 
-// Remember is the store's own way to replace a record that still stands.
+// Remember writes a record of Once straight to the store. Unlike Once, that replaces a
+// record that still stands.
 func (p *Peer) Remember(r Request, _ *bool) error {
 	const token = "replacer"
 	if _, err := p.store.Acquire(p.ctx, backend.AcquireRequest{Key: r.Keys[0], Token: token, TTL: time.Minute}); err != nil {
