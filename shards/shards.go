@@ -42,7 +42,7 @@ const (
 // There are 1 to 16,384 keys, whose order and duplicates do not matter. Among workers that have
 // the same keys, shares differ by at most one, and a join or a leave moves as few shards as that
 // allows. If the lists differ, as in a rolling deploy, every key of any list is served, but the
-// shares may be uneven.
+// shares may be uneven, and a new worker idle.
 //
 // The locks are exclusive, renewed, and waited for and held without limit, whatever the client's
 // defaults. The options are for the shards' locks, and may set their TTL and metadata. The TTL is
