@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/locker/locker"
+	"github.com/locker/locker/internal/process"
 	"github.com/locker/locker/test/compat/peer"
 )
 
@@ -100,8 +101,8 @@ func allThatWasStoredIsUnderstood(t *testing.T, a side, openB func() side) {
 	assert.IsIncreasing(t, []int64{gate.Fence, first.Fence, later().Fence})
 }
 
-// assertSameInfo allows for the time that has passed between the two, and for each
-// version counting only its own waiters.
+// assertSameInfo allows for the time that has passed between the two, for each version
+// counting only its own waiters, and for the release showing a process as it is stored.
 func assertSameInfo(t *testing.T, want, got locker.Info, key string) {
 	t.Helper()
 	require.NotZero(t, want, "%q was not stored", key)
@@ -116,6 +117,7 @@ func assertSameInfo(t *testing.T, want, got locker.Info, key string) {
 	align(&got.Remembered, want.Remembered)
 	for i := range got.Holders {
 		align(&got.Holders[i].TTL, want.Holders[i].TTL)
+		got.Holders[i].Metadata = process.Shown(got.Holders[i].Metadata)
 	}
 	assert.Equal(t, want, got, key)
 }

@@ -49,7 +49,7 @@ func TestRealRedis(t *testing.T) {
 		return store{
 			Backend: redisv9.New(rdb),
 			flush: func(address string) {
-				require.NoError(t, rdb.Publish(ctx, backend.ReservedPrefix+"wake:"+address, flushToken+" 1 0").Err())
+				require.NoError(t, rdb.Publish(ctx, backend.ReservedPrefix+"wake:"+address, flushToken+" 1 0 0").Err())
 			},
 			slack: func() time.Duration {
 				if time.Since(start) > realTimeLimit {
