@@ -46,7 +46,7 @@ func (c *Client) BreakFence(ctx context.Context, key string, fence int64) error 
 		err := c.features.BreakFence(ctx, backend.BreakFenceRequest{Key: key, Fence: fence})
 		switch {
 		case !errors.Is(err, ErrLost):
-			mayHaveRun = mayHaveRun || !errors.Is(err, backend.ErrNotApplied)
+			mayHaveRun = mayHaveRun || rpc.InDoubt(err)
 			return err
 		case mayHaveRun:
 			return nil // an earlier request, whose reply was lost, may have done it

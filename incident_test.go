@@ -13,6 +13,7 @@ import (
 
 	"github.com/locker/locker"
 	"github.com/locker/locker/backend"
+	"github.com/locker/locker/internal/engine/rpc"
 )
 
 // thisProcess is how a holder or a waiter with no metadata is shown.
@@ -123,6 +124,15 @@ func TestBreakFenceWhoseReplyIsLostSucceeds(t *testing.T) {
 		require.NoError(t, w.locks.BreakFence(w.ctx, "k", holder.Fence()))
 		assert.Len(t, w.link.sent(opBreak), 2)
 		w.assertFree("k")
+	})
+}
+
+func TestBreakFenceDoesNotTakeARefusedLoginForALostReply(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		holder := w.occupy("k")
+		w.link.next(opBreak, failWith(rpc.RefusedForNow(backend.ErrRefused)))
+		assertMatches(t, w.locks.BreakFence(w.ctx, "k", holder.Fence()+1), locker.ErrLost)
+		assert.Len(t, w.link.sent(opBreak), 2)
 	})
 }
 
