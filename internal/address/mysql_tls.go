@@ -4,7 +4,6 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
-	"fmt"
 )
 
 // tlsMode is how a connection to MySQL is secured. It is one of the constants, the name
@@ -53,10 +52,7 @@ func (d *Deployment) takeMySQLTLS(name, value string) (taken bool, err error) {
 	default:
 		return false, nil
 	}
-	if err != nil {
-		return true, fmt.Errorf("option %s: %w", name, err)
-	}
-	return true, nil
+	return true, optionError(name, err)
 }
 
 // secureMySQL applies the mode and the certificates. A certificate that is given is never

@@ -150,10 +150,15 @@ func (o *Options) take(name, value string) (taken bool, err error) {
 	default:
 		return false, nil
 	}
-	if err != nil {
-		return true, fmt.Errorf("option %s: %w", name, err)
+	return true, optionError(name, err)
+}
+
+// optionError puts an option's name before err, unless that is nil.
+func optionError(name string, err error) error {
+	if err == nil {
+		return nil
 	}
-	return true, nil
+	return fmt.Errorf("option %s: %w", name, err)
 }
 
 // errTwoValues is an error, and not settled by some order, because clients that settle

@@ -74,10 +74,7 @@ func (o *Options) takeLogin(user *string, name, value string) (taken bool, err e
 	default:
 		return false, nil
 	}
-	if err != nil {
-		return true, fmt.Errorf("option %s: %w", name, err)
-	}
-	return true, nil
+	return true, optionError(name, err)
 }
 
 // applyPassword gives each server the password of the options. It refuses to replace
